@@ -1,0 +1,1 @@
+//! The `commitpost` binary, run as a user runs it, against real servers.

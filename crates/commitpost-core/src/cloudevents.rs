@@ -1,0 +1,231 @@
+//! CloudEvents 1.0: attributes for the binary mode, and JSON for the structured mode.
+//!
+//! A payload is never parsed into values, so no digit of a number is lost.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use crate::Event;
+
+pub const JSON: &str = "application/json";
+
+/// Names that an extension cannot take.
+const RESERVED: [&str; 15] = [
+    "specversion",
+    "id",
+    "source",
+    "type",
+    "subject",
+    "time",
+    "datacontenttype",
+    "data",
+    "aggregatetype",
+    "aggregateversion",
+    "previousversion",
+    "partitionkey",
+    "schemaversion",
+    "tombstone",
+    "headers",
+];
+
+/// The event's attributes as text, without `datacontenttype`, which bindings carry their own way.
+/// Names are lower-case letters and digits. Values are any text: a binding must escape them.
+pub fn attributes(event: &Event) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+    fn text(value: Option<&String>) -> Option<Cow<'_, str>> {
+        value.map(|value| Cow::Borrowed(value.as_str()))
+    }
+    fn shown<'a>(value: Option<impl ToString>) -> Option<Cow<'a, str>> {
+        value.map(|value| Cow::Owned(value.to_string()))
+    }
+    // CloudEvents forbids an empty subject, so an empty key travels in `partitionkey` alone.
+    let subject = event.subject.as_ref().filter(|subject| !subject.is_empty());
+    let own = [
+        ("specversion", Some(Cow::Borrowed("1.0"))),
+        ("id", text(Some(&event.id))),
+        ("source", text(Some(&event.source))),
+        ("type", text(Some(&event.event_type))),
+        ("subject", text(subject)),
+        ("time", shown(event.time)),
+        ("aggregatetype", text(event.aggregate_type.as_ref())),
+        ("aggregateversion", shown(event.version)),
+        ("previousversion", shown(event.previous)),
+        ("partitionkey", text(event.subject.as_ref())),
+        ("schemaversion", shown(event.schema_version)),
+        (
+            "tombstone",
+            event.tombstone.then_some(Cow::Borrowed("true")),
+        ),
+    ];
+    let own = own
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)));
+    let further = event.extensions.iter();
+    own.chain(further.map(|(name, value)| (name.as_str(), Cow::Borrowed(value.as_str()))))
+}
+
+/// Reads a binary-mode message, given its attributes without their prefix. The error says why the
+/// message is not an event.
+pub fn from_attributes(
+    attributes: impl IntoIterator<Item = (String, String)>,
+    content_type: Option<String>,
+    data: &[u8],
+) -> Result<Event, String> {
+    fn parse<T: std::str::FromStr>(
+        name: &str,
+        value: &str,
+        kind: &str,
+    ) -> Result<Option<T>, String> {
+        let wrong = |_| format!("the attribute `{name}` is not {kind}");
+        value.parse().map(Some).map_err(wrong)
+    }
+    let mut event = Event {
+        content_type,
+        ..Event::default()
+    };
+    let (mut specified, mut partition_key) = (false, None);
+    for (name, value) in attributes {
+        match name.as_str() {
+            "specversion" => specified = value == "1.0",
+            "id" => event.id = value,
+            "source" => event.source = value,
+            "type" => event.event_type = value,
+            "subject" => event.subject = Some(value),
+            "time" => event.time = parse(&name, &value, "an RFC 3339 time")?,
+            "datacontenttype" => event.content_type = Some(value),
+            "aggregatetype" => event.aggregate_type = Some(value),
+            "aggregateversion" => event.version = parse(&name, &value, "a whole number")?,
+            "previousversion" => event.previous = parse(&name, &value, "a whole number")?,
+            "partitionkey" => partition_key = Some(value),
+            "schemaversion" => event.schema_version = parse(&name, &value, "a whole number")?,
+            "tombstone" => event.tombstone = parse(&name, &value, "true or false")? == Some(true),
+            _ if name == "headers" || is_extension(&name) => event.extensions.push((name, value)),
+            _ => {
+                return Err(format!(
+                    "{name:?} is not a valid CloudEvents attribute name"
+                ));
+            }
+        }
+    }
+    if !specified {
+        return Err("it is not a CloudEvent: `specversion` is missing or is not 1.0".into());
+    }
+    let required = [
+        ("id", &event.id),
+        ("source", &event.source),
+        ("type", &event.event_type),
+    ];
+    if let Some((name, _)) = required.iter().find(|(_, value)| value.is_empty()) {
+        return Err(format!("the attribute `{name}` is missing or empty"));
+    }
+    event.subject = event.subject.or(partition_key);
+    event.extensions.sort();
+    event.data = data.to_vec();
+    Ok(event)
+}
+
+/// Turns an outbox row's `headers` object into extensions. A header whose name can be an attribute
+/// name becomes one. The others travel together, as JSON, in the extension `headers`.
+pub fn extensions_from_headers(json: &str) -> Vec<(String, String)> {
+    let Ok(headers) = serde_json::from_str::<Option<BTreeMap<String, &RawValue>>>(json) else {
+        return vec![("headers".to_owned(), json.to_owned())];
+    };
+    let headers = headers.into_iter().flatten();
+    let (own, rest): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        headers.partition(|(name, _)| is_extension(name));
+    let own = own
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, plain(value)?)));
+    let mut extensions: Vec<_> = own.collect();
+    if !rest.is_empty() {
+        let packed = serde_json::to_string(&rest).expect("names and raw JSON are plain data");
+        extensions.push(("headers".to_owned(), packed));
+    }
+    extensions.sort();
+    extensions
+}
+
+/// The payload as text, if it is declared as JSON and is JSON.
+pub fn json_data(event: &Event) -> Option<&str> {
+    if !event.content_type.as_deref().is_none_or(is_json) {
+        return None;
+    }
+    let text = str::from_utf8(&event.data).ok()?;
+    serde_json::from_str::<IgnoredAny>(text).ok().map(|_| text)
+}
+
+/// Appends the event as one JSON object with no line break in it. Valid JSON has raw line breaks
+/// only between tokens, and those become spaces. Any other payload goes in `data_base64`.
+pub fn write_json(event: &Event, out: &mut Vec<u8>) {
+    let content_type = event
+        .content_type
+        .as_deref()
+        .map(|value| ("datacontenttype", value.into()));
+    let mut separator = b'{';
+    for (name, value) in attributes(event).chain(content_type) {
+        out.extend_from_slice(&[separator, b'"']);
+        out.extend_from_slice(name.as_bytes());
+        out.extend_from_slice(b"\":");
+        match name {
+            "tombstone" | "schemaversion" => out.extend_from_slice(value.as_bytes()),
+            _ => serde_json::to_writer(&mut *out, &value).expect("a vector takes any write"),
+        }
+        separator = b',';
+    }
+    if let Some(json) = json_data(event) {
+        out.extend_from_slice(b",\"data\":");
+        out.extend(json.bytes().map(|byte| {
+            if matches!(byte, b'\n' | b'\r') {
+                b' '
+            } else {
+                byte
+            }
+        }));
+    } else if !event.data.is_empty() {
+        out.extend_from_slice(b",\"data_base64\":\"");
+        out.extend_from_slice(BASE64_STANDARD.encode(&event.data).as_bytes());
+        out.push(b'"');
+    }
+    out.push(b'}');
+}
+
+/// Reads a structured event. The error says why the text is not one.
+pub fn from_json(json: &[u8]) -> Result<Event, String> {
+    let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(json)
+        .map_err(|error| format!("it is not a JSON object: {error}"))?;
+    let (data, base64) = (members.remove("data"), members.remove("data_base64"));
+    let attributes = members
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, plain(value)?)));
+    let mut event = from_attributes(attributes, None, &[])?;
+    if let Some(base64) = base64.and_then(plain) {
+        let wrong = |error| format!("`data_base64` is not Base64: {error}");
+        event.data = BASE64_STANDARD.decode(base64).map_err(wrong)?;
+    } else if let Some(data) = data {
+        event.data = match is_json(event.content_type.get_or_insert_with(|| JSON.to_owned())) {
+            true => data.get().into(),
+            false => plain(data).unwrap_or_default().into(),
+        };
+    }
+    Ok(event)
+}
+
+fn is_json(content_type: &str) -> bool {
+    content_type == JSON || {
+        let media = content_type.split(';').next().unwrap_or_default();
+        let media = media.trim().to_ascii_lowercase();
+        media.ends_with("/json") || media.ends_with("+json")
+    }
+}
+
+fn is_extension(name: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    (1..=64).contains(&name.len()) && name.bytes().all(allowed) && !RESERVED.contains(&name)
+}
+
+/// A JSON string's content, any other value's text, and nothing for null.
+fn plain(value: &RawValue) -> Option<String> {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
+}

@@ -1,0 +1,201 @@
+//! The event that every source yields and every sink takes.
+
+use std::{fmt, num::ParseIntError, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+
+/// One event. The fields are its CloudEvents attributes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Event {
+    /// Unique within `source`, and the same on every redelivery.
+    pub id: String,
+    /// The identity of the database that the event came from.
+    pub source: String,
+    /// What happened, such as `OrderPlaced`.
+    pub event_type: String,
+    /// The kind of aggregate, such as `order`.
+    pub aggregate_type: Option<String>,
+    /// The aggregate's id. Events without one have no order.
+    pub subject: Option<String>,
+    /// The aggregate's version after this event.
+    pub version: Option<Version>,
+    /// The aggregate's version before this event: zero for the first.
+    pub previous: Option<Version>,
+    /// When the event was written.
+    pub time: Option<Timestamp>,
+    /// The version of the payload's contract.
+    pub schema_version: Option<u32>,
+    /// Whether the event deletes its aggregate.
+    pub tombstone: bool,
+    /// The media type of `data`.
+    pub content_type: Option<String>,
+    /// The payload, byte for byte as it was written. Empty when there is none.
+    #[serde(skip)]
+    pub data: Vec<u8>,
+    /// Further attributes, such as `traceparent`.
+    pub extensions: Vec<(String, String)>,
+    /// Further columns of the source row, for formats that place them.
+    #[doc(hidden)]
+    pub columns: Vec<Column>,
+    /// Ordered against every key, as a truncate or a schema change must be.
+    #[doc(hidden)]
+    pub barrier: bool,
+    /// Why the message could not be read. Such an event is parked, never delivered.
+    #[doc(hidden)]
+    pub defect: Option<String>,
+}
+
+/// A column of a source row, in its database's text form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub type_name: String,
+    pub value: Option<String>,
+}
+
+impl Event {
+    /// An event with the three attributes that CloudEvents requires.
+    pub fn new(
+        id: impl Into<String>,
+        source: impl Into<String>,
+        event_type: impl Into<String>,
+    ) -> Self {
+        Self {
+            id: id.into(),
+            source: source.into(),
+            event_type: event_type.into(),
+            ..Self::default()
+        }
+    }
+
+    /// The value of one of the further attributes.
+    pub fn extension(&self, name: &str) -> Option<&str> {
+        let found = self.extensions.iter().find(|(key, _)| key == name);
+        found.map(|(_, value)| value.as_str())
+    }
+
+    /// Stands in for a message that is not an event, so that it can be parked with its cause.
+    /// `id` must name the message's place in the broker, so that a second read parks nothing new.
+    #[doc(hidden)]
+    pub fn malformed(id: impl Into<String>, body: Vec<u8>, cause: impl Into<String>) -> Self {
+        Self {
+            data: body,
+            defect: Some(cause.into()),
+            ..Self::new(id, "urn:commitpost:unknown", "commitpost.malformed")
+        }
+    }
+
+    /// Roughly the memory that the event occupies.
+    #[doc(hidden)]
+    pub fn weight(&self) -> usize {
+        let optional = [&self.aggregate_type, &self.subject, &self.content_type];
+        let optional = optional.into_iter().flatten().map(String::len);
+        let extensions = self.extensions.iter().map(|(k, v)| 80 + k.len() + v.len());
+        let columns = self.columns.iter();
+        let columns = columns.map(|c| 160 + c.value.as_ref().map_or(0, String::len));
+        size_of::<Self>()
+            + self.id.len()
+            + self.source.len()
+            + self.event_type.len()
+            + self.data.len()
+            + optional.chain(extensions).chain(columns).sum::<usize>()
+    }
+
+    /// The stored form of a parked event: a line of JSON attributes, then the payload's bytes.
+    #[doc(hidden)]
+    pub fn to_stored(&self) -> Vec<u8> {
+        let mut bytes = serde_json::to_vec(self).expect("attributes are plain data");
+        bytes.push(b'\n');
+        bytes.extend_from_slice(&self.data);
+        bytes
+    }
+
+    /// Reads what [`Event::to_stored`] wrote.
+    #[doc(hidden)]
+    pub fn from_stored(bytes: &[u8]) -> Result<Self, serde_json::Error> {
+        let mut parts = bytes.splitn(2, |&byte| byte == b'\n');
+        let mut event: Self = serde_json::from_slice(parts.next().unwrap_or_default())?;
+        event.data = parts.next().unwrap_or_default().to_vec();
+        Ok(event)
+    }
+}
+
+/// The place of an event in its aggregate's history.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(into = "String", try_from = "String")]
+pub struct Version(pub u128);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Version {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl From<Version> for String {
+    fn from(version: Version) -> Self {
+        version.to_string()
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+/// What events are ordered by. It is stored with parked events, so the hash can never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(pub u128);
+
+impl Key {
+    /// The event's aggregate. An event without one is a key of its own.
+    pub fn of(event: &Event) -> Self {
+        let aggregate_type = event.aggregate_type.as_deref().unwrap_or_default();
+        Self(match &event.subject {
+            Some(subject) => chain(&[aggregate_type.as_bytes(), subject.as_bytes()]),
+            None => chain(&[b"", event.source.as_bytes(), event.id.as_bytes()]),
+        })
+    }
+}
+
+/// Tells a second read of an event from a different event, even one that reuses its id.
+/// It is stored with parked events, so the hash can never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint(pub u128);
+
+impl Fingerprint {
+    pub fn of(event: &Event) -> Self {
+        Self(chain(&[
+            &Key::of(event).0.to_be_bytes(),
+            &event.version.unwrap_or_default().0.to_be_bytes(),
+            event.source.as_bytes(),
+            event.id.as_bytes(),
+            event.event_type.as_bytes(),
+            &event.data,
+        ]))
+    }
+}
+
+/// Hashes each part apart, so that moving a byte from one part to the next changes the result.
+fn chain(parts: &[&[u8]]) -> u128 {
+    parts.iter().zip(0..).fold(0, |sum: u128, (part, index)| {
+        let pair = [sum.to_be_bytes(), xxh3_128(part).to_be_bytes()];
+        xxh3_128_with_seed(pair.as_flattened(), index)
+    })
+}

@@ -1,0 +1,24 @@
+//! Internal to commitpost: events, wire formats and the delivery engine. Nothing here does I/O.
+//!
+//! This crate has no stable API. Applications depend on `commitpost` or `commitpost-relay`.
+
+pub mod cloudevents;
+mod endpoint;
+mod event;
+mod fault;
+mod health;
+mod settings;
+mod sink;
+mod source;
+mod store;
+mod tracker;
+
+pub use endpoint::Endpoint;
+pub use event::{Column, Event, Fingerprint, Key, Version};
+pub use fault::{Fault, describe};
+pub use health::{Finding, Level, Report};
+pub use settings::{Settings, parse_duration};
+pub use sink::{Limits, Order, Outcome, Sink, bisect};
+pub use source::{BUCKETS, Position, Read, Reader, Record, Room, Sharing, Source, Term};
+pub use store::{Context, MemoryStore, Store};
+pub use tracker::Tracker;

@@ -1,0 +1,118 @@
+//! Where events go.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+
+use crate::{Event, Fault, Finding, Key, Report};
+
+/// A sink's answer about one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The sink has it, as durably as it ever will.
+    Durable,
+    /// Not this event's fault. It is retried for ever.
+    Unavailable {
+        reason: String,
+        retry_after: Option<Duration>,
+    },
+    /// This event's fault. It is parked after a bounded number of attempts.
+    Rejected(String),
+    /// Could be either. It counts as a rejection only while the sink takes other events.
+    Unclear(String),
+    /// Left out because another event in the batch failed.
+    NotTried,
+}
+
+impl Outcome {
+    pub fn unavailable(reason: impl ToString) -> Self {
+        Self::Unavailable {
+            reason: reason.to_string(),
+            retry_after: None,
+        }
+    }
+}
+
+/// How a sink keeps one key's events in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// A batch may hold many events of a key: one never takes effect unless those before it did.
+    Prefix,
+    /// No such promise, so a key has one event in flight.
+    OnePerKey,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub order: Order,
+    /// Events in one call of [`Sink::send`].
+    pub batch: usize,
+    /// Calls of [`Sink::send`] at once. They never share a key.
+    pub concurrency: usize,
+    /// How long a call may take, unless the config's `timeout` says otherwise. `None` suits a
+    /// sink whose write cannot be called back.
+    pub deadline: Option<Duration>,
+}
+
+/// Making a sink does no I/O: it connects on first use, and again after a failure.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    fn limits(&self) -> Limits;
+
+    /// Answers each event, in the order given. The future is dropped at the deadline.
+    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome>;
+
+    /// A call missed its deadline: forget the connection, so that the next makes a new one.
+    fn reset(&self) {}
+
+    /// Background work. Called about once a second while the pipeline runs, and once more before
+    /// a drain ends.
+    async fn tend(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// For `doctor`: whether the sink can be reached, and what its acknowledgement promises.
+    async fn inspect(&self) -> Vec<Finding>;
+
+    /// For `status`.
+    async fn report(&self) -> Result<Report, Fault> {
+        Ok(Report::default())
+    }
+}
+
+/// Answers for a sink that takes a batch whole or not at all, by halving a batch that fails until
+/// the event at fault stands alone. Later events of that event's key are not tried.
+pub async fn bisect<F>(
+    events: &[Arc<Event>],
+    mut attempt: impl FnMut(Vec<Arc<Event>>) -> F,
+) -> Vec<Outcome>
+where
+    F: Future<Output = Outcome>,
+{
+    let mut outcomes = vec![Outcome::NotTried; events.len()];
+    let mut failed = Vec::new();
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    ranges.push(0..events.len());
+    while let Some(range) = ranges.pop() {
+        let open = |&index: &usize| failed.is_empty() || !failed.contains(&Key::of(&events[index]));
+        let members: Vec<usize> = range.filter(open).collect();
+        let (Some(&first), Some(&last)) = (members.first(), members.last()) else {
+            continue;
+        };
+        let outcome = attempt(members.iter().map(|&i| events[i].clone()).collect()).await;
+        match outcome {
+            Outcome::Rejected(_) | Outcome::Unclear(_) if first != last => {
+                let middle = members[members.len() / 2];
+                ranges.extend([middle..last + 1, first..middle]);
+                continue;
+            }
+            Outcome::Rejected(_) | Outcome::Unclear(_) => failed.push(Key::of(&events[first])),
+            Outcome::Unavailable { .. } | Outcome::NotTried => ranges.clear(),
+            Outcome::Durable => {}
+        }
+        for index in members {
+            outcomes[index] = outcome.clone();
+        }
+    }
+    outcomes
+}

@@ -1,0 +1,123 @@
+//! Where events come from.
+//!
+//! A pipeline runs in terms. A term starts when this relay gains the right to read, and ends at
+//! any fault or change of ownership. Nothing in memory outlives it: the next term opens the source
+//! again and reads whatever was not settled.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Event, Fault, Finding, Report, Store};
+
+/// The number of buckets that the keys of a polled outbox hash to.
+pub const BUCKETS: u8 = 32;
+
+/// How several relays share a source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// Each leases some of the [`BUCKETS`].
+    Buckets,
+    /// One holds the lease and the others stand by.
+    Single,
+    /// The broker assigns partitions. A reader ends its term when its assignment changes.
+    Assigned,
+}
+
+/// Names a record to the reader that yielded it, for one term. Nothing else interprets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position(pub u64);
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub event: Arc<Event>,
+    pub position: Position,
+    /// The key's bucket under [`Sharing::Buckets`], and zero otherwise.
+    pub bucket: u8,
+}
+
+impl Record {
+    pub fn new(event: Event, position: Position) -> Self {
+        Self {
+            event: Arc::new(event),
+            position,
+            bucket: 0,
+        }
+    }
+}
+
+/// How much more the engine can take. Both are above zero, and one event may overshoot `bytes`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub events: usize,
+    pub bytes: usize,
+}
+
+#[derive(Debug)]
+pub enum Read {
+    /// The next records, in order per key. It may be empty.
+    Records(Vec<Record>),
+    /// Only in a drain: all that was committed when it started has been yielded.
+    Drained,
+}
+
+/// What a reader is given for one term.
+#[derive(Clone)]
+pub struct Term {
+    /// This relay's name in the lease table.
+    pub owner: String,
+    /// The leased buckets, each with its fencing number.
+    pub leases: Vec<(u8, i64)>,
+    /// The pipeline's store. Its writes fail once the lease has passed to another relay.
+    pub store: Arc<dyn Store>,
+    pub drain: bool,
+}
+
+/// Making a source does no I/O.
+#[async_trait]
+pub trait Source: Send + Sync {
+    fn sharing(&self) -> Sharing;
+
+    /// Starts reading at the first record that is not settled. It must not hang: each step has a
+    /// deadline of the source's own.
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault>;
+
+    /// Asked about once a second during a drain, while another relay holds the lease: whether
+    /// that relay has settled all that was committed at the first call.
+    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    /// For `doctor`.
+    async fn inspect(&self) -> Vec<Finding>;
+
+    /// For `status`. It may give `backlog`, in events, and `oldest_pending_seconds`.
+    async fn report(&self) -> Result<Report, Fault>;
+
+    /// For `drop`: removes what the source made on its server, and says what that was.
+    async fn remove(&self) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+}
+
+/// `read`, `settle` and `tend` run side by side on one task, at most one call of each at a time.
+/// A call is cancelled only when the term ends.
+#[async_trait]
+pub trait Reader: Send + Sync {
+    /// Waits for records, and yields what is at hand without waiting for more. It is not called
+    /// while the engine is full, which can last as long as a sink's outage.
+    async fn read(&self, room: Room) -> Result<Read, Fault>;
+
+    /// Every sink has these records or they are parked. They come once each, in any order.
+    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault>;
+
+    /// Runs for the whole term, for keepalives and the like. Returning `Ok` asks for a new term.
+    async fn tend(&self) -> Result<(), Fault> {
+        std::future::pending().await
+    }
+
+    /// Ends a term that had no fault: stores what was settled and lets go of the rest.
+    async fn close(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+}

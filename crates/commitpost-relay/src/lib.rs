@@ -1,0 +1,1 @@
+//! The commitpost relay, for embedding in an application

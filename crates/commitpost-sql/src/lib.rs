@@ -1,0 +1,1 @@
+//! Internal to commitpost: database sources, sinks and relay state

@@ -1,0 +1,1 @@
+//! Transactional outbox and inbox: events that commit with your data and take effect once
