@@ -1,1 +1,28 @@
-//! Real servers, a fault proxy and a delivery oracle for commitpost's tests
+//! Real servers, a fault proxy and a delivery oracle for commitpost's tests.
+//!
+//! Every server listens on loopback, keeps its data in a temporary folder and is killed on drop.
+//! Whatever goes wrong panics with the cause: a test never skips. Nothing here uses the product's
+//! code, so it can judge the product. To add a server, copy the shape of `nats.rs`.
+
+mod certificates;
+mod http;
+mod nats;
+pub mod oracle;
+mod pgbouncer;
+mod postgres;
+mod process;
+mod proxy;
+mod wait;
+
+pub use async_nats;
+pub use certificates::Certificates;
+pub use http::{HttpReceiver, Reply, Request};
+pub use nats::{Nats, NatsMessage};
+pub use nix::sys::signal::Signal;
+pub use pgbouncer::PgBouncer;
+pub use postgres::Postgres;
+pub use process::{Output, Process, Usage, command, command_as, free_port, temp_dir, temp_dir_for};
+pub use proxy::Proxy;
+pub use tempfile::TempDir;
+pub use tokio_postgres;
+pub use wait::{PATIENCE, eventually, eventually_within};

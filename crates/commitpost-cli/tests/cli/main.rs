@@ -1,1 +1,5 @@
 //! The `commitpost` binary, run as a user runs it, against real servers.
+
+#[macro_use]
+pub mod db;
+pub mod support;

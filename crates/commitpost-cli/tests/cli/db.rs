@@ -1,0 +1,239 @@
+//! One face for every database and mode, so that a test is written once and run on each.
+//!
+//! To add a database: a variant of `Server` and of `Session`, a constructor, and its name in the
+//! `on!` lines of the tests that apply.
+
+use std::sync::{Arc, Mutex};
+
+use commitpost_testkit::{
+    PATIENCE, Postgres, TempDir,
+    oracle::Committed,
+    temp_dir,
+    tokio_postgres::{Client, SimpleQueryMessage},
+};
+use rusqlite::{fallible_iterator::FallibleIterator, types::ValueRef};
+
+use crate::support::{Project, url};
+
+/// `on!(postgres, sqlite: name)` makes a test of `async fn name(db: Db)` for each constructor.
+#[macro_export]
+macro_rules! on {
+    ($($db:ident),+ : $test:ident) => {
+        mod $test {
+            $(
+                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+                async fn $db() {
+                    super::$test($crate::db::Db::$db().await).await;
+                }
+            )+
+        }
+    };
+}
+
+pub enum Server {
+    Postgres(Postgres),
+    Sqlite(TempDir),
+}
+
+/// An empty database, and the mode in which a relay is to read it.
+pub struct Db {
+    pub server: Server,
+    pub mode: &'static str,
+}
+
+impl Db {
+    pub async fn postgres() -> Self {
+        Self::polled(Server::Postgres(Postgres::new().await))
+    }
+
+    pub async fn postgres_log() -> Self {
+        let mut db = Self::postgres().await;
+        db.mode = "log";
+        db
+    }
+
+    pub async fn sqlite() -> Self {
+        Self::polled(Server::Sqlite(temp_dir()))
+    }
+
+    pub fn polled(server: Server) -> Self {
+        let mode = "poll";
+        Self { server, mode }
+    }
+
+    /// The server of a test that is only for PostgreSQL.
+    pub fn pg(&mut self) -> &mut Postgres {
+        let Server::Postgres(postgres) = &mut self.server else {
+            panic!("not PostgreSQL");
+        };
+        postgres
+    }
+
+    pub fn url(&self) -> String {
+        match &self.server {
+            Server::Postgres(postgres) => postgres.url(),
+            Server::Sqlite(dir) => format!("sqlite://{}/app.db", dir.path().display()),
+        }
+    }
+
+    /// The lines of a `source` table that reads this database's outbox.
+    pub fn source(&self) -> String {
+        format!("{}mode = {:?}\n", url(&self.url()), self.mode)
+    }
+
+    /// The name of one of commitpost's own tables, such as `outbox`.
+    pub fn table(&self, name: &str) -> String {
+        match self.server {
+            Server::Postgres(_) => format!("commitpost.{name}"),
+            Server::Sqlite(_) => format!("commitpost_{name}"),
+        }
+    }
+
+    /// Runs `commitpost init`.
+    pub async fn init(&self) {
+        Project::empty().run(&["init", &self.url()]).await.ok();
+    }
+
+    /// Kills the server and starts it again. SQLite has none: killing its clients is its crash.
+    pub async fn crash_and_recover(&mut self) {
+        match &mut self.server {
+            Server::Postgres(postgres) => {
+                postgres.crash();
+                postgres.start().await;
+            }
+            Server::Sqlite(_) => {}
+        }
+    }
+
+    pub async fn session(&self) -> Session {
+        Session::open(&self.url()).await.unwrap()
+    }
+
+    /// Runs statements in a session of their own.
+    pub async fn exec(&self, sql: &str) {
+        self.session().await.exec(sql).await;
+    }
+
+    pub async fn rows(&self, sql: &str) -> Rows {
+        self.session().await.rows(sql).await
+    }
+
+    /// The number that a query gives.
+    pub async fn number(&self, sql: &str) -> i64 {
+        self.rows(sql).await[0][0].parse().unwrap()
+    }
+
+    /// The plain `INSERT` of one event of the aggregate type `order`.
+    pub fn insert(&self, key: &str, payload: &str) -> String {
+        let (outbox, key, payload) = (self.table("outbox"), quote(key), quote(payload));
+        format!(
+            "INSERT INTO {outbox} (aggregate_type, aggregate_id, event_type, payload) \
+             VALUES ('order', {key}, 'OrderChanged', {payload});"
+        )
+    }
+
+    /// Commits one event.
+    pub async fn emit(&self, key: &str, payload: &str) {
+        self.exec(&self.insert(key, payload)).await;
+    }
+
+    /// Commits `count` events `{"n": 0}`, `{"n": 1}`.. over the keys `k0`, `k1`.. in turn.
+    pub async fn emit_many(&self, count: usize, keys: usize) {
+        let insert = |n| self.insert(&format!("k{}", n % keys), &format!(r#"{{"n": {n}}}"#));
+        let inserts: String = (0..count).map(insert).collect();
+        self.exec(&format!("BEGIN; {inserts} COMMIT")).await;
+    }
+
+    /// What the outbox holds, for the oracle.
+    pub async fn committed(&self) -> Vec<Committed> {
+        let columns = "event_id, aggregate_type, aggregate_id, aggregate_version";
+        let select = format!("SELECT {columns} FROM {} ORDER BY id", self.table("outbox"));
+        let event = |row: Vec<String>| Committed {
+            id: row[0].clone(),
+            key: format!("{}/{}", row[1], row[2]),
+            version: row[3].parse().unwrap(),
+        };
+        self.rows(&select).await.into_iter().map(event).collect()
+    }
+}
+
+/// A string literal.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// Values as text, with `NULL` spelt out.
+pub type Rows = Vec<Vec<String>>;
+
+/// One connection, so a transaction can stay open from call to call.
+pub enum Session {
+    Postgres(Client),
+    Sqlite(Arc<Mutex<rusqlite::Connection>>),
+}
+
+impl Session {
+    pub async fn open(url: &str) -> Result<Self, String> {
+        if let Some(path) = url.strip_prefix("sqlite://") {
+            let connection = rusqlite::Connection::open(path).map_err(describe)?;
+            connection.busy_timeout(PATIENCE).map_err(describe)?;
+            return Ok(Self::Sqlite(Arc::new(Mutex::new(connection))));
+        }
+        let client = Postgres::connect(url).await;
+        client.map(Self::Postgres).map_err(describe)
+    }
+
+    pub async fn exec(&self, sql: &str) {
+        self.rows(sql).await;
+    }
+
+    pub async fn rows(&self, sql: &str) -> Rows {
+        let rows = self.attempt(sql).await;
+        rows.unwrap_or_else(|error| panic!("{error}\nin {sql:.500}"))
+    }
+
+    /// Runs any number of statements and gives the rows of them all.
+    pub async fn attempt(&self, sql: &str) -> Result<Rows, String> {
+        match self {
+            Self::Postgres(client) => {
+                let messages = client.simple_query(sql).await.map_err(describe)?;
+                Ok(messages.iter().filter_map(postgres_row).collect())
+            }
+            Self::Sqlite(connection) => {
+                let (connection, sql) = (connection.clone(), sql.to_owned());
+                let run = move || sqlite_rows(&connection.lock().unwrap(), &sql).map_err(describe);
+                tokio::task::spawn_blocking(run).await.unwrap()
+            }
+        }
+    }
+}
+
+fn describe(error: impl std::fmt::Debug) -> String {
+    format!("{error:?}")
+}
+
+fn postgres_row(message: &SimpleQueryMessage) -> Option<Vec<String>> {
+    let SimpleQueryMessage::Row(row) = message else {
+        return None;
+    };
+    let text = |column| row.get(column).unwrap_or("NULL").to_owned();
+    Some((0..row.len()).map(text).collect())
+}
+
+fn sqlite_rows(connection: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Rows> {
+    let text = |value: ValueRef| match value {
+        ValueRef::Null => "NULL".to_owned(),
+        ValueRef::Integer(number) => number.to_string(),
+        ValueRef::Real(number) => number.to_string(),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8_lossy(bytes).into(),
+    };
+    let mut all = Vec::new();
+    let mut statements = rusqlite::Batch::new(connection, sql);
+    while let Some(mut statement) = statements.next()? {
+        let width = statement.column_count();
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next()? {
+            all.push((0..width).map(|i| text(row.get_ref_unwrap(i))).collect());
+        }
+    }
+    Ok(all)
+}

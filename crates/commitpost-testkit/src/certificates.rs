@@ -1,0 +1,44 @@
+//! A certificate authority of the test's own.
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use crate::{Process, command, temp_dir};
+
+/// PEM files for an authority, and for a server that it vouches for.
+pub struct Certificates {
+    pub ca: PathBuf,
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    _dir: TempDir,
+}
+
+impl Certificates {
+    /// For `localhost` and `127.0.0.1`.
+    pub async fn new() -> Self {
+        Self::for_names("DNS:localhost,IP:127.0.0.1").await
+    }
+
+    /// For the given subject alternative names, in OpenSSL's notation.
+    pub async fn for_names(names: &str) -> Self {
+        let dir = temp_dir();
+        let common = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1";
+        let ca = "-subj /CN=test-ca -keyout ca.key -out ca.pem";
+        let server = format!(
+            "-subj /CN=test-server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+             -addext basicConstraints=critical,CA:FALSE -addext subjectAltName={names}"
+        );
+        for own in [ca, &server] {
+            let mut openssl = command("openssl");
+            openssl.args(common.split(' ')).args(own.split(' '));
+            Process::run(openssl.current_dir(&dir)).await.ok();
+        }
+        Self {
+            ca: dir.path().join("ca.pem"),
+            certificate: dir.path().join("server.pem"),
+            key: dir.path().join("server.key"),
+            _dir: dir,
+        }
+    }
+}
