@@ -1,0 +1,102 @@
+//! Turns an event into what a sink writes. This is the only module that knows the formats.
+
+use std::borrow::Cow;
+
+use commitpost_core::{Event, Fault, Settings, cloudevents};
+
+use crate::{
+    binding::Binding,
+    topic::{self, Naming, Template},
+};
+
+/// One record, message, entry or request.
+#[derive(Debug)]
+pub struct Message<'a> {
+    /// Valid under the sink's [`Naming`].
+    pub topic: String,
+    pub key: Option<Cow<'a, [u8]>>,
+    /// A Kafka partition that the format chose in place of the key's.
+    pub partition: Option<i32>,
+    /// Named and escaped for the sink's [`Binding`]. A protocol without nulls leaves those out.
+    pub headers: Vec<(String, Option<Cow<'a, str>>)>,
+    /// Not escaped: each protocol has its own place for it.
+    pub content_type: Option<&'a str>,
+    /// `None` is Kafka's null value. Other protocols send an empty body.
+    pub body: Option<Cow<'a, [u8]>>,
+}
+
+impl Message<'_> {
+    /// The headers that are not null.
+    pub fn present_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let headers = self.headers.iter();
+        headers.filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.body.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    CloudEvents,
+}
+
+/// A sink's `format` and `topic`. Each error is the reason to reject that one event.
+pub struct Encoder {
+    format: Format,
+    binding: Binding,
+    pub topic: Template,
+}
+
+impl Encoder {
+    pub fn new(settings: &mut Settings, binding: Binding, naming: Naming) -> Result<Self, Fault> {
+        let format = settings.choice("format", &[("cloudevents", Format::CloudEvents)])?;
+        let topic = settings.text("topic")?;
+        Ok(Self {
+            format: format.unwrap_or(Format::CloudEvents),
+            binding,
+            topic: Template::parse(topic.as_deref().unwrap_or(topic::DEFAULT), naming)?,
+        })
+    }
+
+    /// The event's messages, in order. A format may make none or several of one event, which is
+    /// durable when all of them are.
+    pub fn messages<'a>(&self, event: &'a Event) -> Result<Vec<Message<'a>>, String> {
+        match self.format {
+            Format::CloudEvents => {
+                let headers = cloudevents::attributes(event).map(|(name, value)| {
+                    (self.binding.name(name), Some(self.binding.escape(value)))
+                });
+                let null = event.tombstone && event.data.is_empty();
+                Ok(vec![Message {
+                    topic: self.topic.render(event)?,
+                    key: event.subject.as_ref().map(|key| key.as_bytes().into()),
+                    partition: None,
+                    headers: headers.collect(),
+                    content_type: event.content_type.as_deref(),
+                    body: (!null).then(|| event.data.as_slice().into()),
+                }])
+            }
+        }
+    }
+
+    /// Appends the event's lines: JSON objects, each ending in a line feed. On an error the
+    /// caller cuts off what was appended.
+    pub fn lines(&self, event: &Event, out: &mut Vec<u8>) -> Result<(), String> {
+        match self.format {
+            Format::CloudEvents => {
+                cloudevents::write_json(event, out);
+                out.push(b'\n');
+                Ok(())
+            }
+        }
+    }
+
+    /// The media type of a JSON array of such lines.
+    pub fn batch_content_type(&self) -> &'static str {
+        match self.format {
+            Format::CloudEvents => "application/cloudevents-batch+json",
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The `topic` template: where an event goes, and why its text cannot send it elsewhere.
+
+use commitpost_core::{Event, Fault};
+
+pub const DEFAULT: &str = "{aggregate_type}.events";
+
+/// What a placeholder becomes when the event lacks its attribute.
+const ABSENT: &str = "unknown";
+
+/// A broker's rule for names.
+#[derive(Clone, Copy)]
+pub struct Naming {
+    /// Such as "Kafka topic".
+    pub noun: &'static str,
+    pub max_bytes: usize,
+    pub allows: fn(char) -> bool,
+    /// Whether dots split a name into tokens that subscribers match on. A placeholder then fills
+    /// in exactly one token.
+    pub tokens: bool,
+}
+
+impl Naming {
+    /// For a sink where the name is only a label.
+    pub const ANY: Self = Self {
+        noun: "topic",
+        max_bytes: usize::MAX,
+        allows: |_| true,
+        tokens: false,
+    };
+
+    /// The error says what is wrong with the name.
+    pub fn check(&self, name: &str) -> Result<(), String> {
+        let flaw = if name.len() > self.max_bytes {
+            format!("it is longer than {} bytes", self.max_bytes)
+        } else if let Some(character) = name.chars().find(|&c| !(self.allows)(c)) {
+            format!("it contains {character:?}")
+        } else if name.chars().all(|c| c == '.') {
+            "it is empty or all dots".to_owned()
+        } else if self.tokens && name.split('.').any(str::is_empty) {
+            "it has an empty token".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(format!("{} is no valid {}: {flaw}", quote(name), self.noun))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Part {
+    Text(String),
+    AggregateType,
+    AggregateId,
+    EventType,
+}
+
+#[derive(Clone)]
+pub struct Template {
+    parts: Vec<Part>,
+    naming: Naming,
+}
+
+impl Template {
+    pub fn parse(text: &str, naming: Naming) -> Result<Self, Fault> {
+        let wrong = || {
+            Fault::fatal(
+                "`topic` has an unknown placeholder or a stray brace. The placeholders are \
+                 {aggregate_type}, {aggregate_id} and {event_type}",
+            )
+        };
+        let literal = |text: &str| match text.contains('}') {
+            true => Err(wrong()),
+            false => Ok(Part::Text(text.to_owned())),
+        };
+        let mut pieces = text.split('{');
+        let mut parts = vec![literal(pieces.next().unwrap_or_default())?];
+        for piece in pieces {
+            let (name, after) = piece.split_once('}').ok_or_else(wrong)?;
+            parts.push(match name {
+                "aggregate_type" => Part::AggregateType,
+                "aggregate_id" => Part::AggregateId,
+                "event_type" => Part::EventType,
+                _ => return Err(wrong()),
+            });
+            parts.push(literal(after)?);
+        }
+        let template = Self { parts, naming };
+        let sample = template.render(&Event::new("", "", ABSENT));
+        sample.map_err(|flaw| Fault::fatal(flaw).about("`topic`"))?;
+        Ok(template)
+    }
+
+    /// The name, if it is the same for every event.
+    pub fn fixed(&self) -> Option<&str> {
+        match &self.parts[..] {
+            [Part::Text(text)] => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The name with `*` for each token that a placeholder is part of.
+    pub fn pattern(&self) -> String {
+        let marked = self.parts.iter().map(|part| match part {
+            Part::Text(text) => text,
+            Part::AggregateType | Part::AggregateId | Part::EventType => "{",
+        });
+        let marked: String = marked.collect();
+        let tokens = marked.split('.');
+        let tokens = tokens.map(|token| if token.contains('{') { "*" } else { token });
+        tokens.collect::<Vec<_>>().join(".")
+    }
+
+    /// The error is the reason to reject the event.
+    pub fn render(&self, event: &Event) -> Result<String, String> {
+        // Only a raw change has a version without a chain. Its type is `schema.table`, a name
+        // that comes from the config and not from a row.
+        let raw_change = event.version.is_some() && event.previous.is_none();
+        let mut name = String::new();
+        for part in &self.parts {
+            let (value, trusted) = match part {
+                Part::Text(text) => (Some(text), true),
+                Part::AggregateType => (event.aggregate_type.as_ref(), raw_change),
+                Part::AggregateId => (event.subject.as_ref(), false),
+                Part::EventType => (Some(&event.event_type), false),
+            };
+            let value = value.map_or(ABSENT, String::as_str);
+            if self.naming.tokens && !trusted && value.contains('.') {
+                return Err(format!(
+                    "{} contains a dot, which would add a token to the {}. Set a \
+                     `topic` without that placeholder",
+                    quote(value),
+                    self.naming.noun
+                ));
+            }
+            name.push_str(value);
+        }
+        self.naming.check(&name).map(|()| name)
+    }
+}
+
+/// The start of a user's text, escaped for a message.
+fn quote(text: &str) -> String {
+    format!("{:?}", &text[..text.floor_char_boundary(80)])
+}
+
+#[cfg(test)]
+mod tests {
+    use commitpost_core::Version;
+
+    use super::*;
+
+    const TOKENS: Naming = Naming {
+        noun: "subject",
+        max_bytes: 40,
+        allows: |c| !c.is_whitespace() && c != '*',
+        tokens: true,
+    };
+
+    #[test]
+    fn a_placeholder_fills_exactly_one_token() {
+        let template = Template::parse("shop.{aggregate_id}.v1", TOKENS).unwrap();
+        assert_eq!(template.pattern(), "shop.*.v1");
+        let render = |key: &str| {
+            let mut event = Event::new("1", "db", "Placed");
+            event.subject = Some(key.to_owned());
+            template.render(&event)
+        };
+        assert_eq!(render("é{event_type}").unwrap(), "shop.é{event_type}.v1");
+        for key in ["a.b", "*", "", "a b", "a\r\nPUB", &"x".repeat(10_000)] {
+            let reason = render(key).unwrap_err();
+            assert!(reason.len() < 300 && !reason.contains('\n'), "{reason}");
+        }
+    }
+
+    #[test]
+    fn a_captured_table_keeps_its_schema() {
+        let mut event = Event::new("1", "db", "insert");
+        event.aggregate_type = Some("public.orders".to_owned());
+        event.version = Some(Version(7));
+        let template = Template::parse(DEFAULT, TOKENS).unwrap();
+        assert_eq!(template.render(&event).unwrap(), "public.orders.events");
+        event.previous = Some(Version(6));
+        assert!(template.render(&event).is_err());
+    }
+
+    #[test]
+    fn a_template_that_no_event_could_satisfy_is_refused() {
+        for text in [
+            "",
+            "{type}",
+            "{event_type",
+            "a}",
+            "a..b",
+            "a.*",
+            "a {event_type}",
+        ] {
+            assert!(Template::parse(text, TOKENS).is_err(), "{text}");
+        }
+    }
+}
