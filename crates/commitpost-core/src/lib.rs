@@ -19,6 +19,6 @@ pub use fault::{Fault, describe};
 pub use health::{Finding, Level, Report};
 pub use settings::{Settings, parse_duration};
 pub use sink::{Limits, Order, Outcome, Sink, bisect};
-pub use source::{BUCKETS, Position, Read, Reader, Record, Room, Sharing, Source, Term};
+pub use source::{BUCKETS, Lease, Position, Read, Reader, Record, Room, Sharing, Source, Term};
 pub use store::{Context, MemoryStore, Store};
 pub use tracker::Tracker;

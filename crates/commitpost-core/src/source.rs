@@ -16,7 +16,7 @@ pub const BUCKETS: u8 = 32;
 /// How several relays share a source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
-    /// Each leases some of the [`BUCKETS`].
+    /// Each leases some of the [`BUCKETS`], in the source database.
     Buckets,
     /// One holds the lease and the others stand by.
     Single,
@@ -32,8 +32,6 @@ pub struct Position(pub u64);
 pub struct Record {
     pub event: Arc<Event>,
     pub position: Position,
-    /// The key's bucket under [`Sharing::Buckets`], and zero otherwise.
-    pub bucket: u8,
 }
 
 impl Record {
@@ -41,7 +39,6 @@ impl Record {
         Self {
             event: Arc::new(event),
             position,
-            bucket: 0,
         }
     }
 }
@@ -61,13 +58,24 @@ pub enum Read {
     Drained,
 }
 
+/// The right to read some buckets, for one term.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    /// The pipeline's name in the state tables.
+    pub scope: String,
+    /// This relay's name.
+    pub owner: String,
+    /// All of them under [`Sharing::Single`].
+    pub buckets: Vec<u8>,
+    /// Above that of every earlier term on these buckets.
+    pub fence: i64,
+}
+
 /// What a reader is given for one term.
 #[derive(Clone)]
 pub struct Term {
-    /// This relay's name in the lease table.
-    pub owner: String,
-    /// The leased buckets, each with its fencing number.
-    pub leases: Vec<(u8, i64)>,
+    /// None under [`Sharing::Assigned`].
+    pub lease: Option<Lease>,
     /// The pipeline's store. Its writes fail once the lease has passed to another relay.
     pub store: Arc<dyn Store>,
     pub drain: bool,
