@@ -1,0 +1,206 @@
+//! One connection to any database, on which no statement can hang for ever.
+
+use std::time::Duration;
+
+use commitpost::sql::{self, Dialect, Error, ErrorKind, Executor, Row, Statements, Value};
+
+use crate::{Database, postgres, sqlite};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// The server ends a transaction whose relay has frozen, or its locks would block a takeover.
+const POSTGRES_BEGIN: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'";
+
+pub(crate) enum Backend {
+    Postgres(postgres::Session),
+    Sqlite(sqlite::Session),
+}
+
+impl Backend {
+    pub(crate) fn is_open(&self) -> bool {
+        match self {
+            Self::Postgres(session) => !session.client.is_closed(),
+            Self::Sqlite(_) => true,
+        }
+    }
+}
+
+enum Request<'a> {
+    Query(&'a [Value], usize),
+    Execute(&'a [Value]),
+    Script,
+}
+
+/// Dropping it in a transaction closes it, which rolls the transaction back.
+pub struct Conn {
+    /// How long one statement may take.
+    pub deadline: Duration,
+    database: Database,
+    backend: Option<Backend>,
+    in_transaction: bool,
+    reusable: bool,
+}
+
+impl Conn {
+    pub(crate) fn new(database: Database, backend: Backend) -> Self {
+        Self {
+            deadline: DEADLINE,
+            database,
+            backend: Some(backend),
+            in_transaction: false,
+            reusable: true,
+        }
+    }
+
+    /// Starts a transaction that will write. It must not wait on anything but this connection.
+    pub async fn begin(&mut self) -> Result<(), Error> {
+        self.in_transaction = true;
+        let begin = match self.dialect() {
+            Dialect::Postgres => POSTGRES_BEGIN,
+            Dialect::Sqlite => "BEGIN IMMEDIATE",
+        };
+        self.script(begin).await
+    }
+
+    pub async fn commit(&mut self) -> Result<(), Error> {
+        self.script("COMMIT").await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
+    pub async fn rollback(&mut self) -> Result<(), Error> {
+        self.script("ROLLBACK").await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
+    /// Runs statements that have no parameters and whose results do not matter.
+    pub async fn script(&mut self, sql: &str) -> Result<(), Error> {
+        self.send(sql, Request::Script).await.map(drop)
+    }
+
+    /// The first rows of a result, up to and including the one that reaches `max_bytes`.
+    pub async fn query_bounded(
+        &mut self,
+        sql: &str,
+        params: &[Value],
+        max_bytes: usize,
+    ) -> Result<Vec<Row>, Error> {
+        Ok(self.send(sql, Request::Query(params, max_bytes)).await?.0)
+    }
+
+    /// The rows of a named statement.
+    pub async fn rows(
+        &mut self,
+        file: Statements,
+        name: &str,
+        params: &[Value],
+    ) -> Result<Vec<Row>, Error> {
+        self.query(&file.get(self.dialect(), name), params).await
+    }
+
+    /// The row of a named statement that always yields one.
+    pub async fn row(
+        &mut self,
+        file: Statements,
+        name: &str,
+        params: &[Value],
+    ) -> Result<Row, Error> {
+        let none = || {
+            Error::new(
+                ErrorKind::Statement,
+                format!("the query `{name}` found no row"),
+            )
+        };
+        self.rows(file, name, params).await?.pop().ok_or_else(none)
+    }
+
+    /// The number of rows that a named statement changes.
+    pub async fn run(
+        &mut self,
+        file: Statements,
+        name: &str,
+        params: &[Value],
+    ) -> Result<u64, Error> {
+        self.execute(&file.get(self.dialect(), name), params).await
+    }
+
+    async fn send(&mut self, sql: &str, request: Request<'_>) -> Result<(Vec<Row>, u64), Error> {
+        let work = async {
+            match self.backend.as_ref().expect("taken only on drop") {
+                Backend::Postgres(postgres::Session { client, .. }) => Ok(match request {
+                    Request::Query(params, max) => {
+                        (sql::postgres::query(client, sql, params, max).await?, 0)
+                    }
+                    Request::Execute(params) => (
+                        Vec::new(),
+                        sql::postgres::execute(client, sql, params).await?,
+                    ),
+                    Request::Script => client.batch_execute(sql).await.map(|()| (Vec::new(), 0))?,
+                }),
+                Backend::Sqlite(session) => {
+                    let sql = sql.to_owned();
+                    match request {
+                        Request::Query(params, max) => {
+                            let params = params.to_vec();
+                            session
+                                .call(move |c| Ok((sql::sqlite::query(c, &sql, &params, max)?, 0)))
+                                .await
+                        }
+                        Request::Execute(params) => {
+                            let params = params.to_vec();
+                            session
+                                .call(move |c| {
+                                    Ok((Vec::new(), sql::sqlite::execute(c, &sql, &params)?))
+                                })
+                                .await
+                        }
+                        Request::Script => {
+                            session
+                                .call(move |c| {
+                                    Ok(c.execute_batch(&sql).map(|()| (Vec::new(), 0))?)
+                                })
+                                .await
+                        }
+                    }
+                }
+            }
+        };
+        // Stays false if this future is dropped half-way.
+        let was_reusable = std::mem::replace(&mut self.reusable, false);
+        let result = tokio::time::timeout(self.deadline, work)
+            .await
+            .unwrap_or_else(|_| {
+                let text = format!("no answer within {:?}", self.deadline);
+                Err(Error::new(ErrorKind::Unavailable, text))
+            });
+        match &result {
+            Err(error) if error.kind == ErrorKind::Unavailable => self.database.forget_idle(),
+            _ => self.reusable = was_reusable,
+        }
+        result
+    }
+}
+
+impl Executor for Conn {
+    fn dialect(&self) -> Dialect {
+        self.database.dialect()
+    }
+
+    async fn query(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Row>, Error> {
+        self.query_bounded(sql, params, usize::MAX).await
+    }
+
+    async fn execute(&mut self, sql: &str, params: &[Value]) -> Result<u64, Error> {
+        Ok(self.send(sql, Request::Execute(params)).await?.1)
+    }
+}
+
+impl Drop for Conn {
+    fn drop(&mut self) {
+        if self.reusable && !self.in_transaction {
+            self.database.idle().extend(self.backend.take());
+        }
+    }
+}

@@ -1,0 +1,31 @@
+-- name: beat
+INSERT INTO commitpost.relays (scope, owner, expires_at) VALUES ($1, $2, {now} + $3)
+ON CONFLICT (scope, owner) DO UPDATE SET expires_at = excluded.expires_at;
+
+-- name: live
+SELECT owner FROM commitpost.relays WHERE scope = $1 AND expires_at > {now};
+
+-- name: seed
+INSERT INTO commitpost.leases (scope, bucket) VALUES {rows} ON CONFLICT DO NOTHING;
+
+-- name: read
+SELECT bucket, owner, fence, {now} FROM commitpost.leases WHERE scope = $1 ORDER BY bucket;
+
+-- name: lock
+SELECT bucket, owner, fence, {now} FROM commitpost.leases WHERE scope = $1 ORDER BY bucket {for update};
+
+-- name: take
+UPDATE commitpost.leases SET owner = $2, fence = $3 WHERE scope = $1 AND bucket {in $4} AND fence <= $3;
+
+-- name: give_up
+UPDATE commitpost.leases SET owner = NULL WHERE scope = $1 AND owner = $2;
+
+-- name: leave
+DELETE FROM commitpost.relays WHERE scope = $1 AND owner = $2;
+
+-- name: sweep
+DELETE FROM commitpost.relays WHERE scope = $1 AND expires_at < {now} - 60000;
+
+-- name: hold
+SELECT bucket FROM commitpost.leases WHERE scope = $1 AND owner = $2 AND fence = $3
+ORDER BY bucket {for share};

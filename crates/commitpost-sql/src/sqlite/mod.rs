@@ -1,0 +1,56 @@
+//! What is particular to SQLite.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use commitpost::sql::{Error, ErrorKind};
+use rusqlite::{Connection, OpenFlags, functions::FunctionFlags};
+
+use crate::lease::bucket_of;
+
+/// A connection whose calls run on a blocking thread.
+pub(crate) struct Session(Arc<Mutex<Connection>>);
+
+impl Session {
+    pub(crate) async fn open(path: &Path, create: bool) -> Result<Self, Error> {
+        let path = path.to_owned();
+        let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
+        blocking(move || {
+            let mut connection = Connection::open_with_flags(path, flags)?;
+            connection.busy_handler(Some(wait_for_lock))?;
+            connection.execute_batch("PRAGMA synchronous = FULL")?;
+            let pure = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
+            connection.create_scalar_function("commitpost_bucket", 1, pure, |call| {
+                Ok(bucket_of(call.get_raw(0).as_bytes().unwrap_or_default()))
+            })?;
+            Ok(Self(Arc::new(Mutex::new(connection))))
+        })
+        .await
+    }
+
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let connection = self.0.clone();
+        blocking(move || work(&connection.lock().expect("no holder panics"))).await
+    }
+}
+
+/// Tries every millisecond for ten seconds. SQLite's own handler backs off to 100 ms, and so
+/// starves beside a busy writer.
+fn wait_for_lock(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_millis(1));
+    tries < 10_000
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    let result = tokio::task::spawn_blocking(work).await;
+    result.map_err(|error| Error::new(ErrorKind::Unavailable, error))?
+}

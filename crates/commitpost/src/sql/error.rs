@@ -1,0 +1,99 @@
+//! Database errors, sorted by what can be done about them.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The server is away, read-only or out of some resource.
+    Unavailable,
+    /// A wrong user, password or database name.
+    Login,
+    /// A deadlock, serialisation failure or lock timeout: the same transaction may pass next time.
+    Contention,
+    /// A table, column or function does not exist.
+    Missing,
+    /// A privilege is lacking.
+    Denied,
+    /// The statement is wrong, whatever its parameters.
+    Statement,
+    /// The statement failed on these values: a bad cast, a constraint, a raised exception.
+    Data,
+}
+
+#[derive(Debug)]
+pub struct Error {
+    pub kind: ErrorKind,
+    /// PostgreSQL's SQLSTATE, or SQLite's extended result code.
+    pub code: Option<String>,
+    pub message: String,
+    /// The driver's own error.
+    pub cause: Option<Box<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self {
+            kind,
+            code: None,
+            message: message.to_string(),
+            cause: None,
+        }
+    }
+
+    pub fn postgres(sqlstate: &str, message: impl ToString) -> Self {
+        let kind = match (sqlstate.get(..2).unwrap_or_default(), sqlstate) {
+            ("40", _) | (_, "55P03") => ErrorKind::Contention,
+            ("28" | "3D", _) => ErrorKind::Login,
+            (_, "42501") => ErrorKind::Denied,
+            (_, "42P01" | "42703" | "42883" | "42704" | "3F000") => ErrorKind::Missing,
+            ("42" | "0A", _) => ErrorKind::Statement,
+            ("08" | "25" | "53" | "55" | "57" | "58" | "72" | "F0" | "XX", _) => {
+                ErrorKind::Unavailable
+            }
+            _ => ErrorKind::Data,
+        };
+        let code = Some(sqlstate.to_owned());
+        Self {
+            code,
+            ..Self::new(kind, message)
+        }
+    }
+
+    pub fn sqlite(extended_code: i32, message: impl ToString) -> Self {
+        let text = message.to_string();
+        let missing = text.starts_with("no such ") || text.contains("has no column named");
+        // SQLite gives code 1 both to bad statements and to functions that refuse their arguments.
+        let refused = ["malformed JSON", "JSON ", "integer overflow"];
+        let kind = match extended_code & 0xff {
+            1 if missing => ErrorKind::Missing,
+            1 if refused.iter().any(|start| text.starts_with(start)) => ErrorKind::Data,
+            1 | 21 | 25 => ErrorKind::Statement,
+            3 | 8 | 23 => ErrorKind::Denied,
+            5 | 6 => ErrorKind::Contention,
+            14 | 26 => ErrorKind::Login,
+            18..=20 => ErrorKind::Data,
+            _ => ErrorKind::Unavailable,
+        };
+        let code = Some(extended_code.to_string());
+        Self {
+            code,
+            ..Self::new(kind, text)
+        }
+    }
+
+    #[must_use]
+    pub fn caused_by(self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self {
+            cause: Some(Box::new(cause)),
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
