@@ -1,1 +1,53 @@
-fn main() {}
+//! Benchmarks of the release binary, each beside a peer in the same run. Use `scripts/bench`.
+//!
+//! A benchmark is a module with an `async fn(&mut Report)` and a line in `BENCHMARKS`.
+
+mod held;
+mod idle;
+mod latency;
+mod poll;
+pub mod relay;
+pub mod report;
+pub mod workload;
+mod writer;
+
+use std::process::ExitCode;
+
+use clap::{Parser, builder::PossibleValuesParser};
+use futures_util::future::LocalBoxFuture;
+use report::Report;
+
+type Benchmark = fn(&mut Report) -> LocalBoxFuture<'_, ()>;
+
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("poll", |report| Box::pin(poll::many_keys(report))),
+    ("poll-hot-key", |report| Box::pin(poll::hot_key(report))),
+    ("poll-latency", |report| Box::pin(latency::run(report))),
+    ("poll-idle", |report| Box::pin(idle::run(report))),
+    ("writer", |report| Box::pin(writer::run(report))),
+    ("held-key", |report| Box::pin(held::run(report))),
+];
+
+/// Runs benchmarks, and exits non-zero if one misses a target.
+#[derive(Parser)]
+struct Arguments {
+    /// The benchmarks to run; all by default
+    #[arg(value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|(name, _)| name)))]
+    names: Vec<String>,
+    /// Multiplies the number of events
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Arguments { names, scale } = Arguments::parse();
+    let mut report = Report::new(scale);
+    for (name, benchmark) in BENCHMARKS {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            println!("\n{name}");
+            benchmark(&mut report).await;
+        }
+    }
+    ExitCode::from(u8::from(report.missed()))
+}

@@ -1,0 +1,48 @@
+//! What a relay with nothing to do asks of a database that holds delivered events.
+
+use std::time::Duration;
+
+use commitpost_testkit::tokio_postgres::Client;
+
+use crate::{
+    relay::Relay,
+    report::{Report, megabytes},
+    workload,
+};
+
+const WINDOW: Duration = Duration::from_secs(20);
+
+pub async fn run(report: &mut Report) {
+    let (postgres, client) = workload::postgres().await;
+    let events = report.scaled(200_000);
+    workload::fill_outbox(&client, events, 10_000).await;
+    let relay = Relay::to_stdout(&postgres.url(), "");
+    relay.drain().await.stdout.assert_in_order(events);
+    workload::settle(&client).await;
+
+    let (mut process, _pipe) = relay.start(&["run"]);
+    // The server's counters lag by up to a second, so the window opens well after the start.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let (before, cpu_before) = (counters(&client).await, process.usage().cpu);
+    tokio::time::sleep(WINDOW).await;
+    let (after, usage) = (counters(&client).await, process.usage());
+    process.terminate().await.ok();
+
+    let labels = ["transactions/s", "buffer reads/s", "WAL bytes/s"];
+    for (index, label) in labels.into_iter().enumerate() {
+        let rate = (after[index] - before[index]) / WINDOW.as_secs_f64();
+        report.figure(label, format!("{rate:.0}"));
+    }
+    let share = 100.0 * (usage.cpu - cpu_before).div_duration_f64(WINDOW);
+    report.figure("relay CPU, % of a core", format!("{share:.2}"));
+    let peak = megabytes(usage.peak_rss);
+    report.figure("peak memory, MB", format!("{peak:.1}"));
+}
+
+async fn counters(client: &Client) -> [f64; 3] {
+    let select = "SELECT (xact_commit + xact_rollback)::float8, (blks_hit + blks_read)::float8, \
+                  (pg_current_wal_lsn() - '0/0')::float8 \
+                  FROM pg_stat_database WHERE datname = current_database()";
+    let row = client.query_one(select, &[]).await.unwrap();
+    [0, 1, 2].map(|column| row.get(column))
+}

@@ -1,0 +1,141 @@
+//! Running the release binary, and timing what it writes to a pipe.
+
+use std::{
+    collections::HashMap,
+    env, fs,
+    io::{self, PipeWriter, Read},
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use commitpost_testkit::{Output, Process, TempDir, Usage, command, temp_dir};
+use serde_json::Value;
+
+/// No run of a benchmark may take longer.
+pub const LIMIT: Duration = Duration::from_secs(1800);
+
+/// A working directory with a `commitpost.toml`.
+pub struct Relay {
+    pub dir: TempDir,
+}
+
+/// A finished `run --drain`.
+pub struct Drained {
+    /// From the start of the process to its end.
+    pub time: Duration,
+    pub usage: Usage,
+    pub stdout: Captured,
+}
+
+impl Relay {
+    pub fn new(config: &str) -> Self {
+        let dir = temp_dir();
+        fs::write(dir.path().join("commitpost.toml"), config).unwrap();
+        Self { dir }
+    }
+
+    /// One pipeline, `bench`, from a database to `stdout:`. `source` has further lines for it.
+    pub fn to_stdout(url: &str, source: &str) -> Self {
+        Self::new(&format!(
+            "[pipelines.bench.source]\nurl = {url:?}\n{source}\n\
+             [[pipelines.bench.sinks]]\nurl = \"stdout:\"\n"
+        ))
+    }
+
+    /// Runs the `commitpost` that was built beside this program.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut commitpost = command(env::current_exe().unwrap().with_file_name("commitpost"));
+        commitpost.args(args).current_dir(&self.dir);
+        commitpost
+    }
+
+    /// Runs a command, which must succeed.
+    pub async fn run(&self, args: &[&str]) -> Output {
+        let mut process = Process::spawn(&mut self.command(args));
+        process.wait_within(LIMIT).await.ok()
+    }
+
+    /// Starts a command with its stdout in a pipe.
+    pub fn start(&self, args: &[&str]) -> (Process, Pipe) {
+        let (pipe, writer) = Pipe::new();
+        (Process::spawn_to(&mut self.command(args), writer), pipe)
+    }
+
+    pub async fn drain(&self) -> Drained {
+        let started = Instant::now();
+        let (mut process, pipe) = self.start(&["run", "--drain"]);
+        process.wait_within(LIMIT).await.ok();
+        Drained {
+            time: started.elapsed(),
+            usage: process.usage(),
+            stdout: pipe.finish(),
+        }
+    }
+}
+
+/// Reads a pipe on a thread of its own. Parsing waits for the end, so as not to slow the writer.
+pub struct Pipe {
+    lines: Arc<AtomicUsize>,
+    reader: JoinHandle<Captured>,
+}
+
+impl Pipe {
+    pub fn new() -> (Self, PipeWriter) {
+        let (mut pipe, writer) = io::pipe().unwrap();
+        let lines = Arc::new(AtomicUsize::new(0));
+        let count = lines.clone();
+        let reader = thread::spawn(move || {
+            let (mut captured, mut buffer) = (Captured::default(), vec![0; 1 << 20]);
+            while let length @ 1.. = pipe.read(&mut buffer).unwrap() {
+                let (now, chunk) = (Instant::now(), &buffer[..length]);
+                let ends = chunk.iter().filter(|&&byte| byte == b'\n').count();
+                captured.arrivals.extend(std::iter::repeat_n(now, ends));
+                captured.bytes.extend_from_slice(chunk);
+                count.fetch_add(ends, Ordering::Relaxed);
+            }
+            captured
+        });
+        (Self { lines, reader }, writer)
+    }
+
+    /// How many have come so far.
+    pub fn lines(&self) -> usize {
+        self.lines.load(Ordering::Relaxed)
+    }
+
+    /// Waits until the writer has closed the pipe.
+    pub fn finish(self) -> Captured {
+        self.reader.join().unwrap()
+    }
+}
+
+#[derive(Default)]
+pub struct Captured {
+    bytes: Vec<u8>,
+    /// When each line was complete.
+    pub arrivals: Vec<Instant>,
+}
+
+impl Captured {
+    /// Each line as JSON, with its time of arrival.
+    pub fn events(&self) -> impl Iterator<Item = (Value, Instant)> {
+        let lines = self.bytes.split(|&byte| byte == b'\n').zip(&self.arrivals);
+        lines.map(|(line, &arrived)| (serde_json::from_slice(line).unwrap(), arrived))
+    }
+
+    /// A figure counts only if exactly `count` outbox events came, each key's in version order.
+    pub fn assert_in_order(&self, count: usize) {
+        assert_eq!(self.arrivals.len(), count, "the number of events");
+        let mut last = HashMap::new();
+        for (event, _) in self.events() {
+            let version = event["aggregateversion"].clone();
+            let previous = last.insert(event["subject"].to_string(), version);
+            assert_eq!(event["previousversion"], previous.unwrap_or("0".into()));
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The database and the events that the benchmarks share.
+
+use commitpost_testkit::{Postgres, tokio_postgres::Client};
+
+use crate::relay::Relay;
+
+/// Durable commits, and room enough that no checkpoint falls into a run.
+pub const SETTINGS: &[&str] = &[
+    "fsync = on",
+    "shared_buffers = 1GB",
+    "max_wal_size = 8GB",
+    "checkpoint_timeout = 60min",
+];
+
+/// A server with commitpost's tables and those of `workload.sql`.
+pub async fn postgres() -> (Postgres, Client) {
+    let postgres = Postgres::with(SETTINGS).await;
+    Relay::new("").run(&["init", &postgres.url()]).await;
+    let client = postgres.client().await;
+    let schema = include_str!("workload.sql");
+    client.batch_execute(schema).await.unwrap();
+    (postgres, client)
+}
+
+/// Commits events of 256 bytes to the outbox, 100 a transaction, over `keys` keys in turn.
+pub async fn fill_outbox(client: &Client, events: usize, keys: usize) {
+    let fill = format!("CALL fill_outbox({events}, {keys})");
+    client.batch_execute(&fill).await.unwrap();
+    settle(client).await;
+}
+
+/// Does now the upkeep that would otherwise fall into the measurement.
+pub async fn settle(client: &Client) {
+    for upkeep in ["VACUUM ANALYZE", "CHECKPOINT"] {
+        client.batch_execute(upkeep).await.unwrap();
+    }
+}
