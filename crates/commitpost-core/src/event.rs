@@ -41,6 +41,10 @@ pub struct Event {
     /// Further columns of the source row, for formats that place them.
     #[doc(hidden)]
     pub columns: Vec<Column>,
+    /// The table and log position of a raw change.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Box<crate::Origin>>,
     /// Ordered against every key, as a truncate or a schema change must be.
     #[doc(hidden)]
     pub barrier: bool,
