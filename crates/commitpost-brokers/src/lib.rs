@@ -8,6 +8,8 @@ pub mod link;
 pub mod topic;
 
 mod file;
+#[cfg(feature = "kafka")]
+mod kafka;
 
 use std::sync::Arc;
 
@@ -21,6 +23,8 @@ pub fn sink(
 ) -> Result<Arc<dyn Sink>, Fault> {
     let make = match url.scheme() {
         "file" => file::sink,
+        #[cfg(feature = "kafka")]
+        "kafka" => kafka::sink,
         "stdout" => file::stdout,
         _ => return Err(unknown("sink", url, "http://, https://, stdout:, ")),
     };
@@ -35,6 +39,8 @@ pub fn source(
 ) -> Result<Arc<dyn Source>, Fault> {
     let make = match url.scheme() {
         "file" => file::source,
+        #[cfg(feature = "kafka")]
+        "kafka" => kafka::source,
         _ => return Err(unknown("source", url, "")),
     };
     make(url, settings, context)

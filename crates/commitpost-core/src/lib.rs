@@ -20,7 +20,7 @@ pub use fault::{Fault, describe};
 pub use health::{Finding, Level, Report};
 pub use origin::{Field, Origin, Table};
 pub use settings::{Settings, parse_duration};
-pub use sink::{Limits, Order, Outcome, Sink, bisect};
+pub use sink::{Limits, Moves, Order, Outcome, Repartition, Sink, bisect};
 pub use source::{BUCKETS, Lease, Position, Read, Reader, Record, Room, Sharing, Source, Term};
 pub use store::{Context, MemoryStore, Store};
 pub use tracker::Tracker;

@@ -78,6 +78,35 @@ pub trait Sink: Send + Sync {
     async fn report(&self) -> Result<Report, Fault> {
         Ok(Report::default())
     }
+
+    /// For `repartition`. Nothing from a sink that does not pin its routing.
+    async fn repartition(&self, _: &Repartition) -> Result<Option<Moves>, Fault> {
+        Ok(None)
+    }
+}
+
+/// A request about a sink's routing. Without a topic it is about all of them.
+#[derive(Clone, Debug)]
+pub enum Repartition {
+    /// Records a move for each topic whose partition count has changed. Without `groups` it only
+    /// finds moves that are under way.
+    Start {
+        topic: Option<String>,
+        groups: Option<Vec<String>>,
+    },
+    /// Takes the recorded moves as far as they can go now.
+    Continue,
+    Cancel {
+        topic: Option<String>,
+    },
+}
+
+/// Sentences for the operator.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Moves {
+    pub notes: Vec<String>,
+    /// One for each move that is not finished.
+    pub waiting: Vec<String>,
 }
 
 /// Answers for a sink that takes a batch whole or not at all, by halving a batch that fails until

@@ -6,6 +6,7 @@
 
 mod certificates;
 mod http;
+mod kafka;
 mod nats;
 pub mod oracle;
 mod pgbouncer;
@@ -17,12 +18,14 @@ mod wait;
 pub use async_nats;
 pub use certificates::Certificates;
 pub use http::{HttpReceiver, Reply, Request};
+pub use kafka::{Kafka, KafkaRecord};
 pub use nats::{Nats, NatsMessage};
 pub use nix::sys::signal::Signal;
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use process::{Output, Process, Usage, command, command_as, free_port, temp_dir, temp_dir_for};
 pub use proxy::Proxy;
+pub use rdkafka;
 pub use tempfile::TempDir;
 pub use tokio_postgres;
 pub use wait::{PATIENCE, eventually, eventually_within};

@@ -1,0 +1,277 @@
+//! Questions to the cluster that move no events. Each uses a client of its own, for a moment.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use commitpost_core::Fault;
+use rdkafka::{
+    ClientConfig, ClientContext, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
+    client::Client,
+    consumer::{BaseConsumer, Consumer},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+};
+use tokio::sync::oneshot;
+
+use super::client::Watch;
+
+/// The longest wait for one answer.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A call can fail just before the client reports why.
+pub const CAUSE_DELAY: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct Cluster {
+    config: ClientConfig,
+}
+
+/// What a partition holds, and how far a group has read it.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub start: i64,
+    pub end: i64,
+    pub committed: Option<i64>,
+}
+
+impl Span {
+    /// How many offsets below `end` the group has yet to read.
+    pub fn before(&self, end: i64) -> i64 {
+        (end - self.committed.unwrap_or(0).max(self.start)).max(0)
+    }
+}
+
+impl Cluster {
+    pub fn new(mut config: ClientConfig) -> Self {
+        config.set("allow.auto.create.topics", "false");
+        // The true end of a log, even past an open transaction.
+        config.set("isolation.level", "read_uncommitted");
+        // A producer's large limit would contradict a consumer's defaults.
+        config.remove("message.max.bytes");
+        Self { config }
+    }
+
+    pub async fn brokers(&self) -> Result<Vec<i32>, Fault> {
+        let ids = |client: &BaseConsumer<Watch>| {
+            // Naming a topic keeps the answer small on a cluster with thousands.
+            let metadata = client.fetch_metadata(Some("__consumer_offsets"), PATIENCE)?;
+            Ok(metadata.brokers().iter().map(|one| one.id()).collect())
+        };
+        self.ask(None, ids).await
+    }
+
+    /// Nothing if the topic does not exist.
+    pub async fn partitions(&self, topic: &str) -> Result<Option<i32>, Fault> {
+        let name = topic.to_owned();
+        match self
+            .ask(None, move |client| shape(client.client(), &name))
+            .await?
+        {
+            Ok(shape) => Ok(Some(shape.partitions)),
+            Err(Code::UnknownTopicOrPartition) => Ok(None),
+            Err(code) => Err(Fault::outage(format!("topic {topic:?}: {code}"))),
+        }
+    }
+
+    /// The answers for many topics over one connection.
+    pub async fn shapes(&self, topics: &[String]) -> Result<Vec<Result<Shape, Code>>, Fault> {
+        let topics = topics.to_vec();
+        self.ask(None, move |client| {
+            let shapes = topics.iter().map(|topic| shape(client.client(), topic));
+            shapes.collect()
+        })
+        .await
+    }
+
+    /// The topic's first `partitions` partitions.
+    pub async fn offsets(
+        &self,
+        topic: &str,
+        partitions: i32,
+        group: Option<&str>,
+    ) -> Result<Vec<Span>, Fault> {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_range(topic, 0, partitions - 1);
+        let grouped = group.is_some();
+        let spans = self.ask(group, move |client| spans(client, &list, grouped));
+        let about = |fault: Fault| fault.about(format_args!("the offsets of topic {topic:?}"));
+        spans.await.map_err(about)
+    }
+
+    /// Makes a topic with the broker's default replication. One that exists is left as it is.
+    pub async fn create(&self, topic: &str, partitions: Option<i32>) -> Result<(), String> {
+        let new = NewTopic::new(topic, partitions.unwrap_or(-1), TopicReplication::Fixed(-1));
+        let made = match self.admin() {
+            Ok(admin) => {
+                let made = admin.create_topics([&new], &options()).await;
+                discard(admin);
+                made
+            }
+            Err(error) => Err(error),
+        };
+        let cause = match made.map(|mut results| results.pop()) {
+            Ok(Some(Ok(_))) => {
+                tracing::info!("created the Kafka topic {topic:?}");
+                return Ok(());
+            }
+            Ok(None | Some(Err((_, Code::TopicAlreadyExists)))) => return Ok(()),
+            Ok(Some(Err((_, code)))) => code.to_string(),
+            Err(error) => error.to_string(),
+        };
+        Err(format!("topic {topic:?} could not be created: {cause}"))
+    }
+
+    /// Whether there was such a group.
+    pub async fn delete_group(&self, group: &str) -> Result<bool, Fault> {
+        let admin = self.admin().map_err(super::client::unusable)?;
+        let deleted = admin.delete_groups(&[group], &options()).await;
+        discard(admin);
+        let cause = match deleted.map(|mut results| results.pop()) {
+            Ok(Some(Ok(_))) => return Ok(true),
+            Ok(None | Some(Err((_, Code::GroupIdNotFound)))) => return Ok(false),
+            Ok(Some(Err((_, Code::NonEmptyGroup)))) => "stop its relays first".to_owned(),
+            Ok(Some(Err((_, code)))) => code.to_string(),
+            Err(error) => error.to_string(),
+        };
+        let text = format!("the consumer group {group:?} could not be deleted: {cause}");
+        Err(Fault::Outage(text))
+    }
+
+    /// The effective settings of a topic, or else of a broker. Empty if they may not be read.
+    pub async fn settings(&self, topic: Option<&str>) -> HashMap<String, String> {
+        let subject = match topic {
+            Some(topic) => ResourceSpecifier::Topic(topic),
+            None => match self.brokers().await.as_deref() {
+                Ok(&[first, ..]) => ResourceSpecifier::Broker(first),
+                Ok([]) | Err(_) => return HashMap::new(),
+            },
+        };
+        let Ok(admin) = self.admin() else {
+            return HashMap::new();
+        };
+        let found = admin.describe_configs([&subject], &options()).await;
+        discard(admin);
+        let entries = found.into_iter().flatten().flatten();
+        let entries = entries.flat_map(|resource| resource.entries);
+        entries
+            .filter_map(|entry| Some((entry.name, entry.value?)))
+            .collect()
+    }
+
+    fn admin(&self) -> KafkaResult<AdminClient<Watch>> {
+        self.config.create_with_context(Watch::default())
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        group: Option<&str>,
+        question: impl FnOnce(&BaseConsumer<Watch>) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let mut config = self.config.clone();
+        if let Some(group) = group {
+            // It never subscribes, so the group's members do not notice it.
+            config.set("group.id", group);
+            config.set("enable.auto.commit", "false");
+        }
+        let client: BaseConsumer<Watch> = config
+            .create_with_context(Watch::default())
+            .map_err(super::client::unusable)?;
+        aside(client, |client| {
+            question(client).map_err(|error| {
+                let failed = Instant::now();
+                while failed.elapsed() < CAUSE_DELAY {
+                    client.poll(CAUSE_DELAY / 10);
+                }
+                Fault::Outage(client.context().explain(&error))
+            })
+        })
+        .await
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub partitions: i32,
+    /// The fewest replicas of any partition, and the fewest in sync.
+    pub replicas: usize,
+    pub in_sync: usize,
+}
+
+/// The inner error is the broker's answer about the topic.
+pub fn shape<C: ClientContext>(
+    client: &Client<C>,
+    topic: &str,
+) -> KafkaResult<Result<Shape, Code>> {
+    let metadata = client.fetch_metadata(Some(topic), PATIENCE)?;
+    let Some(topic) = metadata.topics().first() else {
+        return Ok(Err(Code::UnknownTopicOrPartition));
+    };
+    let each = || topic.partitions().iter();
+    Ok(match topic.error() {
+        Some(error) => Err(error.into()),
+        None if topic.partitions().is_empty() => Err(Code::LeaderNotAvailable),
+        None => Ok(Shape {
+            partitions: each().len() as i32,
+            replicas: each().map(|one| one.replicas().len()).min().unwrap_or(0),
+            in_sync: each().map(|one| one.isr().len()).min().unwrap_or(0),
+        }),
+    })
+}
+
+/// In the order of `list`.
+pub fn spans<C: rdkafka::consumer::ConsumerContext>(
+    client: &BaseConsumer<C>,
+    list: &TopicPartitionList,
+    grouped: bool,
+) -> KafkaResult<Vec<Span>> {
+    let read = |list: TopicPartitionList| -> KafkaResult<Vec<Option<i64>>> {
+        let elements = list.elements().into_iter();
+        let offsets = elements.map(|one| one.error().map(|()| one.offset().to_raw()));
+        offsets
+            .map(|offset| Ok(offset?.filter(|&offset| offset >= 0)))
+            .collect()
+    };
+    let edge = |edge| -> KafkaResult<Vec<i64>> {
+        let mut list = list.clone();
+        list.set_all_offsets(edge)?;
+        let offsets = read(client.offsets_for_times(list, PATIENCE)?)?.into_iter();
+        let offsets = offsets.collect::<Option<_>>();
+        offsets.ok_or(KafkaError::OffsetFetch(Code::OffsetNotAvailable))
+    };
+    if list.count() == 0 {
+        return Ok(Vec::new());
+    }
+    let committed = match grouped {
+        true => read(client.committed_offsets(list.clone(), PATIENCE)?)?,
+        false => vec![None; list.count()],
+    };
+    let edges = edge(Offset::Beginning)?.into_iter().zip(edge(Offset::End)?);
+    let spans = edges.zip(committed).map(|((start, end), committed)| Span {
+        start,
+        end,
+        committed,
+    });
+    Ok(spans.collect())
+}
+
+/// Runs a blocking call on a thread of its own, which also drops the client, since that blocks too.
+/// The runtime's pool would make a shutdown wait for both.
+pub async fn aside<C: Send + 'static, T: Send + 'static>(
+    client: C,
+    call: impl FnOnce(&C) -> T + Send + 'static,
+) -> T {
+    let (sender, answer) = oneshot::channel();
+    std::thread::spawn(move || drop(sender.send(call(&client))));
+    answer.await.expect("the call does not panic")
+}
+
+fn discard(client: impl Send + 'static) {
+    std::thread::spawn(move || drop(client));
+}
+
+fn options() -> AdminOptions {
+    let options = AdminOptions::new().request_timeout(Some(PATIENCE * 2));
+    options.operation_timeout(Some(PATIENCE))
+}

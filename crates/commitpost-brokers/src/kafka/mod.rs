@@ -1,0 +1,43 @@
+//! Apache Kafka, through librdkafka.
+
+mod client;
+mod cluster;
+mod inspect;
+mod member;
+mod producer;
+mod repartition;
+mod routing;
+mod sink;
+mod source;
+
+use std::sync::Arc;
+
+use commitpost_core::{Context, Endpoint, Fault, Settings, Sink, Source};
+
+use crate::topic::Naming;
+
+const NAMING: Naming = Naming {
+    noun: "Kafka topic",
+    max_bytes: 249,
+    allows: |c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'),
+    tokens: false,
+};
+
+/// Bounds the caches, since a template can make a topic of every key.
+const TOPICS_REMEMBERED: usize = 10_000;
+
+pub fn sink(
+    url: &Endpoint,
+    settings: &mut Settings,
+    context: &Context,
+) -> Result<Arc<dyn Sink>, Fault> {
+    Ok(Arc::new(sink::KafkaSink::new(url, settings, context)?))
+}
+
+pub fn source(
+    url: &Endpoint,
+    settings: &mut Settings,
+    context: &Context,
+) -> Result<Arc<dyn Source>, Fault> {
+    Ok(Arc::new(source::KafkaSource::new(url, settings, context)?))
+}

@@ -1,0 +1,322 @@
+//! Reads topics as a consumer group named after the pipeline. `member` has the reasoning.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use commitpost_core::{
+    Context, Endpoint, Fault, Finding, Position, Read, Reader, Report, Room, Settings, Sharing,
+    Source, Store, Term,
+};
+use rdkafka::{ClientConfig, error::RDKafkaErrorCode as Code};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    NAMING,
+    client::{Connection, Role, trouble},
+    cluster::{Cluster, PATIENCE, Span},
+    member::{Member, Offsets, State},
+};
+use crate::link::locked;
+
+/// Kafka forgets an idle group's offsets after a week, about when it deletes the records. A rough
+/// copy in the store is what then tells a hole from a first start.
+const REMEMBERED: &str = "kafka/offset/";
+const REMEMBER_EVERY: Duration = Duration::from_secs(60);
+
+pub struct KafkaSource {
+    connection: Connection,
+    config: ClientConfig,
+    cluster: Cluster,
+    topics: Vec<String>,
+    group: String,
+    store: Arc<dyn Store>,
+    seat: Arc<Mutex<Seat>>,
+}
+
+/// What one term hands to the next.
+#[derive(Default)]
+struct Seat {
+    member: Option<Arc<Member>>,
+    /// The generation that ended the last term. The engine loaded its holds after it began, so the
+    /// next reader may read that generation and no later one.
+    generation: u64,
+    /// The end offsets when the drain started.
+    targets: Option<Offsets>,
+}
+
+impl KafkaSource {
+    pub fn new(url: &Endpoint, settings: &mut Settings, context: &Context) -> Result<Self, Fault> {
+        let connection = Connection::new(url, settings, Role::Source)?;
+        let topics = settings.list("topics")?.filter(|topics| !topics.is_empty());
+        let mut topics =
+            topics.ok_or_else(|| settings.missing("topics", r#"topics = ["order.events"]"#))?;
+        topics.sort();
+        topics.dedup();
+        for topic in &topics {
+            NAMING.check(topic).map_err(Fault::Fatal)?;
+        }
+        let mut config = connection.config.clone();
+        config.set("group.id", &context.pipeline);
+        Ok(Self {
+            cluster: Cluster::new(connection.config.clone()),
+            connection,
+            config,
+            topics,
+            group: context.pipeline.clone(),
+            store: context.store.clone(),
+            seat: Arc::default(),
+        })
+    }
+
+    async fn spans(&self, topic: &str) -> Result<Vec<Span>, Fault> {
+        let partitions = self.cluster.partitions(topic).await?;
+        let partitions = partitions
+            .ok_or_else(|| Fault::Outage(trouble(topic, Code::UnknownTopicOrPartition)))?;
+        let group = Some(self.group.as_str());
+        self.cluster.offsets(topic, partitions, group).await
+    }
+
+    async fn find_topics(&self) -> Result<(), Fault> {
+        let shapes = self.cluster.shapes(&self.topics).await?;
+        for (topic, shape) in self.topics.iter().zip(shapes) {
+            if let Err(code) = shape {
+                let made = self.connection.make(&self.cluster, topic, code).await;
+                made.map_err(Fault::Outage)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn targets(&self) -> Result<Offsets, Fault> {
+        if let Some(targets) = &locked(&self.seat).targets {
+            return Ok(targets.clone());
+        }
+        let mut targets = Offsets::new();
+        for topic in &self.topics {
+            let spans = self.spans(topic).await?.into_iter().zip(0..);
+            // An offset past the end is left in, so that the drain lasts until it is reported.
+            let open = spans.filter(|(span, _)| span.committed.unwrap_or(0) != span.end);
+            targets.extend(open.map(|(span, number)| ((topic.clone(), number), span.end)));
+        }
+        Ok(locked(&self.seat).targets.insert(targets).clone())
+    }
+
+    async fn remembered(&self) -> Result<Offsets, Fault> {
+        let stored = self.store.list(REMEMBERED).await?;
+        let parsed = stored.iter().filter_map(|(name, offset)| {
+            let (topic, number) = name.strip_prefix(REMEMBERED)?.split_once('/')?;
+            Some((
+                (topic.to_owned(), number.parse().ok()?),
+                offset.parse().ok()?,
+            ))
+        });
+        Ok(parsed.collect())
+    }
+}
+
+impl Drop for KafkaSource {
+    fn drop(&mut self) {
+        if let Some(member) = &locked(&self.seat).member {
+            member.update(|state| state.leaving |= state.reader.is_none());
+        }
+    }
+}
+
+#[async_trait]
+impl Source for KafkaSource {
+    fn sharing(&self) -> Sharing {
+        Sharing::Assigned
+    }
+
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        self.find_topics().await?;
+        let targets = match term.drain {
+            true => self.targets().await?,
+            false => Offsets::new(),
+        };
+        let remembered = self.remembered().await?;
+        let mut seat = locked(&self.seat);
+        // A member that failed between two terms still has its fault to tell.
+        let staying = seat.member.take().filter(|member| {
+            let state = member.state();
+            !state.leaving || state.fault.is_some()
+        });
+        let member = match staying {
+            Some(member) => member,
+            None => {
+                seat.generation = 0;
+                Member::join(&self.config, &self.topics, remembered.clone())?
+            }
+        };
+        member.update(|state| {
+            state.reader = Some(seat.generation);
+            state.targets = targets;
+        });
+        seat.member = Some(member.clone());
+        Ok(Box::new(KafkaReader {
+            member,
+            generation: seat.generation,
+            drain: term.drain,
+            seat: self.seat.clone(),
+            handed_on: Mutex::new(false),
+            store: self.store.clone(),
+            remembered: Mutex::new(remembered),
+        }))
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        super::inspect::findings(&self.connection, &self.cluster, &self.topics).await
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let (mut report, mut backlog) = (Report::default(), 0);
+        for topic in &self.topics {
+            for (span, number) in self.spans(topic).await?.iter().zip(0..) {
+                backlog += span.before(span.end);
+                if let Some(offset) = span.committed.filter(|&offset| offset < span.start) {
+                    report.problems.push(format!(
+                        "topic {topic:?}, partition {number}: {} records were deleted before they \
+                         were read. `commitpost run` prints the repair",
+                        span.start - offset
+                    ));
+                }
+            }
+        }
+        report.fact("backlog", backlog);
+        report.fact("group", self.group.as_str());
+        Ok(report)
+    }
+
+    async fn remove(&self) -> Result<Vec<String>, Fault> {
+        let removed = self.cluster.delete_group(&self.group).await?;
+        let what = removed.then(|| format!("the Kafka consumer group {:?}", self.group));
+        Ok(what.into_iter().collect())
+    }
+}
+
+struct KafkaReader {
+    member: Arc<Member>,
+    generation: u64,
+    drain: bool,
+    seat: Arc<Mutex<Seat>>,
+    /// Whether a rebalance ended the term. After any other end the member leaves, since records
+    /// that this reader took may be unsettled and only a new assignment reads them again.
+    handed_on: Mutex<bool>,
+    store: Arc<dyn Store>,
+    remembered: Mutex<Offsets>,
+}
+
+impl KafkaReader {
+    async fn until<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let changed = self.member.changed.notified();
+            if let Some(result) = ready(&mut self.member.state()) {
+                return result;
+            }
+            changed.await;
+        }
+    }
+
+    async fn remember(&self) -> Result<(), Fault> {
+        let committed = self.member.state().committed.clone();
+        for (place, offset) in committed {
+            if locked(&self.remembered).get(&place) != Some(&offset) {
+                let name = format!("{REMEMBERED}{}/{}", place.0, place.1);
+                self.store.put(&name, &offset.to_string()).await?;
+                locked(&self.remembered).insert(place, offset);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Reader for KafkaReader {
+    async fn read(&self, room: Room) -> Result<Read, Fault> {
+        let read = self.until(|state| {
+            if state.generation != self.generation || state.leaving {
+                return None;
+            }
+            if self.drain && state.targets.is_empty() {
+                return Some(Read::Drained);
+            }
+            let (mut records, mut bytes) = (Vec::new(), 0);
+            while records.len() < room.events
+                && bytes < room.bytes
+                && let Some(record) = state.ready.pop_front()
+            {
+                bytes += record.event.weight();
+                records.push(record);
+            }
+            state.ready_bytes -= bytes;
+            (!records.is_empty()).then_some(Read::Records(records))
+        });
+        let read = read.await;
+        self.member.nudge();
+        Ok(read)
+    }
+
+    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
+        let mut state = self.member.state();
+        // One generation on, the partitions are still these, or none. After that they are others.
+        if state.generation <= self.generation + 1 {
+            positions.into_iter().for_each(|one| state.settle(one));
+        }
+        self.member.nudge();
+        Ok(())
+    }
+
+    async fn tend(&self) -> Result<(), Fault> {
+        let ended = self.until(|state| match state.fault.take() {
+            Some(fault) => Some(Err(fault)),
+            None if state.left => Some(Err(Fault::outage("this relay left its consumer group"))),
+            None => (state.generation != self.generation).then_some(Ok(state.generation)),
+        });
+        let remembering = async {
+            loop {
+                sleep(REMEMBER_EVERY).await;
+                self.remember().await?;
+            }
+        };
+        let generation = tokio::select! {
+            ended = ended => ended?,
+            failed = remembering => return failed,
+        };
+        locked(&self.seat).generation = generation;
+        *locked(&self.handed_on) = true;
+        Ok(())
+    }
+
+    async fn close(&self) -> Result<(), Fault> {
+        if *locked(&self.handed_on) {
+            self.member.update(|state| state.reader = None);
+            return self.remember().await;
+        }
+        self.member.update(|state| state.leaving = true);
+        let left = self.until(|state| state.left.then(|| state.fault.take()));
+        match timeout(PATIENCE * 2, left).await {
+            Ok(None) => self.remember().await,
+            Ok(Some(fault)) => Err(fault),
+            Err(_) => Err(Fault::outage(
+                "Kafka did not take the last offsets in time, so some events may be read again",
+            )),
+        }
+    }
+}
+
+impl Drop for KafkaReader {
+    fn drop(&mut self) {
+        let handed_on = *locked(&self.handed_on);
+        self.member.update(|state| {
+            state.reader = state.reader.filter(|&open| open != self.generation);
+            state.leaving |= !handed_on;
+        });
+        if !handed_on {
+            let own = |member: &mut Arc<Member>| Arc::ptr_eq(member, &self.member);
+            locked(&self.seat).member.take_if(own);
+        }
+    }
+}

@@ -1,0 +1,2 @@
+#[cfg(feature = "kafka")]
+mod kafka;
