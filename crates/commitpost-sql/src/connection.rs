@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use commitpost::sql::{self, Dialect, Error, ErrorKind, Executor, Row, Statements, Value};
 
-use crate::{Database, postgres, sqlite};
+use crate::{Calls, Database, postgres, sqlite};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -30,6 +30,7 @@ enum Request<'a> {
     Query(&'a [Value], usize),
     Execute(&'a [Value]),
     Script,
+    Calls(Calls),
 }
 
 /// Dropping it in a transaction closes it, which rolls the transaction back.
@@ -78,6 +79,19 @@ impl Conn {
     /// Runs statements that have no parameters and whose results do not matter.
     pub async fn script(&mut self, sql: &str) -> Result<(), Error> {
         self.send(sql, Request::Script).await.map(drop)
+    }
+
+    /// Runs many statements in order without waiting for each, in the open transaction.
+    pub async fn call_all(&mut self, calls: Calls) -> Result<(), Error> {
+        self.send("", Request::Calls(calls)).await.map(drop)
+    }
+
+    /// The driver's own connection, if this is PostgreSQL.
+    pub fn postgres(&self) -> Option<&tokio_postgres::Client> {
+        match self.backend.as_ref()? {
+            Backend::Postgres(session) => Some(&session.client),
+            Backend::Sqlite(_) => None,
+        }
     }
 
     /// The first rows of a result, up to and including the one that reaches `max_bytes`.
@@ -137,6 +151,7 @@ impl Conn {
                         Vec::new(),
                         sql::postgres::execute(client, sql, params).await?,
                     ),
+                    Request::Calls(calls) => (Vec::new(), calls.on_postgres(client).await?),
                     Request::Script => client.batch_execute(sql).await.map(|()| (Vec::new(), 0))?,
                 }),
                 Backend::Sqlite(session) => {
@@ -154,6 +169,11 @@ impl Conn {
                                 .call(move |c| {
                                     Ok((Vec::new(), sql::sqlite::execute(c, &sql, &params)?))
                                 })
+                                .await
+                        }
+                        Request::Calls(calls) => {
+                            session
+                                .call(move |c| Ok((Vec::new(), calls.on_sqlite(c)?)))
                                 .await
                         }
                         Request::Script => {

@@ -2,8 +2,10 @@
 //!
 //! This crate has no stable API. Applications depend on `commitpost` or `commitpost-relay`.
 
+mod calls;
 mod connection;
 mod database;
+pub mod inbox;
 pub mod lease;
 pub mod migrate;
 pub mod outbox;
@@ -11,14 +13,8 @@ mod postgres;
 mod sqlite;
 mod store;
 
-use std::sync::Arc;
-
-use commitpost_core::{Context, Fault, Settings, Sink};
+pub use calls::Calls;
 pub use connection::Conn;
 pub use database::Database;
+pub use inbox::sink;
 pub use store::SqlStore;
-
-/// The sink that writes to a database. It takes the keys that it knows out of `settings`.
-pub fn sink(database: Database, _: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
-    Err(Fault::fatal(format!("no sink takes the URL {database}")))
-}

@@ -11,12 +11,14 @@ const POSTGRES: [&[&str]; FORMAT] = [&[
     include_str!("postgres/1/base.sql"),
     include_str!("postgres/1/outbox.sql"),
     include_str!("postgres/1/relay.sql"),
+    include_str!("postgres/1/inbox.sql"),
 ]];
 
 const SQLITE: [&[&str]; FORMAT] = [&[
     include_str!("sqlite/1/base.sql"),
     include_str!("sqlite/1/outbox.sql"),
     include_str!("sqlite/1/relay.sql"),
+    include_str!("sqlite/1/inbox.sql"),
 ]];
 
 /// The SQL that takes a database from format `from`, which is 0 for a new one, to [`FORMAT`].

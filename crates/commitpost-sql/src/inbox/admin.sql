@@ -1,0 +1,23 @@
+-- name: any_ready
+SELECT 1 FROM commitpost.inbox_parked WHERE consumer = $1 AND state = 'ready' LIMIT 1;
+
+-- name: consumers
+SELECT DISTINCT consumer FROM commitpost.inbox_parked ORDER BY consumer;
+
+-- name: counts
+SELECT state, count(*) FROM commitpost.inbox_parked WHERE consumer = $1 GROUP BY state;
+
+-- name: gaps
+-- An aggregate with a ready event is being released, and is not stuck. $2 and $3 narrow it to an
+-- aggregate id and type unless they are NULL.
+SELECT p.aggregate_type, p.aggregate_id, max(a.version), min(p.previous), count(*),
+       {now} - min(p.parked_at), count(*) OVER ()
+FROM commitpost.inbox_parked p
+JOIN commitpost.inbox_aggregates a ON a.consumer = p.consumer
+ AND a.aggregate_type = p.aggregate_type AND a.aggregate_id = p.aggregate_id
+WHERE p.consumer = $1 AND p.state IN ('waiting', 'ready')
+  AND p.aggregate_id = coalesce($2, p.aggregate_id)
+  AND p.aggregate_type = coalesce($3, p.aggregate_type)
+GROUP BY p.aggregate_type, p.aggregate_id
+HAVING min(p.state) = 'waiting'
+ORDER BY min(p.parked_at), p.aggregate_type, p.aggregate_id LIMIT $4;

@@ -1,0 +1,110 @@
+//! The database sink: the inbox and an effect, in one transaction.
+
+pub mod admin;
+mod attribute;
+mod handler;
+mod sink;
+mod template;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use commitpost::{
+    inbox::{Inbox, Policy, Start},
+    sql::Error,
+};
+use commitpost_core::{Context, Event, Fault, Settings, Sink};
+
+use crate::{Conn, Database};
+
+/// What a database sink does with the events that its inbox lets through.
+#[async_trait]
+pub trait Effect: Send + Sync {
+    /// Called outside any transaction, before each batch and by `doctor`.
+    async fn prepare(&self, _: &Database) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Applies events in order, in the open transaction. An error of the kind `Data` blames one of
+    /// the events, `Contention` is retried at once, and any other is an outage.
+    async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error>;
+}
+
+/// The sink that writes to a database. It takes the keys that it knows out of `settings`.
+pub fn sink(
+    database: Database,
+    settings: &mut Settings,
+    context: &Context,
+) -> Result<Arc<dyn Sink>, Fault> {
+    let options = Options::read(settings, context)?;
+    let effect = handler::Handler::read(database.dialect(), settings)?;
+    Ok(sink_with(database, options, Arc::new(effect)))
+}
+
+/// A database sink with an effect of the caller's.
+pub fn sink_with(database: Database, options: Options, effect: Arc<dyn Effect>) -> Arc<dyn Sink> {
+    Arc::new(sink::InboxSink::new(database, options, effect))
+}
+
+/// The keys that every database sink has, whatever its effect.
+pub struct Options {
+    pub inbox: Inbox,
+    pub policy: Policy,
+    horizon: Duration,
+    max_gap_age: Duration,
+    batch: usize,
+    concurrency: usize,
+}
+
+impl Options {
+    pub fn read(settings: &mut Settings, context: &Context) -> Result<Self, Fault> {
+        let policies = [
+            ("dedupe", Policy::Dedupe),
+            ("ordered", Policy::Ordered),
+            ("latest", Policy::Latest),
+        ];
+        let example = r#"inbox = "dedupe", "ordered" or "latest""#;
+        let policy = settings.choice("inbox", &policies)?;
+        let policy = policy.ok_or_else(|| settings.missing("inbox", example))?;
+        let consumer = settings.text("consumer")?;
+        let consumer = consumer.unwrap_or_else(|| default_consumer(context));
+        if !(1..=Inbox::MAX_NAME).contains(&consumer.len()) || consumer.contains('\0') {
+            return Err(Fault::fatal("`consumer` must be text of 1 to 255 bytes"));
+        }
+        let starts = [
+            ("beginning", Start::Beginning),
+            ("first-seen", Start::FirstSeen),
+        ];
+        let start = settings.choice("start", &starts)?;
+        if start.is_some() && policy != Policy::Ordered {
+            return Err(Fault::fatal(
+                r#"`start` applies only to inbox = "ordered". Remove it"#,
+            ));
+        }
+        let mut inbox = Inbox::new(consumer, policy).start(start.unwrap_or_default());
+        for (event_type, version) in settings.pairs("schema_versions")?.unwrap_or_default() {
+            let wrong = "`schema_versions` must give whole numbers, as in { OrderPlaced = 2 }";
+            inbox = inbox.knows(event_type, version.parse().or(Err(Fault::fatal(wrong)))?);
+        }
+        let (horizon, max_gap_age) = (
+            settings.interval("horizon")?,
+            settings.duration("max_gap_age")?,
+        );
+        Ok(Self {
+            inbox,
+            policy,
+            horizon: horizon.unwrap_or(Duration::from_hours(30 * 24)),
+            max_gap_age: max_gap_age.unwrap_or(Duration::from_mins(5)),
+            batch: settings.number("batch", 1, 10_000)?.unwrap_or(1000),
+            concurrency: settings.number("concurrency", 1, 64)?.unwrap_or(1),
+        })
+    }
+}
+
+/// Nothing of the URL but its kind may go into this: a new name would apply every event again.
+fn default_consumer(Context { pipeline, name, .. }: &Context) -> String {
+    match name.as_str() {
+        "postgres" | "sqlite" | "mysql" => pipeline.clone(),
+        name => format!("{pipeline}/{name}"),
+    }
+}

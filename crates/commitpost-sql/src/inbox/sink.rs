@@ -1,0 +1,335 @@
+//! Runs the inbox and the effect in one transaction, and says whose fault a failure is.
+//!
+//! Once in effect: an event is answered `Durable` only after the commit that holds both its record
+//! and its effect. A lost answer, or a second relay, meets the record and applies nothing.
+//!
+//! A batch is applied whole or not at all, and one that fails is halved until the event at fault
+//! stands alone. Parked events are released in transactions of their own, so a successor that
+//! fails never takes its predecessor down. The relay was told long ago that such an event is safe,
+//! so it is the inbox that makes it a dead letter.
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use commitpost::sql::{Error, ErrorKind};
+use commitpost_core::{Event, Fault, Finding, Key, Limits, Order, Outcome, Report, Sink, bisect};
+use tokio::sync::Mutex;
+
+use super::{Effect, Options, admin};
+use crate::{Conn, Database, migrate};
+
+/// How long a transaction should take at most. Batches shrink to fit a slow handler.
+const PACE: Duration = Duration::from_millis(500);
+/// A call answers after about this long, well before its deadline, and leaves the rest untried.
+const SHIFT: Duration = Duration::from_secs(5);
+const CONTENTION_TRIES: u32 = 5;
+const RELEASE_ATTEMPTS: u32 = 3;
+const CHORES_EVERY: Duration = Duration::from_secs(60);
+
+pub(super) struct InboxSink {
+    database: Database,
+    options: Options,
+    effect: Arc<dyn Effect>,
+    /// Events in the next transaction.
+    stride: AtomicUsize,
+    /// Whether a batch has made parked events ready.
+    woke: AtomicBool,
+    installed: AtomicBool,
+    /// Held while releasing. It counts the failures in a row of one event released alone.
+    releasing: Mutex<u32>,
+    last_chores: Mutex<Option<Instant>>,
+}
+
+/// Why a transaction did not commit.
+enum Failure {
+    /// The effect refused one of these events.
+    Events(Vec<Arc<Event>>, String),
+    Contention(String),
+    Outage(String),
+}
+
+impl InboxSink {
+    pub fn new(database: Database, options: Options, effect: Arc<dyn Effect>) -> Self {
+        Self {
+            database,
+            stride: AtomicUsize::new(options.batch.min(4)),
+            options,
+            effect,
+            woke: AtomicBool::new(false),
+            installed: AtomicBool::new(false),
+            releasing: Mutex::default(),
+            last_chores: Mutex::default(),
+        }
+    }
+
+    async fn deliver(&self, events: Vec<Arc<Event>>) -> Outcome {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            return match self.try_deliver(&events).await {
+                Ok(()) => Outcome::Durable,
+                Err(Failure::Events(_, cause)) => Outcome::Rejected(cause),
+                Err(Failure::Contention(_)) if tries < CONTENTION_TRIES => continue,
+                Err(Failure::Contention(cause) | Failure::Outage(cause)) => {
+                    Outcome::unavailable(cause)
+                }
+            };
+        }
+    }
+
+    async fn try_deliver(&self, events: &[Arc<Event>]) -> Result<(), Failure> {
+        let mut conn = self.begin().await?;
+        let admitted = self.options.inbox.admit(&mut conn, events).await;
+        let admitted = admitted.map_err(|error| match error.kind {
+            // Such as a key that the database's encoding cannot hold.
+            ErrorKind::Data => Failure::Events(Vec::new(), error.message),
+            _ => self.ours(error),
+        })?;
+        self.finish(conn, admitted.events).await?;
+        self.woke.fetch_or(admitted.woke, Relaxed);
+        Ok(())
+    }
+
+    /// One transaction's worth of parked events. Says whether there may be more.
+    async fn release(&self, failures: &mut u32) -> Result<bool, Failure> {
+        let mut conn = self.begin().await?;
+        let limit = self.stride.load(Relaxed);
+        let released = self.options.inbox.release(&mut conn, limit).await;
+        let Some(events) = released.map_err(|error| self.ours(error))? else {
+            conn.rollback().await.map_err(|error| self.ours(error))?;
+            return Ok(false);
+        };
+        let (events, cause) = match self.finish(conn, events).await {
+            Err(Failure::Events(events, cause)) => (events, cause),
+            other => {
+                *failures = 0;
+                return other.map(|()| true);
+            }
+        };
+        self.stride.store(1, Relaxed);
+        let [event] = &events[..] else {
+            return Ok(true);
+        };
+        *failures += 1;
+        if *failures < RELEASE_ATTEMPTS {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            return Ok(true);
+        }
+        let mut conn = self.begin().await?;
+        let bury = async {
+            let inbox = &self.options.inbox;
+            inbox
+                .bury_parked(&mut conn, event, &cause, *failures)
+                .await?;
+            conn.commit().await
+        };
+        bury.await.map_err(|error| self.ours(error))?;
+        let consumer = self.options.inbox.consumer();
+        tracing::warn!(
+            "consumer {consumer:?}: event {:?} is a dead letter: {cause}",
+            event.id
+        );
+        *failures = 0;
+        Ok(true)
+    }
+
+    async fn begin(&self) -> Result<Conn, Failure> {
+        let installed = self.check_tables().await;
+        installed.map_err(|fault| Failure::Outage(fault.to_string()))?;
+        let prepared = self.effect.prepare(&self.database).await;
+        prepared.map_err(|error| self.theirs(error, Vec::new()))?;
+        let open = async {
+            let mut conn = self.database.connect().await?;
+            conn.begin().await?;
+            Ok(conn)
+        };
+        open.await.map_err(|error| self.ours(error))
+    }
+
+    /// Applies and commits. A deferred constraint fails at the commit, so that is the effect's too.
+    async fn finish(&self, mut conn: Conn, events: Vec<Arc<Event>>) -> Result<(), Failure> {
+        let started = Instant::now();
+        let work = async {
+            if !events.is_empty() {
+                self.effect.apply(&mut conn, &events).await?;
+            }
+            conn.commit().await
+        };
+        let Err(error) = work.await else {
+            self.adjust(events.len(), started.elapsed());
+            return Ok(());
+        };
+        if error.kind == ErrorKind::Unavailable {
+            self.stride.store(1, Relaxed);
+        } else {
+            // If this fails too, dropping the connection rolls back.
+            conn.rollback().await.ok();
+        }
+        Err(self.theirs(error, events))
+    }
+
+    /// Fits the next transaction to [`PACE`], growing by steps.
+    fn adjust(&self, applied: usize, took: Duration) {
+        let stride = self.stride.load(Relaxed);
+        let fits = PACE.div_duration_f64(took) * applied.max(1) as f64;
+        let next = (fits as usize).clamp(1, self.options.batch.min(stride * 4));
+        // A small batch is mostly its commit, and says little about how many would fit.
+        if next > stride || took > PACE {
+            self.stride.store(next, Relaxed);
+        }
+    }
+
+    async fn check_tables(&self) -> Result<(), Fault> {
+        if !self.installed.load(Relaxed) {
+            migrate::check(&self.database).await?;
+            self.installed.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// A failure of one of the inbox's own statements.
+    fn ours(&self, error: Error) -> Failure {
+        match error.kind {
+            ErrorKind::Contention => Failure::Contention(error.message),
+            _ => Failure::Outage(self.database.fault(error).to_string()),
+        }
+    }
+
+    /// A failure of the effect.
+    fn theirs(&self, error: Error, events: Vec<Arc<Event>>) -> Failure {
+        // A COMMIT inside a procedure, or a function that ends with no RETURN, fails on any event.
+        let class = error.code.as_deref().filter(|code| code.len() == 5);
+        let miswritten = matches!(
+            class.and_then(|code| code.get(..2)),
+            Some("26" | "2D" | "2F")
+        );
+        match error.kind {
+            ErrorKind::Data if !miswritten => Failure::Events(events, error.message),
+            ErrorKind::Unavailable | ErrorKind::Login | ErrorKind::Contention => self.ours(error),
+            ErrorKind::Data | ErrorKind::Missing | ErrorKind::Denied | ErrorKind::Statement => {
+                Failure::Outage(format!(
+                    "the handler cannot run on {}: {error}. Fix `handler`, or create or GRANT what \
+                     it needs; its events wait until then",
+                    self.database
+                ))
+            }
+        }
+    }
+
+    async fn any_ready(&self, mut conn: Conn) -> Result<bool, Error> {
+        let (inbox, horizon) = (&self.options.inbox, self.options.horizon);
+        let mut last = self.last_chores.lock().await;
+        if last.is_none_or(|last| last.elapsed() >= CHORES_EVERY.min(horizon / 4)) {
+            conn.begin().await?;
+            inbox.revive(&mut conn).await?;
+            let mut pruned = inbox.forget(&mut conn, horizon).await?;
+            conn.commit().await?;
+            let started = Instant::now();
+            while pruned > 0 && started.elapsed() < PACE {
+                conn.begin().await?;
+                pruned = inbox.forget(&mut conn, horizon).await?;
+                conn.commit().await?;
+            }
+            *last = (pruned == 0).then(Instant::now);
+        }
+        admin::any_ready(&mut conn, inbox.consumer()).await
+    }
+}
+
+#[async_trait]
+impl Sink for InboxSink {
+    fn limits(&self) -> Limits {
+        Limits {
+            order: Order::Prefix,
+            batch: self.options.batch,
+            concurrency: self.options.concurrency,
+            deadline: Some(Duration::from_secs(60)),
+        }
+    }
+
+    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+        let started = Instant::now();
+        let mut outcomes = vec![Outcome::NotTried; events.len()];
+        let (mut open, mut failed) = (0..events.len(), HashSet::new());
+        while started.elapsed() < SHIFT {
+            let free = |&i: &usize| failed.is_empty() || !failed.contains(&Key::of(&events[i]));
+            let members: Vec<_> = open
+                .by_ref()
+                .filter(free)
+                .take(self.stride.load(Relaxed))
+                .collect();
+            if members.is_empty() {
+                break;
+            }
+            let batch: Vec<_> = members.iter().map(|&i| events[i].clone()).collect();
+            let answers = bisect(&batch, |part| self.deliver(part)).await;
+            for (index, answer) in members.into_iter().zip(answers) {
+                match answer {
+                    Outcome::Durable => {}
+                    Outcome::Unavailable { .. } => open = 0..0,
+                    Outcome::Rejected(_) | Outcome::Unclear(_) | Outcome::NotTried => {
+                        failed.insert(Key::of(&events[index]));
+                    }
+                }
+                outcomes[index] = answer;
+            }
+        }
+        // Only to be prompt: `tend` does the rest, and reports what fails.
+        if self.woke.swap(false, Relaxed)
+            && let Ok(mut failures) = self.releasing.try_lock()
+        {
+            self.release(&mut failures).await.ok();
+        }
+        outcomes
+    }
+
+    fn reset(&self) {
+        self.stride.store(1, Relaxed);
+        self.database.forget_idle();
+    }
+
+    async fn tend(&self) -> Result<(), Fault> {
+        self.check_tables().await?;
+        if !self.database.with(|conn| self.any_ready(conn)).await? {
+            return Ok(());
+        }
+        let mut failures = self.releasing.lock().await;
+        let mut contended = 0;
+        loop {
+            match self.release(&mut failures).await {
+                Ok(true) => contended = 0,
+                Ok(false) => return Ok(()),
+                Err(Failure::Contention(_)) if contended < CONTENTION_TRIES => contended += 1,
+                Err(
+                    Failure::Contention(cause) | Failure::Outage(cause) | Failure::Events(_, cause),
+                ) => return Err(Fault::Outage(cause)),
+            }
+        }
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let (consumer, policy) = (self.options.inbox.consumer(), self.options.policy);
+        vec![match self.begin().await {
+            Ok(_) => Finding::ok(format!(
+                "{}: consumer {consumer:?} commits each effect with its `{policy}` inbox record",
+                self.database
+            )),
+            Err(
+                Failure::Contention(cause) | Failure::Outage(cause) | Failure::Events(_, cause),
+            ) => Finding::fail(cause),
+        }]
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let (consumer, limit) = (self.options.inbox.consumer(), self.options.max_gap_age);
+        let work = |mut conn: Conn| async move { admin::report(&mut conn, consumer, limit).await };
+        self.database.with(work).await
+    }
+}

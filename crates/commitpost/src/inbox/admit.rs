@@ -1,0 +1,193 @@
+//! Judges a batch of events and records the verdicts, in the transaction that applies them.
+//!
+//! Once in effect: under `dedupe` the id's primary key lets one transaction alone record an event.
+//! Under `ordered` and `latest` every call first updates the aggregate's row, so consumers of one
+//! aggregate take turns, and each reads what the one before it committed.
+//!
+//! No lost wake-up: an event is parked, and a version advanced, only under that lock, and whoever
+//! advances a version marks the events that waited for it as ready in the same transaction.
+//!
+//! No resurrection: pruning raises the horizon in the transaction that deletes, and the horizon is
+//! read after the ids and versions. So a caller sees either the old record or the horizon above it.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    Inbox, Policy,
+    rule::{self, Memory, Refusal, Verdict},
+    tables::{Tables, Versions, aggregate, clipped, link, padded, parked},
+};
+use crate::{
+    Event, params,
+    sql::{Error, ErrorKind, Executor},
+};
+
+/// What a batch came to.
+#[derive(Debug, Default)]
+pub struct Admitted {
+    /// To be applied in this transaction, in this order.
+    pub events: Vec<Arc<Event>>,
+    /// Whether parked events became ready.
+    pub woke: bool,
+}
+
+pub(super) struct Candidate {
+    pub event: Arc<Event>,
+    /// Its row, if it is parked already.
+    pub row: Option<i64>,
+}
+
+impl Inbox {
+    /// Takes newly delivered events. It releases no parked ones.
+    #[doc(hidden)]
+    pub async fn admit(
+        &self,
+        db: &mut impl Executor,
+        events: &[Arc<Event>],
+    ) -> Result<Admitted, Error> {
+        let mut tables = self.tables(db);
+        let (mut keys, mut candidates) = (Vec::new(), Vec::new());
+        for event in events {
+            if self.policy != Policy::Dedupe && rule::flaw(self.policy, event).is_none() {
+                keys.push(aggregate(event));
+            }
+            let event = event.clone();
+            candidates.push(Candidate { event, row: None });
+        }
+        let versions = tables.lock(keys).await?;
+        self.settle(&mut tables, versions, &candidates).await
+    }
+
+    /// `versions` holds the candidates' aggregates, locked.
+    pub(super) async fn settle(
+        &self,
+        tables: &mut Tables<'_, impl Executor>,
+        mut versions: Versions,
+        candidates: &[Candidate],
+    ) -> Result<Admitted, Error> {
+        let mut known = self.known_ids(tables, &versions, candidates).await?;
+        let horizon = tables.number("horizon", &[]).await?;
+
+        let mut admitted = Admitted::default();
+        let (mut ids, mut moved) = (Vec::new(), BTreeMap::new());
+        let (mut to_park, mut to_unpark, mut to_restate) = (Vec::new(), Vec::new(), Vec::new());
+        for Candidate { event, row } in candidates {
+            let (key, id) = (aggregate(event), (event.id.as_str(), event.source.as_str()));
+            let time = event.time.map(|time| time.as_millisecond());
+            let before = versions.get(&key).copied().flatten();
+            let mut version = before;
+            let memory = Memory {
+                version: &mut version,
+                id_known: known.contains(&id),
+                horizon,
+            };
+            let mut verdict = match rule::flaw(self.policy, event) {
+                Some(flaw) => Verdict::Refuse(Refusal::new(flaw)),
+                None => rule::judge(self, event, memory),
+            };
+            if matches!(verdict, Verdict::Apply) {
+                match self.upcasted(event) {
+                    Ok(event) => admitted.events.push(event),
+                    Err(cause) => verdict = Verdict::Refuse(Refusal::new(cause)),
+                }
+            }
+            if matches!(verdict, Verdict::Apply) {
+                if self.policy != Policy::Latest {
+                    known.insert(id);
+                    ids.push((id.0, id.1, time));
+                }
+                if self.policy != Policy::Dedupe {
+                    version = event.version;
+                }
+            }
+            if let Some(version) = version.filter(|_| version != before) {
+                let prunable = self.policy == Policy::Latest && event.tombstone;
+                moved.insert(key.clone(), (padded(version), time.filter(|_| prunable)));
+                versions.insert(key, Some(version));
+            }
+            let refusal = match verdict {
+                Verdict::Apply | Verdict::Drop => {
+                    to_unpark.extend(*row);
+                    continue;
+                }
+                Verdict::Wait => None,
+                Verdict::Refuse(refusal) => Some(refusal),
+            };
+            match row {
+                Some(row) => to_restate.push((*row, refusal, link(self.policy, event))),
+                None => to_park.push(parked(self.policy, event, refusal.as_ref())),
+            }
+        }
+
+        ids.sort_unstable();
+        let recorded = tables.change_each("remember", &ids).await?;
+        if self.policy == Policy::Dedupe && recorded != ids.len() as u64 {
+            // Another consumer committed some of them since we looked.
+            if recorded > 0 {
+                let text = "another consumer took some of the same events; try again";
+                return Err(Error::new(ErrorKind::Contention, text));
+            }
+            admitted.events.clear();
+        }
+        tables.change_each("park", &to_park).await?;
+        tables.change_each("unpark", &to_unpark).await?;
+        for (row, refusal, [version, previous]) in to_restate {
+            let state = if refusal.is_some() { "dead" } else { "waiting" };
+            let needs = refusal.as_ref().and_then(|refusal| refusal.needs);
+            let cause = refusal.map(|refusal| clipped(&refusal.cause, 4096));
+            let needs = needs.map_or(-1, i64::from);
+            let values = params![row, state, cause, needs, version, previous];
+            tables.change("restate", &values).await?;
+        }
+        let flat = |((kind, id), (version, time))| (kind, id, version, time);
+        let moved: Vec<_> = moved.into_iter().map(flat).collect();
+        tables.change_each("advance", &moved).await?;
+        if self.policy == Policy::Ordered {
+            admitted.woke = tables.change_each("wake", &moved).await? > 0;
+        }
+        Ok(admitted)
+    }
+
+    /// The ids that were applied before, among those for which that matters.
+    async fn known_ids<'a>(
+        &self,
+        tables: &mut Tables<'_, impl Executor>,
+        versions: &Versions,
+        candidates: &'a [Candidate],
+    ) -> Result<HashSet<(&'a str, &'a str)>, Error> {
+        let mut asked = Vec::new();
+        for Candidate { event, .. } in candidates {
+            let matters = match self.policy {
+                Policy::Dedupe => true,
+                Policy::Ordered => Some(&event.version) <= versions.get(&aggregate(event)),
+                Policy::Latest => false,
+            };
+            if matters && rule::flaw(self.policy, event).is_none() {
+                asked.push((event.id.as_str(), event.source.as_str()));
+            }
+        }
+        let mut known = HashSet::new();
+        for row in tables.read_each("known", &asked).await? {
+            known.extend(asked.get(row.int(0)? as usize));
+        }
+        Ok(known)
+    }
+
+    fn upcasted(&self, event: &Arc<Event>) -> Result<Arc<Event>, String> {
+        let mut event = event.clone();
+        while let Some(steps) = self.upcasts.get(&event.event_type)
+            && let from = event.schema_version.unwrap_or(1)
+            && let Some(step) = steps.get(&from)
+            && let Some(to) = from.checked_add(1)
+        {
+            let event = Arc::make_mut(&mut event);
+            step(event)
+                .map_err(|error| format!("upcasting from schema version {from}: {error}"))?;
+            event.schema_version = Some(to);
+        }
+        Ok(event)
+    }
+}
