@@ -4,6 +4,7 @@
 
 pub mod cloudevents;
 mod endpoint;
+pub mod engine;
 mod event;
 mod fault;
 mod health;
@@ -22,5 +23,5 @@ pub use origin::{Field, Origin, Table};
 pub use settings::{Settings, parse_duration};
 pub use sink::{Limits, Moves, Order, Outcome, Repartition, Sink, bisect};
 pub use source::{BUCKETS, Lease, Position, Read, Reader, Record, Room, Sharing, Source, Term};
-pub use store::{Context, MemoryStore, Store};
+pub use store::{AD_HOC_PIPELINE, Context, MemoryStore, Store};
 pub use tracker::Tracker;

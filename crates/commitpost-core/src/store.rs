@@ -23,6 +23,9 @@ pub trait Store: Send + Sync {
     async fn swap(&self, name: &str, old: Option<&str>, new: Option<&str>) -> Result<bool, Fault>;
 }
 
+/// The name of the pipeline that `--from` and `--to` describe.
+pub const AD_HOC_PIPELINE: &str = "default";
+
 /// What a source or sink knows about its pipeline.
 #[derive(Clone)]
 pub struct Context {
