@@ -8,9 +8,12 @@ use crate::{Calls, Database, postgres, sqlite};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-/// The server ends a transaction whose relay has frozen, or its locks would block a takeover.
-const POSTGRES_BEGIN: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'";
+/// The server ends a transaction whose relay has frozen, or its locks would block a takeover. And
+/// what we commit must survive a crash, whatever the server's default.
+const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
+    SET LOCAL idle_in_transaction_session_timeout = '3s'; \
+    SELECT set_config('synchronous_commit', 'on', true) \
+    WHERE current_setting('synchronous_commit') = 'off'";
 
 pub(crate) enum Backend {
     Postgres(postgres::Session),

@@ -64,7 +64,7 @@ impl Member {
     /// Takes this relay's share, which may be nothing, under a new fence, and frees the rest.
     pub async fn claim(&self) -> Result<Lease, Fault> {
         let work = |mut conn: Conn| async move {
-            self.show_life(&mut conn).await?;
+            self.show_life(&mut conn, "{}").await?;
             conn.begin().await?;
             let rows = lock(&mut conn, &self.scope).await?;
             let live = live(&mut conn, &self.scope).await?;
@@ -90,10 +90,10 @@ impl Member {
     }
 
     /// Renews the lease and compares it with what this relay should have now.
-    pub async fn beat(&self, lease: &Lease) -> Result<Standing, Fault> {
+    pub async fn beat(&self, lease: &Lease, note: &str) -> Result<Standing, Fault> {
         let work = |mut conn: Conn| async move {
             conn.deadline = Duration::from_secs(10);
-            self.show_life(&mut conn).await?;
+            self.show_life(&mut conn, note).await?;
             let rows = conn.rows(SQL, "read", &params![&self.scope]).await?;
             let live = live(&mut conn, &self.scope).await?;
             let mine = |row: &&Row| {
@@ -121,11 +121,11 @@ impl Member {
         self.database.with(work).await
     }
 
-    async fn show_life(&self, conn: &mut Conn) -> Result<u64, Error> {
+    async fn show_life(&self, conn: &mut Conn, note: &str) -> Result<u64, Error> {
         conn.run(
             SQL,
             "beat",
-            &params![&self.scope, &self.owner, LIFETIME_MILLIS],
+            &params![&self.scope, &self.owner, LIFETIME_MILLIS, note],
         )
         .await
     }
@@ -145,8 +145,8 @@ impl Member {
             Sharing::Buckets => {
                 free.retain(|&bucket| usize::from(bucket) % (others.len() + 1) == rank)
             }
-            Sharing::Single | Sharing::Assigned if free.len() < rows.len() => free.clear(),
-            Sharing::Single | Sharing::Assigned => {}
+            Sharing::Single if free.len() == rows.len() => {}
+            Sharing::Single | Sharing::Assigned => free.clear(),
         }
         Ok(free)
     }
@@ -189,6 +189,12 @@ pub(crate) fn lost() -> Error {
 pub async fn live(conn: &mut Conn, scope: &str) -> Result<Vec<String>, Error> {
     let rows = conn.rows(SQL, "live", &params![scope]).await?;
     rows.iter().map(|row| Ok(row.text(0)?.to_owned())).collect()
+}
+
+/// The note that each running relay left with its last beat.
+pub async fn notes(conn: &mut Conn, scope: &str) -> Result<Vec<String>, Error> {
+    let rows = conn.rows(SQL, "live", &params![scope]).await?;
+    rows.iter().map(|row| Ok(row.text(1)?.to_owned())).collect()
 }
 
 async fn lock(conn: &mut Conn, scope: &str) -> Result<Vec<Row>, Error> {

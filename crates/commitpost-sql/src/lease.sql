@@ -1,9 +1,9 @@
 -- name: beat
-INSERT INTO commitpost.relays (scope, owner, expires_at) VALUES ($1, $2, {now} + $3)
-ON CONFLICT (scope, owner) DO UPDATE SET expires_at = excluded.expires_at;
+INSERT INTO commitpost.relays (scope, owner, expires_at, note) VALUES ($1, $2, {now} + $3, $4)
+ON CONFLICT (scope, owner) DO UPDATE SET expires_at = excluded.expires_at, note = excluded.note;
 
 -- name: live
-SELECT owner FROM commitpost.relays WHERE scope = $1 AND expires_at > {now};
+SELECT owner, note FROM commitpost.relays WHERE scope = $1 AND expires_at > {now};
 
 -- name: seed
 INSERT INTO commitpost.leases (scope, bucket) VALUES {rows} ON CONFLICT DO NOTHING;

@@ -9,12 +9,26 @@ pub mod inbox;
 pub mod lease;
 pub mod migrate;
 pub mod outbox;
+pub mod parking;
 mod postgres;
 mod sqlite;
 mod store;
 
+use std::sync::Arc;
+
 pub use calls::Calls;
+use commitpost_core::{Context, Fault, Settings, Source};
 pub use connection::Conn;
 pub use database::Database;
 pub use inbox::sink;
 pub use store::SqlStore;
+
+/// The source that reads a database. It takes the keys that it knows out of `settings`.
+pub fn source(
+    database: Database,
+    settings: &mut Settings,
+    context: &Context,
+) -> Result<Arc<dyn Source>, Fault> {
+    settings.choice("mode", &[("poll", ())])?;
+    Ok(Arc::new(outbox::Polling::new(database, settings, context)?))
+}

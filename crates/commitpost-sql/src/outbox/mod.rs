@@ -1,1 +1,13 @@
-//! Outbox tables.
+//! Outbox tables, ours and users' own: what their rows mean, polling them, and pruning ours.
+
+mod flight;
+mod layout;
+mod mapping;
+mod poll;
+mod queries;
+pub mod readers;
+mod scan;
+
+pub use layout::{Layout, TableColumn};
+pub use mapping::{Mapping, Role};
+pub use poll::Polling;

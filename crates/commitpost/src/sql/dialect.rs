@@ -116,6 +116,14 @@ impl Statements {
         };
         let body = find(Some(dialect.name())).or_else(|| find(None));
         let body = body.unwrap_or_else(|| panic!("no statement `{name}` for {dialect:?}"));
-        dialect.render(body.trim().trim_end_matches(';'))
+        let code = body
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("--"));
+        dialect.render(
+            code.collect::<Vec<_>>()
+                .join("\n")
+                .trim()
+                .trim_end_matches(';'),
+        )
     }
 }

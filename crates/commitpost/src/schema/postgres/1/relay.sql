@@ -4,6 +4,8 @@ CREATE TABLE commitpost.relays (
     scope      text,
     owner      text,
     expires_at bigint NOT NULL,
+    -- How its sinks are doing, as JSON, for `status`.
+    note       text NOT NULL,
     PRIMARY KEY (scope, owner)
 );
 
@@ -25,12 +27,14 @@ CREATE TABLE commitpost.state (
 );
 
 -- The pipelines that read each outbox table. Pruning waits for all of them. A log reader has
--- settled every id up to `settled_id`; a polling one marks each row instead.
+-- settled every id up to `settled_id`; a polling one marks each row instead. The longest
+-- `retention`, in milliseconds, counts.
 CREATE TABLE commitpost.outbox_readers (
     outbox     text,
     pipeline   text,
     mode       text NOT NULL,
     settled_id bigint NOT NULL DEFAULT 0,
+    retention  bigint NOT NULL,
     PRIMARY KEY (outbox, pipeline)
 );
 CREATE UNIQUE INDEX outbox_readers_one_poller ON commitpost.outbox_readers (outbox)

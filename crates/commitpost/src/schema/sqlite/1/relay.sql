@@ -4,6 +4,8 @@ CREATE TABLE commitpost_relays (
     scope      TEXT,
     owner      TEXT,
     expires_at INTEGER NOT NULL,
+    -- How its sinks are doing, as JSON, for `status`.
+    note       TEXT NOT NULL,
     PRIMARY KEY (scope, owner)
 );
 
@@ -25,12 +27,14 @@ CREATE TABLE commitpost_state (
 );
 
 -- The pipelines that read each outbox table. Pruning waits for all of them. A log reader has
--- settled every id up to `settled_id`; a polling one marks each row instead.
+-- settled every id up to `settled_id`; a polling one marks each row instead. The longest
+-- `retention`, in milliseconds, counts.
 CREATE TABLE commitpost_outbox_readers (
     outbox     TEXT,
     pipeline   TEXT,
     mode       TEXT NOT NULL,
     settled_id INTEGER NOT NULL DEFAULT 0,
+    retention  INTEGER NOT NULL,
     PRIMARY KEY (outbox, pipeline)
 );
 CREATE UNIQUE INDEX commitpost_outbox_readers_one_poller ON commitpost_outbox_readers (outbox)

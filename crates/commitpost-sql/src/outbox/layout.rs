@@ -1,0 +1,360 @@
+//! How the rows of an outbox table become events, whether they are polled or read from the log.
+
+use commitpost::{
+    params,
+    sql::{Error, ErrorKind, Executor, Statements, Value},
+};
+use commitpost_core::{
+    Column, Event, Version,
+    cloudevents::{JSON, extensions_from_headers, json_data},
+};
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+
+use super::mapping::{Mapping, ROLES, Role};
+use crate::{Conn, migrate};
+
+const SQL: Statements = Statements(include_str!("layout.sql"));
+
+#[derive(Clone, Debug)]
+pub struct TableColumn {
+    pub name: String,
+    /// As the database spells it, in lower case and without a length.
+    pub type_name: String,
+    pub not_null: bool,
+}
+
+impl TableColumn {
+    pub fn is_integer(&self) -> bool {
+        let name = self.type_name.split([' ', '(']).next().unwrap_or_default();
+        [
+            "integer",
+            "bigint",
+            "smallint",
+            "int",
+            "tinyint",
+            "mediumint",
+        ]
+        .contains(&name)
+    }
+
+    pub fn is_binary(&self) -> bool {
+        self.type_name == "bytea" || self.type_name.contains("blob")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// The table's full name, quoted for SQL.
+    pub table: String,
+    /// Whether it is the outbox that `init` made.
+    pub own: bool,
+    /// The columns that [`Layout::event`] takes.
+    pub columns: Vec<TableColumn>,
+    /// Whether an event id can come back once its row is deleted.
+    pub reuses_ids: bool,
+    name: String,
+    source: String,
+    roles: [Option<usize>; ROLES.len()],
+}
+
+impl Layout {
+    pub async fn discover(conn: &mut Conn, mapping: &Mapping) -> Result<Self, Error> {
+        let own_table = conn.dialect().render("commitpost.outbox");
+        let wanted = mapping.table.as_ref().unwrap_or(&own_table);
+        let rows = conn.rows(SQL, "columns", &params![wanted]).await?;
+        let Some(first) = rows.first() else {
+            let advice = mapping
+                .table
+                .as_ref()
+                .map(|_| ". Create it, or correct `table`");
+            let text = format!(
+                "the table {wanted} does not exist{}",
+                advice.unwrap_or_default()
+            );
+            return Err(Error::new(ErrorKind::Missing, text));
+        };
+        let mut layout = Self {
+            table: first.text(0)?.to_owned(),
+            own: mapping.table.is_none(),
+            columns: Vec::new(),
+            reuses_ids: false,
+            name: first.text(1)?.to_owned(),
+            source: migrate::source(conn).await?,
+            roles: [None; ROLES.len()],
+        };
+        for row in &rows {
+            if !(layout.own && ["bucket", "late"].contains(&row.text(2)?)) {
+                layout.columns.push(TableColumn {
+                    name: row.text(2)?.to_owned(),
+                    type_name: row.text(3)?.to_owned(),
+                    not_null: row.int(4)? != 0,
+                });
+            }
+        }
+        layout.assign(mapping)?;
+        if layout
+            .column(Role::EventId)
+            .is_some_and(TableColumn::is_integer)
+        {
+            // Two tables in one database count from 1 alike, and an inbox must tell them apart.
+            let name = percent_encoding::utf8_percent_encode(
+                &layout.table,
+                percent_encoding::NON_ALPHANUMERIC,
+            );
+            layout.source = format!("{}/{name}", layout.source);
+            layout.reuses_ids = conn
+                .row(SQL, "reuses_ids", &params![&layout.name])
+                .await?
+                .int(0)?
+                != 0;
+        }
+        Ok(layout)
+    }
+
+    /// The place in `columns` of the column that has a role.
+    pub fn index(&self, role: Role) -> Option<usize> {
+        self.roles[role as usize]
+    }
+
+    pub fn column(&self, role: Role) -> Option<&TableColumn> {
+        self.index(role).map(|index| &self.columns[index])
+    }
+
+    /// The event in a row, given a value for each of `columns`: bytes for a binary column, and text
+    /// or the driver's own form for any other. A value that makes no sense gives a `defect`.
+    pub fn event(&self, mut values: Vec<Value>) -> Event {
+        let mut event = Event::new("", &self.source, "");
+        if !self.own {
+            event.columns = self.further_columns(&values);
+        }
+        event.time = self
+            .index(Role::Time)
+            .and_then(|index| time(&self.columns[index], &values[index]));
+        let mut cells = Cells {
+            layout: self,
+            values: &mut values,
+            defect: None,
+        };
+        event.id = cells.text(Role::EventId).unwrap_or_default();
+        if event.id.is_empty() {
+            event.id = cells.text(Role::Id).unwrap_or_default();
+        }
+        event.event_type = cells
+            .text(Role::EventType)
+            .unwrap_or_else(|| "event".to_owned());
+        event.aggregate_type = cells
+            .text(Role::AggregateType)
+            .or_else(|| Some(self.name.clone()));
+        event.subject = cells.text(Role::AggregateId);
+        event.version = cells.number(Role::Version).map(Version);
+        let one_less = event
+            .version
+            .map(|version| Version(version.0.saturating_sub(1)));
+        event.previous = cells.number(Role::Previous).map(Version).or(one_less);
+        event.schema_version = cells.number(Role::SchemaVersion);
+        event.tombstone = match cells.take(Role::Tombstone) {
+            Value::Int(flag) => flag != 0,
+            Value::Text(flag) => ["t", "true", "1"].contains(&flag.as_str()),
+            Value::Null | Value::Bytes(_) => false,
+        };
+        if let Some(headers) = cells.text(Role::Headers) {
+            event.extensions = extensions_from_headers(&headers);
+        }
+        let content_type = cells.text(Role::ContentType);
+        let payloads = [Role::Payload, Role::PayloadBytes].map(|role| (role, cells.take(role)));
+        if let Some((role, payload)) = payloads
+            .into_iter()
+            .find(|(_, value)| *value != Value::Null)
+        {
+            event.data = bytes(payload);
+            event.content_type =
+                content_type.or_else(|| Some(self.media_type(role, &event).to_owned()));
+        }
+        event.defect = cells.defect;
+        if event.id.is_empty() || event.event_type.is_empty() {
+            event.defect = Some(format!(
+                "the row in {} has no event id or an empty type",
+                self.table
+            ));
+        }
+        event
+    }
+
+    fn assign(&mut self, mapping: &Mapping) -> Result<(), Error> {
+        let find = |name: &str| self.columns.iter().position(|column| column.name == name);
+        let mut roles = self.roles;
+        for (role, key, aliases) in ROLES {
+            roles[role as usize] = match mapping.columns.iter().find(|(mapped, _)| *mapped == role)
+            {
+                Some((_, name)) if name.is_empty() => None,
+                Some((_, name)) => Some(
+                    find(name)
+                        .ok_or_else(|| self.refuse(&format!("has no column {name:?}"), key))?,
+                ),
+                None => [key].iter().chain(aliases).find_map(|name| find(name)),
+            };
+        }
+        self.roles = roles;
+        let counter = self
+            .index(Role::Id)
+            .filter(|&index| self.columns[index].is_integer());
+        // As text, version 10 would sort before version 9.
+        let version = self.index(Role::Version).filter(|&index| {
+            let kind = &self.columns[index].type_name;
+            !kind.contains("text") && !kind.contains("char")
+        });
+        let natural = if self.own {
+            counter
+        } else {
+            version.or(counter)
+        };
+        self.roles[Role::Order as usize] = self.index(Role::Order).or(natural);
+        self.roles[Role::EventId as usize] = self.index(Role::EventId).or(self.index(Role::Id));
+        self.roles[Role::Id as usize] = self.index(Role::Id).or(self.index(Role::EventId));
+        let keyless = mapping
+            .columns
+            .contains(&(Role::AggregateId, String::new()));
+        if self.index(Role::EventId).is_none() {
+            Err(self.refuse("has no column that identifies an event", "event_id"))
+        } else if self
+            .index(Role::Payload)
+            .or(self.index(Role::PayloadBytes))
+            .is_none()
+        {
+            Err(self.refuse("has no payload column", "payload"))
+        } else if self.index(Role::AggregateId).is_none() && !keyless {
+            let problem =
+                "has no column for the key that events are ordered by (\"\" means no order)";
+            Err(self.refuse(problem, "aggregate_id"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The error for a table that needs `key` in its mapping.
+    pub(super) fn refuse(&self, problem: &str, key: &str) -> Error {
+        let names: Vec<_> = self
+            .columns
+            .iter()
+            .map(|column| column.name.as_str())
+            .collect();
+        let text = format!(
+            "the table {} {problem}. Set columns = {{ {key} = \"NAME\" }} to one of: {}",
+            self.table,
+            names.join(", ")
+        );
+        Error::new(ErrorKind::Statement, text)
+    }
+
+    fn media_type(&self, role: Role, event: &Event) -> &'static str {
+        let column = self.column(role);
+        if role == Role::PayloadBytes || column.is_some_and(TableColumn::is_binary) {
+            "application/octet-stream"
+        } else if self.own
+            || column.is_some_and(|c| c.type_name.starts_with("json"))
+            || json_data(event).is_some()
+        {
+            JSON
+        } else {
+            "text/plain; charset=utf-8"
+        }
+    }
+
+    /// Every column but the marker. The payload's gives only its type, since its value is the data.
+    fn further_columns(&self, values: &[Value]) -> Vec<Column> {
+        let all = self.columns.iter().zip(values).enumerate();
+        let kept = all.filter(|(index, _)| Some(*index) != self.index(Role::Marker));
+        kept.map(|(index, (column, value))| Column {
+            name: column.name.clone(),
+            type_name: column.type_name.clone(),
+            value: match value {
+                _ if Some(index) == self.index(Role::Payload) => None,
+                Value::Null => None,
+                Value::Int(number) => Some(number.to_string()),
+                Value::Text(text) => Some(text.clone()),
+                Value::Bytes(bytes) => Some(format!("\\x{}", hex(bytes))),
+            },
+        })
+        .collect()
+    }
+}
+
+/// One row's values, by role.
+struct Cells<'a> {
+    layout: &'a Layout,
+    values: &'a mut [Value],
+    defect: Option<String>,
+}
+
+impl Cells<'_> {
+    /// A column of a user's table can have several roles, so only its payload is moved out.
+    fn take(&mut self, role: Role) -> Value {
+        match self.layout.index(role) {
+            Some(index) if self.layout.own || role == Role::Payload => {
+                std::mem::take(&mut self.values[index])
+            }
+            Some(index) => self.values[index].clone(),
+            None => Value::Null,
+        }
+    }
+
+    fn text(&mut self, role: Role) -> Option<String> {
+        match self.take(role) {
+            Value::Null => None,
+            Value::Int(number) => Some(number.to_string()),
+            Value::Text(text) => Some(text),
+            Value::Bytes(bytes) => {
+                Some(String::from_utf8(bytes).unwrap_or_else(|error| hex(error.as_bytes())))
+            }
+        }
+    }
+
+    fn number<T: std::str::FromStr + TryFrom<i64>>(&mut self, role: Role) -> Option<T> {
+        let number = match self.take(role) {
+            Value::Null => return None,
+            Value::Int(number) => number.try_into().ok(),
+            Value::Text(text) => text.parse().ok(),
+            Value::Bytes(_) => None,
+        };
+        if let (None, Some(column)) = (&number, self.layout.column(role)) {
+            self.defect = Some(format!(
+                "the column {} is not a whole number from 0 up",
+                column.name
+            ));
+        }
+        number
+    }
+}
+
+fn bytes(value: Value) -> Vec<u8> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Int(number) => number.to_string().into_bytes(),
+        Value::Text(text) => text.into_bytes(),
+        Value::Bytes(bytes) => bytes,
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A time without a zone is taken as UTC. One that RFC 3339 cannot express is left out.
+pub(super) fn time(column: &TableColumn, value: &Value) -> Option<Timestamp> {
+    let time = match value {
+        Value::Int(micros) if column.type_name == "timestamp with time zone" => {
+            Timestamp::from_microsecond(*micros).ok()
+        }
+        Value::Text(text) => {
+            let unzoned = || {
+                Offset::UTC
+                    .to_timestamp(text.parse::<DateTime>().ok()?)
+                    .ok()
+            };
+            text.parse().ok().or_else(unzoned)
+        }
+        Value::Null | Value::Int(_) | Value::Bytes(_) => None,
+    };
+    const YEAR_ONE: i64 = -62_135_596_800;
+    time.filter(|time| time.as_second() >= YEAR_ONE)
+}

@@ -1,0 +1,182 @@
+//! The source that polls an outbox table.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use commitpost::{
+    params,
+    sql::{Error, Executor, Value},
+};
+use commitpost_core::{Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Term};
+use tokio::sync::OnceCell;
+
+use super::{
+    Layout, Mapping, Role, layout,
+    queries::Queries,
+    readers,
+    scan::{Scanner, is_drained},
+};
+use crate::{Conn, Database};
+
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    pub interval: Duration,
+    pub retention: Duration,
+}
+
+pub struct Polling {
+    database: Database,
+    pipeline: String,
+    mapping: Mapping,
+    delete: bool,
+    options: Options,
+    /// Where a drain ends. It is read once, however many terms the drain takes.
+    ceiling: OnceCell<Value>,
+}
+
+impl Polling {
+    pub fn new(
+        database: Database,
+        settings: &mut Settings,
+        context: &Context,
+    ) -> Result<Self, Fault> {
+        let mapping = Mapping::new(settings)?;
+        let delete =
+            settings.choice("after_ack", &[("mark", false), ("delete", true)])? == Some(true);
+        let mut options = Options {
+            interval: settings
+                .interval("poll_interval")?
+                .unwrap_or(Duration::from_millis(100)),
+            retention: readers::retention(settings)?,
+        };
+        // Rows of our own outbox go only by pruning, which waits for the pipelines in log mode.
+        let own = mapping.table.is_none();
+        if delete && own {
+            options.retention = Duration::ZERO;
+        }
+        Ok(Self {
+            database,
+            pipeline: context.pipeline.clone(),
+            mapping,
+            delete: delete && !own,
+            options,
+            ceiling: OnceCell::new(),
+        })
+    }
+
+    async fn study(&self, conn: &mut Conn) -> Result<(Layout, Queries), Error> {
+        let layout = Layout::discover(conn, &self.mapping).await?;
+        let queries = Queries::new(conn.dialect(), &layout, self.delete)?;
+        Ok((layout, queries))
+    }
+
+    /// Fails now if rows could be published but never marked.
+    async fn try_settling(conn: &mut Conn, queries: &Queries) -> Result<(), Error> {
+        let nothing = params!["", "", 0, 1, conn.dialect().list([0; 0])];
+        conn.execute(&queries.settle, &nothing).await.map(drop)
+    }
+
+    async fn ceiling(&self, conn: &mut Conn, queries: &Queries) -> Result<&Value, Error> {
+        let read = async {
+            let row = conn.query(&queries.ceiling, &[]).await?.pop();
+            Ok(row.and_then(|mut row| row.0.pop()).unwrap_or_default())
+        };
+        self.ceiling.get_or_try_init(|| read).await
+    }
+
+    fn describe_order(layout: &Layout) -> Finding {
+        let table = &layout.table;
+        let order = layout.column(Role::Order).map_or("", |column| &column.name);
+        if layout.own {
+            Finding::ok(format!(
+                "{table} can be polled, in version order for each aggregate"
+            ))
+        } else {
+            Finding::warn(format!(
+                "{table} can be polled, in the order of {order}. That is each key's true order only \
+                 if writers of one key take turns, for example by updating the aggregate's row \
+                 before they insert. An index on {order} over the pending rows keeps polling fast"
+            ))
+        }
+    }
+}
+
+#[async_trait]
+impl Source for Polling {
+    fn sharing(&self) -> Sharing {
+        Sharing::Buckets
+    }
+
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        let lease = term.lease.expect("buckets are always leased");
+        let work = |mut conn: Conn| async move {
+            let (layout, queries) = self.study(&mut conn).await?;
+            Self::try_settling(&mut conn, &queries).await?;
+            readers::join_as_poller(&mut conn, &layout, &self.pipeline, self.options.retention)
+                .await?;
+            let ceiling = match term.drain {
+                true => Some(self.ceiling(&mut conn, &queries).await?.clone()),
+                false => None,
+            };
+            Ok(Scanner::new(
+                self.database.clone(),
+                (layout, queries),
+                self.options,
+                lease,
+                ceiling,
+            ))
+        };
+        Ok(Box::new(self.database.with(work).await?))
+    }
+
+    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
+        let work = |mut conn: Conn| async move {
+            let (_, queries) = self.study(&mut conn).await?;
+            let ceiling = self.ceiling(&mut conn, &queries).await?;
+            is_drained(&mut conn, &queries, ceiling).await
+        };
+        self.database.with(work).await
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let work = |mut conn: Conn| async move {
+            let (layout, queries) = self.study(&mut conn).await?;
+            conn.query(&queries.oldest, &[]).await?;
+            Self::try_settling(&mut conn, &queries).await?;
+            readers::check_sole_poller(&mut conn, &layout, &self.pipeline).await?;
+            Ok(Self::describe_order(&layout))
+        };
+        vec![self.database.with(work).await.unwrap_or_else(Finding::fail)]
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let work = |mut conn: Conn| async move {
+            let (layout, queries) = self.study(&mut conn).await?;
+            let mut report = Report::default();
+            report.fact("mode", "poll");
+            for row in conn.query(&queries.backlog, &[]).await? {
+                report.fact("backlog", row.int(0)?);
+            }
+            if let Some(row) = conn.query(&queries.oldest, &[]).await?.pop()
+                && let Some(time) = layout
+                    .column(Role::Time)
+                    .and_then(|column| layout::time(column, &row.0[0]))
+            {
+                let age = (row.int(1)? - time.as_millisecond()).max(0);
+                report.fact("oldest_pending_seconds", age as f64 / 1000.0);
+            }
+            readers::report(&mut conn, &layout, &mut report).await?;
+            Ok(report)
+        };
+        self.database.with(work).await
+    }
+
+    async fn remove(&self) -> Result<Vec<String>, Fault> {
+        let work = |mut conn: Conn| async move { readers::leave(&mut conn, &self.pipeline).await };
+        let removed = self.database.with(work).await?;
+        Ok(removed
+            .then(|| "its claim on the outbox".to_owned())
+            .into_iter()
+            .collect())
+    }
+}

@@ -1,0 +1,40 @@
+-- name: list
+SELECT pipeline, mode, settled_id FROM commitpost.outbox_readers WHERE outbox = $1 ORDER BY pipeline;
+
+-- name: join
+INSERT INTO commitpost.outbox_readers (outbox, pipeline, mode, retention) VALUES ($1, $2, $3, $4)
+ON CONFLICT (outbox, pipeline) DO UPDATE SET mode = excluded.mode, retention = excluded.retention;
+
+-- name: leave
+DELETE FROM commitpost.outbox_readers WHERE pipeline = $1;
+
+-- name: has_parked
+SELECT EXISTS (SELECT 1 FROM commitpost.parked WHERE scope = $1 AND state <> 'discarded');
+
+-- name: mark_settled postgres
+UPDATE commitpost.outbox SET delivered_at = created_at WHERE id = ANY(ARRAY(
+    SELECT id FROM commitpost.outbox WHERE delivered_at IS NULL AND id + 0 <= $1::bigint
+    ORDER BY id + 0 LIMIT 20000));
+
+-- name: mark_settled
+UPDATE commitpost.outbox SET delivered_at = created_at WHERE delivered_at IS NULL AND id <= $1;
+
+-- name: cutoff postgres
+SELECT to_json(now() - max(retention) * interval '1 ms') #>> '{}'
+FROM commitpost.outbox_readers WHERE outbox = $1;
+
+-- name: cutoff sqlite
+SELECT strftime('%Y-%m-%dT%H:%M:%fZ', 'now', (-max(retention) / 1000.0) || ' seconds')
+FROM commitpost.outbox_readers WHERE outbox = $1;
+
+-- name: next_chunk
+SELECT max(id), min(created_at) <= $2
+FROM (SELECT id, created_at FROM commitpost.outbox WHERE id > $1 ORDER BY id LIMIT 5000) chunk;
+
+-- name: prune
+DELETE FROM commitpost.outbox
+WHERE id > $1 AND id <= $2 AND coalesce(delivered_at, created_at) <= $3
+  AND id <= (SELECT coalesce(min(settled_id), $2) FROM commitpost.outbox_readers
+             WHERE outbox = $4 AND mode = 'log')
+  AND (delivered_at IS NOT NULL OR
+       (SELECT min(mode) = 'log' AND max(mode) = 'log' FROM commitpost.outbox_readers WHERE outbox = $4));

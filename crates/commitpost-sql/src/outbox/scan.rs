@@ -1,0 +1,233 @@
+//! Reads pending rows, and marks them once they are settled.
+//!
+//! There is no cursor. Every scan starts at the first pending row and leaves out only the rows in
+//! flight, so a transaction that commits late is seen by the next scan (G2). One key's rows commit in
+//! the order that the scan sorts by, and a scan is cut only at its end or for a whole key's
+//! remainder, so it never yields a row before that row's predecessor (G3). Between the scan and the
+//! publish comes one synchronous write under the lease's fence. It pushes the rows' own commits to
+//! disk, even if their writer did not wait for that (G1), and it proves that no other relay had these
+//! keys when the scan ran, so the holds in memory were complete.
+
+use std::{
+    sync::{Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use commitpost::{
+    params,
+    sql::{Error, ErrorKind, Executor, Row, Value},
+};
+use commitpost_core::{Fault, Lease, Position, Read, Reader, Record, Room};
+use tokio::{sync::Notify, time::timeout};
+
+use super::{Layout, flight::Flight, poll::Options, queries::Queries, readers};
+use crate::{Conn, Database, lease};
+
+const MOST_ROWS: usize = 2048;
+const MOST_BYTES: usize = 4 << 20;
+
+/// How long to let rows gather after a scan that found some but not its fill.
+const GATHER: Duration = Duration::from_millis(5);
+
+pub(super) struct Scanner {
+    database: Database,
+    layout: Layout,
+    queries: Queries,
+    options: Options,
+    lease: Lease,
+    /// In a drain, the highest value of the order column when it started.
+    ceiling: Option<Value>,
+    flight: Mutex<Flight>,
+    pace: Mutex<Pace>,
+    /// A saturated key has room again, or nothing is in flight.
+    relieved: Notify,
+}
+
+#[derive(Clone, Copy)]
+struct Pace {
+    /// Starts low and doubles, since rows past the byte limit cross the network for nothing.
+    rows: usize,
+    rest: Duration,
+    drain_checked: Instant,
+}
+
+impl Scanner {
+    pub fn new(
+        database: Database,
+        (layout, queries): (Layout, Queries),
+        options: Options,
+        lease: Lease,
+        ceiling: Option<Value>,
+    ) -> Self {
+        let pace = Pace {
+            rows: 16,
+            rest: Duration::ZERO,
+            drain_checked: Instant::now(),
+        };
+        Self {
+            database,
+            layout,
+            queries,
+            options,
+            lease,
+            ceiling,
+            flight: Mutex::default(),
+            pace: Mutex::new(pace),
+            relieved: Notify::new(),
+        }
+    }
+
+    fn flight(&self) -> MutexGuard<'_, Flight> {
+        self.flight.lock().expect("no holder panics")
+    }
+
+    fn fence(&self) -> Vec<Value> {
+        let Lease {
+            scope,
+            owner,
+            buckets,
+            fence,
+        } = &self.lease;
+        params![scope, owner, *fence, buckets.len() as i64].into()
+    }
+
+    async fn scan(
+        &self,
+        conn: &mut Conn,
+        room: Room,
+        pace: &mut Pace,
+    ) -> Result<Vec<Record>, Error> {
+        let dialect = conn.dialect();
+        let limit = pace.rows.min(room.events);
+        // Passing over a key means walking its whole backlog, so a key that is only busy is awaited.
+        let stuck: Vec<_> = self
+            .flight()
+            .saturated(self.options.interval)
+            .cloned()
+            .collect();
+        let in_flight = dialect.list(self.flight().ids());
+        let buckets = dialect.list(self.lease.buckets.clone());
+        let params = params![in_flight, buckets, dialect.list(&stuck), limit as i64];
+        let started = Instant::now();
+        let rows = conn
+            .query_bounded(&self.queries.scan, &params, room.bytes.min(MOST_BYTES))
+            .await?;
+        let (took, found) = (started.elapsed(), rows.len());
+        let bytes: usize = rows.iter().map(Row::size).sum();
+        let records = self.admit(rows)?;
+        if !records.is_empty() && conn.execute(&self.queries.vouch, &self.fence()).await? == 0 {
+            return Err(lease::lost());
+        }
+        let full = found == limit || bytes >= room.bytes.min(MOST_BYTES) / 2;
+        pace.rest = match records.len() {
+            0 => self.options.interval.max(took),
+            taken if taken < found => self.options.interval,
+            _ if full => Duration::ZERO,
+            _ if stuck.is_empty() => GATHER.min(self.options.interval),
+            _ => took,
+        };
+        if let Some(average) = bytes.checked_div(found) {
+            let fitting = MOST_BYTES / average.max(1);
+            pace.rows = (pace.rows * 2).min(fitting).clamp(1, MOST_ROWS);
+        }
+        Ok(records)
+    }
+
+    /// Holds the lock throughout, so that a key refused once is refused for the rest of the scan.
+    fn admit(&self, rows: Vec<Row>) -> Result<Vec<Record>, Error> {
+        let mut flight = self.flight();
+        let mut records = Vec::with_capacity(rows.len());
+        for row in rows {
+            let (bytes, Row(mut values)) = (row.size(), row);
+            let (Some(Value::Text(label)), Some(id @ (Value::Int(_) | Value::Text(_)))) =
+                (values.pop(), values.pop())
+            else {
+                let text = format!(
+                    "a row of {} has a NULL id, or an id or key that is not text. Correct the row",
+                    self.layout.table
+                );
+                return Err(Error::new(ErrorKind::Data, text));
+            };
+            if let Some(position) = flight.admit(id, label, bytes) {
+                records.push(Record::new(self.layout.event(values), position));
+            }
+        }
+        Ok(records)
+    }
+}
+
+/// Whether no relay has anything left to settle at or below the ceiling.
+pub(super) async fn is_drained(
+    conn: &mut Conn,
+    queries: &Queries,
+    ceiling: &Value,
+) -> Result<bool, Error> {
+    let first = conn
+        .query(&queries.first_pending, std::slice::from_ref(ceiling))
+        .await?
+        .pop();
+    Ok(first.map(|row| row.int(0)).transpose()? != Some(1))
+}
+
+#[async_trait]
+impl Reader for Scanner {
+    async fn read(&self, room: Room) -> Result<Read, Fault> {
+        let mut pace = *self.pace.lock().expect("no holder panics");
+        if !pace.rest.is_zero() {
+            let _ = timeout(pace.rest, self.relieved.notified()).await;
+        }
+        let work = |mut conn: Conn| async move {
+            if let Some(ceiling) = &self.ceiling
+                && (!pace.rest.is_zero() || pace.drain_checked.elapsed() > Duration::from_secs(1))
+            {
+                pace.drain_checked = Instant::now();
+                if is_drained(&mut conn, &self.queries, ceiling).await? {
+                    return Ok(Read::Drained);
+                }
+            }
+            let records = self.scan(&mut conn, room, &mut pace).await?;
+            *self.pace.lock().expect("no holder panics") = pace;
+            Ok(Read::Records(records))
+        };
+        self.database.with(work).await
+    }
+
+    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
+        let ids: Vec<_> = positions
+            .iter()
+            .filter_map(|&position| self.flight().id(position))
+            .collect();
+        let mut params = self.fence();
+        params.push(self.database.dialect().list(ids));
+        let work =
+            |mut conn: Conn| async move { conn.execute(&self.queries.settle, &params).await };
+        self.database.with(work).await?;
+
+        let mut flight = self.flight();
+        let saturated = flight.saturated(Duration::ZERO).count();
+        positions
+            .into_iter()
+            .for_each(|position| flight.land(position));
+        if flight.saturated(Duration::ZERO).count() < saturated
+            || (self.ceiling.is_some() && flight.is_empty())
+        {
+            self.relieved.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn tend(&self) -> Result<(), Fault> {
+        if self.layout.own && self.lease.buckets.contains(&0) {
+            readers::keep_pruning(&self.database, &self.layout, self.options.retention).await
+        }
+        std::future::pending().await
+    }
+
+    async fn close(&self) -> Result<(), Fault> {
+        match self.ceiling {
+            Some(_) => readers::prune(&self.database, &self.layout).await,
+            None => Ok(()),
+        }
+    }
+}

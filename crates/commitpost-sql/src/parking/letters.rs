@@ -1,0 +1,149 @@
+//! Dead letters as an operator sees them.
+
+use std::collections::BTreeMap;
+
+use commitpost::{
+    params,
+    sql::{Error, ErrorKind, Executor, Row, Statements, Value},
+};
+use commitpost_core::Event;
+use jiff::Timestamp;
+
+use crate::Conn;
+
+const SQL: Statements = Statements(include_str!("letters.sql"));
+
+#[derive(Clone, Debug)]
+pub enum Choice {
+    All,
+    /// An aggregate id.
+    Key(String),
+    /// An event id, or a dead letter's number.
+    Id(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Retry,
+    Discard,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    pub number: i64,
+    pub sink: String,
+    /// `dead` or `skipped`; `retry` or `discard` while a request waits for a relay.
+    pub state: String,
+    pub event_id: String,
+    pub event_type: String,
+    pub aggregate_type: Option<String>,
+    pub aggregate_id: Option<String>,
+    pub error: String,
+    pub attempts: i64,
+    pub parked_at: Timestamp,
+    /// The events held behind it.
+    pub held: i64,
+}
+
+/// What is parked for one sink.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub dead_letters: i64,
+    pub held_events: i64,
+    pub held_keys: i64,
+}
+
+/// The next page of dead letters, which is empty at the end.
+pub async fn list(
+    conn: &mut Conn,
+    scope: &str,
+    choice: &Choice,
+    after: i64,
+) -> Result<Vec<DeadLetter>, Error> {
+    let (sql, params) = choose(conn, "list", scope, choice, after.into());
+    let letter = |row: &Row| {
+        Ok(DeadLetter {
+            number: row.int(0)?,
+            sink: row.text(1)?.to_owned(),
+            state: row.text(2)?.to_owned(),
+            event_id: row.text(3)?.to_owned(),
+            event_type: row.text(4)?.to_owned(),
+            aggregate_type: row.opt_text(5)?.map(str::to_owned),
+            aggregate_id: row.opt_text(6)?.map(str::to_owned),
+            error: row.opt_text(7)?.unwrap_or_default().to_owned(),
+            attempts: row.int(8)?,
+            parked_at: Timestamp::from_millisecond(row.int(9)?).unwrap_or_default(),
+            held: row.int(10)?,
+        })
+    };
+    conn.query(&sql, &params)
+        .await?
+        .iter()
+        .map(letter)
+        .collect()
+}
+
+pub async fn event(conn: &mut Conn, number: i64) -> Result<Event, Error> {
+    let row = conn.row(SQL, "event", &params![number]).await?;
+    Event::from_stored(row.bytes(0)?).map_err(|error| Error::new(ErrorKind::Data, error))
+}
+
+/// Records a request for the keys' owners, and returns how many dead letters it concerns.
+pub async fn request(
+    conn: &mut Conn,
+    scope: &str,
+    choice: &Choice,
+    request: Request,
+) -> Result<u64, Error> {
+    let state = match request {
+        Request::Retry => "retry",
+        Request::Discard => "discard",
+    };
+    let (sql, params) = choose(conn, "request", scope, choice, state.into());
+    conn.execute(&sql, &params).await
+}
+
+/// By sink.
+pub async fn count(conn: &mut Conn, scope: &str) -> Result<BTreeMap<String, Counts>, Error> {
+    let counts = |row: &Row| {
+        let counts = Counts {
+            dead_letters: row.int(1)?,
+            held_events: row.int(2)?,
+            held_keys: row.int(3)?,
+        };
+        Ok((row.text(0)?.to_owned(), counts))
+    };
+    conn.rows(SQL, "count", &params![scope])
+        .await?
+        .iter()
+        .map(counts)
+        .collect()
+}
+
+/// Deletes what is parked for one sink or for all, and returns the number of events.
+pub async fn forget(conn: &mut Conn, scope: &str, sink: Option<&str>) -> Result<u64, Error> {
+    conn.run(SQL, "forget", &params![scope, sink.unwrap_or_default()])
+        .await
+}
+
+fn choose(
+    conn: &Conn,
+    statement: &str,
+    scope: &str,
+    choice: &Choice,
+    last: Value,
+) -> (String, [Value; 5]) {
+    let dialect = conn.dialect();
+    let sql = SQL
+        .get(dialect, statement)
+        .replace("{chosen}", &SQL.get(dialect, "chosen"));
+    let (kind, text) = match choice {
+        Choice::All => ("all", ""),
+        Choice::Key(key) => ("key", key.as_str()),
+        Choice::Id(id) => ("id", id.as_str()),
+    };
+    (
+        sql,
+        params![scope, kind, text, text.parse::<i64>().unwrap_or(0), last],
+    )
+}

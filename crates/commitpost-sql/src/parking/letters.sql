@@ -1,0 +1,27 @@
+-- name: list
+SELECT id, sink, state, event_id, event_type, aggregate_type, aggregate_id, error, attempts, parked_at,
+       CASE WHEN state = 'skipped' THEN 0 ELSE (
+           SELECT count(*) FROM commitpost.parked behind
+           WHERE behind.scope = letter.scope AND behind.sink = letter.sink
+             AND behind.key_hash = letter.key_hash AND behind.state = 'held') END
+FROM commitpost.parked letter
+WHERE scope = $1 AND state <> 'held' AND state <> 'discarded' AND {chosen} AND id > $5
+ORDER BY id LIMIT 1000;
+
+-- name: request
+UPDATE commitpost.parked SET state = $5
+WHERE scope = $1 AND state <> 'held' AND state IN ('dead', 'skipped', 'retry') AND {chosen};
+
+-- name: chosen
+($2 = 'all' OR ($2 = 'key' AND aggregate_id = $3) OR ($2 = 'id' AND (event_id = $3 OR id = $4)));
+
+-- name: event
+SELECT event FROM commitpost.parked WHERE id = $1;
+
+-- name: count
+SELECT sink, count(CASE WHEN state <> 'held' THEN 1 END), count(CASE WHEN state = 'held' THEN 1 END),
+       count(DISTINCT CASE WHEN state <> 'skipped' THEN key_hash END)
+FROM commitpost.parked WHERE scope = $1 AND state <> 'discarded' GROUP BY sink;
+
+-- name: forget
+DELETE FROM commitpost.parked WHERE scope = $1 AND ($2 = '' OR sink = $2);

@@ -1,0 +1,49 @@
+-- name: holds
+SELECT sink, key_hash, coalesce(min(CASE WHEN state = 'dead' THEN id END) > min(id), true)
+FROM commitpost.parked
+WHERE scope = $1 AND bucket {in $2} AND state IN ('dead', 'held', 'retry', 'discard')
+GROUP BY sink, key_hash;
+
+-- name: discards
+SELECT sink, fingerprint FROM commitpost.parked
+WHERE scope = $1 AND state = 'discarded' AND bucket {in $2} ORDER BY parked_at DESC LIMIT 100000;
+
+-- name: requests
+SELECT DISTINCT sink, key_hash FROM commitpost.parked asked
+WHERE scope = $1 AND state <> 'held' AND state IN ('retry', 'discard') AND bucket {in $2}
+  AND NOT EXISTS (
+      SELECT 1 FROM commitpost.parked earlier
+      WHERE earlier.scope = asked.scope AND earlier.state <> 'held' AND earlier.state = 'dead'
+        AND earlier.sink = asked.sink AND earlier.key_hash = asked.key_hash AND earlier.id < asked.id)
+LIMIT 10000;
+
+-- name: park
+INSERT INTO commitpost.parked (
+    scope, sink, key_hash, fingerprint, bucket, state, event_id, event_type,
+    aggregate_type, aggregate_id, event, error, attempts, parked_at)
+VALUES {rows} ON CONFLICT DO NOTHING;
+
+-- name: now
+SELECT {now};
+
+-- name: fail
+UPDATE commitpost.parked SET state = $2, error = $3, attempts = attempts + $4 WHERE id = $1;
+
+-- name: delete
+DELETE FROM commitpost.parked WHERE id {in $1};
+
+-- name: blocked
+SELECT key_hash FROM commitpost.parked
+WHERE scope = $1 AND state <> 'held' AND state = 'dead' AND sink = $2 AND key_hash {in $3};
+
+-- The subquery keeps the planner on the index even when its statistics predate the rows.
+-- name: page
+SELECT id, state, fingerprint, length(event) FROM commitpost.parked
+WHERE scope = $1 AND sink = $2 AND key_hash = $3 AND state NOT IN ('skipped', 'discarded')
+ORDER BY id LIMIT (SELECT 1000);
+
+-- name: events
+SELECT id, event FROM commitpost.parked WHERE id {in $1} ORDER BY id;
+
+-- name: bury
+UPDATE commitpost.parked SET state = 'discarded', event = $2, parked_at = {now} WHERE id {in $1};
