@@ -1,1 +1,73 @@
-fn main() {}
+//! The `commitpost` command.
+
+mod dead;
+mod doctor;
+mod drop;
+mod init;
+mod output;
+mod run;
+mod selection;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use selection::Selection;
+
+/// Events that commit with your data and take effect once.
+#[derive(Parser)]
+#[command(name = "commitpost", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create or upgrade commitpost's tables in a database
+    Init(init::Args),
+    /// Deliver events
+    Run(run::Args),
+    /// Check the source, the sinks and the state database, and say how to fix them
+    Doctor,
+    /// Show each pipeline's backlog and problems
+    Status(status::Args),
+    /// Look at, retry or discard the events that a sink refused
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Remove what a retired pipeline left on its servers
+    Drop(drop::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    output::start_logging();
+    let result = tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let result = runtime.block_on(dispatch(cli));
+            // A write to a pipe that nobody reads must not keep the process alive.
+            runtime.shutdown_background();
+            result
+        });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
+    match command {
+        Command::Init(args) => init::run(args).await,
+        Command::Run(args) => run::run(args, selection.load()?).await,
+        Command::Doctor => doctor::run(selection.load()?).await,
+        Command::Status(args) => status::run(args, selection.load()?).await,
+        Command::Dead(command) => dead::run(command, selection.load()?).await,
+        Command::Drop(args) => drop::run(args, selection).await,
+    }
+}

@@ -1,0 +1,27 @@
+//! `commitpost doctor`
+
+use commitpost_core::Level;
+use commitpost_relay::{config::Config, operations};
+
+use crate::output::{inert, say};
+
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let mut failures = 0;
+    for pipeline in &config.pipelines {
+        say!("pipeline {:?}", pipeline.name);
+        for (heading, findings) in operations::doctor(pipeline).await {
+            say!("  {heading}");
+            for finding in findings {
+                failures += usize::from(finding.level == Level::Fail);
+                let level = match finding.level {
+                    Level::Ok => "ok  ",
+                    Level::Warn => "warn",
+                    Level::Fail => "FAIL",
+                };
+                say!("    {level}  {}", inert(&finding.text));
+            }
+        }
+    }
+    anyhow::ensure!(failures == 0, "{failures} of the checks failed");
+    Ok(())
+}

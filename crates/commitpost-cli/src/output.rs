@@ -1,0 +1,69 @@
+//! Results go to standard output; logs and errors go to standard error.
+
+use std::io::{ErrorKind, Write};
+
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+/// Like `println!`, but a closed pipe is an error and not a panic.
+macro_rules! say {
+    ($($argument:tt)*) => {
+        std::io::Write::write_all(&mut std::io::stdout(), (format!($($argument)*) + "\n").as_bytes())?
+    };
+}
+pub(crate) use say;
+
+/// Client libraries are left out: their logs can hold URLs with passwords.
+pub fn start_logging() {
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let ours = Targets::new().with_target("commitpost", Level::INFO);
+    tracing_subscriber::registry()
+        .with(format)
+        .with(ours)
+        .init();
+}
+
+pub fn complain(error: &anyhow::Error) {
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
+    {
+        let _ = writeln!(std::io::stderr(), "error: {error:#}");
+    }
+}
+
+/// Users' text on one line, with nothing in it that a terminal would act on.
+pub fn inert(text: &str) -> String {
+    let escape = |c: char| {
+        if c.is_control() {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
+    text.chars().map(escape).collect()
+}
+
+/// Rows with their columns lined up.
+pub fn table(rows: &[Vec<String>]) -> anyhow::Result<()> {
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| inert(&row[column]).chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(64)
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    for row in rows {
+        let cells: Vec<_> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, &width)| format!("{:width$}", inert(cell)))
+            .collect();
+        say!("{}", cells.join("  ").trim_end());
+    }
+    Ok(())
+}

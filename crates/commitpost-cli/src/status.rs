@@ -1,0 +1,65 @@
+//! `commitpost status`
+
+use commitpost_relay::{
+    config::Config,
+    operations::{self, Status},
+};
+use serde_json::{Map, Value, json};
+
+use crate::output::{inert, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Exit with 1 if there is a problem
+    #[arg(long)]
+    check: bool,
+}
+
+pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
+    let mut all = Vec::new();
+    for pipeline in &config.pipelines {
+        all.push(operations::status(pipeline).await);
+    }
+    let problems: usize = all.iter().map(|status| status.problems.len()).sum();
+    if args.json {
+        say!("{:#}", json!({ "ok": problems == 0, "pipelines": all }));
+    } else {
+        all.iter().try_for_each(print)?;
+    }
+    anyhow::ensure!(problems == 0 || !args.check, "problems found: {problems}");
+    Ok(())
+}
+
+fn print(status: &Status) -> anyhow::Result<()> {
+    match status.relays {
+        0 => say!("pipeline {:?}: no relay is running", status.name),
+        1 => say!("pipeline {:?}: 1 relay", status.name),
+        relays => say!("pipeline {:?}: {relays} relays", status.name),
+    }
+    print_part("source", &status.source)?;
+    for sink in &status.sinks {
+        print_part(&format!("sink {:?}", sink.name), &sink.facts)?;
+    }
+    for problem in &status.problems {
+        say!("  PROBLEM  {}", inert(problem));
+    }
+    Ok(())
+}
+
+fn print_part(heading: &str, facts: &Map<String, Value>) -> anyhow::Result<()> {
+    say!(
+        "  {heading} {}",
+        facts.get("url").and_then(Value::as_str).unwrap_or_default()
+    );
+    for (name, value) in facts
+        .iter()
+        .filter(|(name, value)| *name != "url" && !value.is_null())
+    {
+        let value = value.as_str().map_or_else(|| value.to_string(), inert);
+        say!("    {:30} {value}", name.replace('_', " "));
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! One pipeline's table.
+
+use std::{sync::Arc, time::Duration};
+
+use commitpost_core::{
+    Context, Endpoint, Fault, Settings,
+    engine::{OnPoison, Policy},
+};
+use commitpost_sql::{Database, SqlStore};
+
+use super::registry::Part;
+use crate::pipeline::{Pipeline, Route};
+
+pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, Fault> {
+    check_name(name)?;
+    let policy = policy(&mut settings)?;
+    let max_event_size = settings.size("max_event_size")?.unwrap_or(16 << 20);
+    let max_lag = settings
+        .interval("max_lag")?
+        .unwrap_or(Duration::from_mins(5));
+    let state = settings
+        .text("state")?
+        .map(|url| Database::new(&Endpoint::parse(&url)?));
+    let state = state.transpose().map_err(|fault| fault.about("state"))?;
+    let source = settings.table("source")?;
+    let sinks = settings.tables("sinks")?.unwrap_or_default();
+    settings.finish()?;
+
+    let source =
+        source.ok_or_else(|| settings.missing("source", &format!("[pipelines.{name}.source]")))?;
+    let mut source = Part::new(source).map_err(|fault| fault.about("source"))?;
+    let sinks = sinks.into_iter().zip(1..);
+    let sinks = sinks.map(|(sink, number)| {
+        Part::new(sink).map_err(|fault| fault.about(format!("sink {number}")))
+    });
+    let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
+
+    let separate_state = state.is_some();
+    let implied = std::iter::once(&source)
+        .chain(&sinks)
+        .find_map(|part| part.database.clone());
+    let state = state.or(implied).ok_or_else(|| {
+        Fault::fatal(format!(
+            "with the source {} and no database sink, positions and dead letters have nowhere to \
+             go. Add state = \"sqlite://state.db\" or a PostgreSQL URL, or --state URL",
+            source.url
+        ))
+    })?;
+    // A relay and its consumer often share a name and a database.
+    let scope = if source.database.is_some() {
+        name.to_owned()
+    } else {
+        format!("{name}/consumer")
+    };
+    let store = SqlStore {
+        database: state.clone(),
+        scope: scope.clone(),
+        lease: None,
+    };
+    let context = Context {
+        pipeline: name.to_owned(),
+        name: String::new(),
+        store: Arc::new(store),
+    };
+
+    let mut routes: Vec<Route> = Vec::new();
+    let mut kinds = Vec::new();
+    for (part, number) in sinks.into_iter().zip(1..) {
+        kinds.push(part.kind().to_owned());
+        let nth = kinds.iter().filter(|kind| *kind == part.kind()).count();
+        let route =
+            route(part, nth, &context).map_err(|fault| fault.about(format!("sink {number}")))?;
+        if routes.iter().any(|other| other.name == route.name) {
+            return Err(Fault::fatal(format!(
+                "two sinks are named {:?}. Give each its own `name`",
+                route.name
+            )));
+        }
+        routes.push(route);
+    }
+    Ok(Pipeline {
+        name: name.to_owned(),
+        scope,
+        policy,
+        max_event_size,
+        max_lag,
+        source: source
+            .source(&context)
+            .map_err(|fault| fault.about("source"))?,
+        source_url: source.url,
+        source_database: source.database,
+        state,
+        separate_state,
+        routes,
+    })
+}
+
+fn policy(settings: &mut Settings) -> Result<Policy, Fault> {
+    let usual = Policy::default();
+    let choices = [
+        ("hold", OnPoison::Hold),
+        ("skip", OnPoison::Skip),
+        ("stop", OnPoison::Stop),
+    ];
+    let backoff_min = settings
+        .interval("backoff_min")?
+        .unwrap_or(usual.backoff_min);
+    Ok(Policy {
+        on_poison: settings
+            .choice("on_poison", &choices)?
+            .unwrap_or(usual.on_poison),
+        max_attempts: settings
+            .number("max_attempts", 1, 1_000_000)?
+            .map_or(usual.max_attempts, |n| n as u32),
+        backoff_min,
+        backoff_max: settings
+            .interval("backoff_max")?
+            .unwrap_or(usual.backoff_max.max(backoff_min)),
+        ..usual
+    })
+}
+
+/// The `nth` sink of its kind.
+fn route(mut part: Part, nth: usize, context: &Context) -> Result<Route, Fault> {
+    let given = part.settings.text("name")?;
+    let telling = ["topic", "handler", "aggregate_types"].map(|key| part.settings.peek(key));
+    let path = part.url.url().ok().map(|url| url.path().to_owned());
+    let identity = given
+        .is_none()
+        .then(|| serde_json::json!([part.url.to_string(), path, telling]).to_string());
+    let name = given.unwrap_or_else(|| match nth {
+        1 => part.kind().to_owned(),
+        _ => format!("{}-{nth}", part.kind()),
+    });
+    check_name(&name)?;
+    let aggregate_types = part.settings.list("aggregate_types")?;
+    if aggregate_types.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Fault::fatal(
+            "`aggregate_types` is empty, so the sink would get nothing. Leave it out to get all",
+        ));
+    }
+    let timeout = part.settings.interval("timeout")?;
+    let sink = part.sink(&Context {
+        name: name.clone(),
+        ..context.clone()
+    })?;
+    Ok(Route {
+        name,
+        identity: identity
+            .map(|text| format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))),
+        url: part.url,
+        database: part.database,
+        aggregate_types,
+        deadline: sink.limits().deadline.map(|usual| timeout.unwrap_or(usual)),
+        sink,
+    })
+}
+
+/// Names become parts of consumer groups, slots and metrics.
+fn check_name(name: &str) -> Result<(), Fault> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+    match (1..=48).contains(&name.len()) && name.chars().all(allowed) {
+        true => Ok(()),
+        false => Err(Fault::fatal(
+            "a name must be 1 to 48 ASCII letters, digits, hyphens and underscores",
+        )),
+    }
+}

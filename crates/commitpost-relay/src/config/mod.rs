@@ -1,0 +1,87 @@
+//! From a config file or flags to pipelines that are ready to run.
+
+mod build;
+mod registry;
+mod text;
+
+use std::{io::ErrorKind, path::Path};
+
+use commitpost_core::{Fault, Settings};
+use serde_json::{Map, Value};
+
+use crate::pipeline::Pipeline;
+
+pub struct Config {
+    pub pipelines: Vec<Pipeline>,
+}
+
+impl Config {
+    pub fn from_file(path: &Path) -> Result<Self, Fault> {
+        let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Fault::fatal(
+                "no such file. Create it, name another with -c FILE, or use --from URL --to URL",
+            ),
+            ErrorKind::InvalidData => {
+                Fault::fatal("the file is not UTF-8. Save it with the UTF-8 encoding")
+            }
+            _ => Fault::fatal(error),
+        });
+        text.and_then(|text| Self::from_toml(&text))
+            .map_err(|fault| fault.about(path.display()))
+    }
+
+    pub fn from_toml(text: &str) -> Result<Self, Fault> {
+        let config = Self::from_values(text::parse(text)?)?;
+        config.require_sinks()?;
+        Ok(config)
+    }
+
+    /// Takes what a file would hold. A pipeline may lack sinks, which is enough to inspect it.
+    pub fn from_values(values: Map<String, Value>) -> Result<Self, Fault> {
+        let mut settings = Settings::new(values);
+        let tables = settings.named_tables("pipelines")?.unwrap_or_default();
+        settings.finish()?;
+        if tables.is_empty() {
+            return Err(Fault::fatal(
+                "there is no pipeline. Add [pipelines.NAME.source] with a `url`",
+            ));
+        }
+        let build = |(name, table): (String, Settings)| {
+            build::pipeline(&name, table).map_err(|fault| fault.about(format!("pipeline {name:?}")))
+        };
+        Ok(Self {
+            pipelines: tables.into_iter().map(build).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Without a sink every event would count as delivered.
+    pub fn require_sinks(&self) -> Result<(), Fault> {
+        match self
+            .pipelines
+            .iter()
+            .find(|pipeline| pipeline.routes.is_empty())
+        {
+            Some(Pipeline { name, .. }) => Err(Fault::fatal(format!(
+                "pipeline {name:?} has no sink. Add [[pipelines.{name}.sinks]] with a `url`, or --to URL"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Leaves only the named pipeline.
+    pub fn keep(&mut self, name: &str) -> Result<(), Fault> {
+        let names: Vec<_> = self
+            .pipelines
+            .iter()
+            .map(|pipeline| pipeline.name.clone())
+            .collect();
+        self.pipelines.retain(|pipeline| pipeline.name == name);
+        match self.pipelines.is_empty() {
+            true => Err(Fault::fatal(format!(
+                "there is no pipeline {name:?}. The config has: {}",
+                names.join(", ")
+            ))),
+            false => Ok(()),
+        }
+    }
+}

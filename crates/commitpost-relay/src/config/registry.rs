@@ -1,0 +1,58 @@
+//! Which code serves which URL.
+
+use std::sync::Arc;
+
+use commitpost_core::{Context, Endpoint, Fault, Settings, Sink, Source};
+use commitpost_sql::Database;
+
+/// A source's or sink's table, with its `url` taken out.
+pub(super) struct Part {
+    pub url: Endpoint,
+    pub database: Option<Database>,
+    pub settings: Settings,
+}
+
+impl Part {
+    pub fn new(mut settings: Settings) -> Result<Self, Fault> {
+        let url = settings
+            .text("url")?
+            .ok_or_else(|| settings.missing("url", r#"url = "...""#))?;
+        let url = Endpoint::parse(&url)?;
+        let database = Database::dialect_of(&url)
+            .map(|_| Database::new(&url))
+            .transpose()?;
+        Ok(Self {
+            url,
+            database,
+            settings,
+        })
+    }
+
+    pub fn source(&mut self, context: &Context) -> Result<Arc<dyn Source>, Fault> {
+        let source = match &self.database {
+            Some(database) => commitpost_sql::source(database.clone(), &mut self.settings, context),
+            None => commitpost_brokers::source(&self.url, &mut self.settings, context),
+        }?;
+        self.settings.finish().map(|()| source)
+    }
+
+    pub fn sink(&mut self, context: &Context) -> Result<Arc<dyn Sink>, Fault> {
+        let sink = match &self.database {
+            Some(database) => commitpost_sql::sink(database.clone(), &mut self.settings, context),
+            None => commitpost_brokers::sink(&self.url, &mut self.settings, context),
+        }?;
+        self.settings.finish().map(|()| sink)
+    }
+
+    /// The same for every spelling of a scheme, with or without TLS.
+    pub fn kind(&self) -> &str {
+        match self.url.scheme().split('+').next().unwrap_or_default() {
+            "postgresql" => "postgres",
+            "http" | "https" => "webhook",
+            "amqp" | "amqps" => "rabbitmq",
+            "rediss" => "redis",
+            "tls" => "nats",
+            other => other,
+        }
+    }
+}

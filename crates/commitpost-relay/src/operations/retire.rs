@@ -1,0 +1,49 @@
+//! Removes what a pipeline, or one of its sinks, has left on the servers.
+
+use commitpost_core::Fault;
+use commitpost_sql::{lease, parking::letters};
+
+use crate::pipeline::Pipeline;
+
+/// Returns what was removed. Parked events are undelivered, so only `force` deletes them.
+pub async fn retire(
+    pipeline: &Pipeline,
+    sink: Option<&str>,
+    force: bool,
+) -> Result<Vec<String>, Fault> {
+    let scope = &pipeline.scope;
+    let live = |mut conn| async move { lease::live(&mut conn, scope).await };
+    // A relay that was killed a moment ago still looks alive.
+    let mut patience = 0..5;
+    while !pipeline.lease_database().with(live).await?.is_empty() {
+        if patience.next().is_none() {
+            return Err(Fault::fatal(
+                "a relay is running this pipeline. Stop it first",
+            ));
+        }
+        tokio::time::sleep(lease::BEAT).await;
+    }
+    let count = |mut conn| async move { letters::count(&mut conn, scope).await };
+    let counts = pipeline.state.with(count).await?;
+    let concerned = counts
+        .iter()
+        .filter(|(name, _)| sink.is_none_or(|sink| sink == *name));
+    let parked: i64 = concerned
+        .map(|(_, counts)| counts.dead_letters + counts.held_events)
+        .sum();
+    if parked > 0 && !force {
+        return Err(Fault::fatal(format!(
+            "{parked} parked events have not been delivered. See `commitpost dead list`, or add --force to delete them"
+        )));
+    }
+
+    let mut removed = Vec::new();
+    if sink.is_none() {
+        removed = pipeline.source.remove().await?;
+        pipeline.store(None).clear().await?;
+    }
+    let forget = |mut conn| async move { letters::forget(&mut conn, scope, sink).await };
+    pipeline.state.with(forget).await?;
+    removed.extend((parked > 0).then(|| format!("{parked} parked events")));
+    Ok(removed)
+}

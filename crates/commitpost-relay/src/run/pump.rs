@@ -1,0 +1,219 @@
+//! Does the I/O that the engine asks for, all on one task.
+
+use std::time::Duration;
+
+use commitpost_core::{
+    Fault, Key, Read, Reader,
+    engine::{Answer, Engine, Exchange},
+};
+use commitpost_sql::parking::Parking;
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Fuse, FusedFuture},
+    stream::FuturesUnordered,
+};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    End, Run,
+    send::{Answered, send},
+};
+
+const REQUEST_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How long an ending term goes on sending from its buffer, and how long it waits for answers. A
+/// change of owner is hurried, since other keys wait for it.
+const ON_SHUTDOWN: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
+const ON_HANDOVER: (Duration, Duration) = (Duration::from_millis(200), Duration::from_millis(600));
+
+/// At most one call of a kind.
+type Call<'a, T> = Fuse<BoxFuture<'a, Result<T, Fault>>>;
+
+pub(super) struct Pump<'a> {
+    run: &'a Run,
+    engine: Engine,
+    reader: &'a dyn Reader,
+    parking: &'a Parking,
+    epoch: Instant,
+    reading: Call<'a, Read>,
+    settling: Call<'a, ()>,
+    exchanging: Call<'a, Answer>,
+    asking: Call<'a, Vec<(usize, Key)>>,
+    sending: FuturesUnordered<BoxFuture<'a, Answered>>,
+    drained: bool,
+    winding: Option<Winding>,
+    /// Stops the pipeline, once what was delivered before it is settled.
+    deferred: Option<Fault>,
+}
+
+#[derive(Clone, Copy)]
+struct Winding {
+    send_until: Instant,
+    wait_until: Instant,
+}
+
+impl<'a> Pump<'a> {
+    pub fn new(run: &'a Run, engine: Engine, reader: &'a dyn Reader, parking: &'a Parking) -> Self {
+        Self {
+            run,
+            engine,
+            reader,
+            parking,
+            epoch: Instant::now(),
+            reading: Fuse::terminated(),
+            settling: Fuse::terminated(),
+            exchanging: Fuse::terminated(),
+            asking: Fuse::terminated(),
+            sending: FuturesUnordered::new(),
+            drained: false,
+            winding: None,
+            deferred: None,
+        }
+    }
+
+    pub async fn run(mut self, ending: &CancellationToken) -> Result<(End, Option<Fault>), Fault> {
+        let mut ended = std::pin::pin!(ending.cancelled());
+        loop {
+            let now = self.epoch.elapsed();
+            self.start_calls(now);
+            let busy = !(self.sending.is_empty()
+                && self.settling.is_terminated()
+                && self.exchanging.is_terminated());
+            if !busy && self.winding.is_some() {
+                return Ok((End::Interrupted, self.deferred.take()));
+            }
+            if !busy && self.drained && self.engine.is_idle() && self.parking.is_at_rest().await? {
+                return Ok((End::Drained, None));
+            }
+            let wake = match self.winding {
+                Some(winding) => Some(winding.wait_until),
+                None => self.engine.next_wake(now).map(|wake| self.epoch + wake),
+            };
+            tokio::select! {
+                Some(answered) = self.sending.next() => self.take_answers(answered),
+                read = &mut self.reading => self.take_records(read)?,
+                settled = &mut self.settling => settled?,
+                answer = &mut self.exchanging => self.engine.exchanged(answer?),
+                requests = &mut self.asking => {
+                    requests?.into_iter().for_each(|(sink, key)| self.engine.release(sink, key));
+                }
+                () = &mut ended, if self.winding.is_none() => {
+                    self.wind_down(if self.run.stop.is_cancelled() { ON_SHUTDOWN } else { ON_HANDOVER });
+                }
+                () = sleep_until(wake.unwrap_or(self.epoch)), if wake.is_some() => {
+                    if self.winding.is_some() {
+                        return Ok((End::Interrupted, self.deferred.take()));
+                    }
+                }
+            }
+        }
+    }
+
+    fn start_calls(&mut self, now: Duration) {
+        let (reader, parking, pipeline) = (self.reader, self.parking, &*self.run.pipeline);
+        if self
+            .winding
+            .is_none_or(|winding| self.epoch + now < winding.send_until)
+        {
+            while let Some(batch) = self.engine.next_batch(now) {
+                self.sending.push(send(pipeline, batch).boxed());
+            }
+        }
+        if self.exchanging.is_terminated()
+            && let Some(exchange) = self.engine.next_exchange()
+        {
+            self.log_letters(&exchange);
+            self.exchanging = parking.exchange(exchange).boxed().fuse();
+        }
+        if self.settling.is_terminated() {
+            let positions = self.engine.take_settled();
+            if !positions.is_empty() {
+                self.settling = reader.settle(positions).fuse();
+            }
+        }
+        if self.winding.is_none() {
+            if self.reading.is_terminated()
+                && !self.drained
+                && let Some(room) = self.engine.room()
+            {
+                self.reading = reader.read(room).fuse();
+            }
+            if self.asking.is_terminated() {
+                self.asking = sleep(REQUEST_INTERVAL)
+                    .then(|()| parking.requests())
+                    .boxed()
+                    .fuse();
+            }
+        }
+        self.run.watch.look_at(&self.engine);
+    }
+
+    fn take_records(&mut self, read: Result<Read, Fault>) -> Result<(), Fault> {
+        let routes = &self.run.pipeline.routes;
+        match read {
+            Ok(Read::Records(records)) => {
+                for record in records {
+                    self.engine
+                        .accept(record, |sink, event| routes[sink].wants(event));
+                }
+            }
+            Ok(Read::Drained) => self.drained = true,
+            Err(fault @ Fault::Fatal(_)) => {
+                self.deferred = Some(fault);
+                self.wind_down(ON_SHUTDOWN);
+            }
+            Err(outage) => return Err(outage),
+        }
+        Ok(())
+    }
+
+    fn take_answers(&mut self, Answered { batch, outcomes }: Answered) {
+        self.run.watch.record(batch.sink, &outcomes);
+        if let Err(fault) = self
+            .engine
+            .answered(batch.id, &outcomes, self.epoch.elapsed())
+        {
+            let sink = &self.run.pipeline.routes[batch.sink].name;
+            self.deferred
+                .get_or_insert(fault.about(format!("sink {sink:?}")));
+            self.wind_down((Duration::ZERO, ON_SHUTDOWN.1));
+        }
+    }
+
+    fn wind_down(&mut self, (send, wait): (Duration, Duration)) {
+        let now = Instant::now();
+        (self.reading, self.asking) = (Fuse::terminated(), Fuse::terminated());
+        self.winding = Some(Winding {
+            send_until: now + send,
+            wait_until: now + wait,
+        });
+    }
+
+    fn log_letters(&self, exchange: &Exchange) {
+        let pipeline = &self.run.pipeline;
+        for park in &exchange.parks {
+            let Some(letter) = &park.letter else { continue };
+            tracing::warn!(
+                "pipeline {:?}: sink {:?}: event {:?} is a dead letter{}: {}. See `commitpost dead list`",
+                pipeline.name,
+                pipeline.routes[park.sink].name,
+                park.event.id,
+                if letter.holds {
+                    " and its key is held"
+                } else {
+                    ""
+                },
+                letter.error
+            );
+        }
+        for (row, letter) in &exchange.failed {
+            tracing::warn!(
+                "pipeline {:?}: parked event {} is a dead letter: {}",
+                pipeline.name,
+                row.0,
+                letter.error
+            );
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! One term: take a lease, open the source, deliver, and stop at the first fault or change of owner.
+
+use std::{sync::Arc, time::Duration};
+
+use commitpost_core::{Fault, Lease, Sharing, Store, Term, engine::Engine};
+use commitpost_sql::{
+    lease::{self, BEAT, Standing},
+    parking::letters,
+};
+use futures_util::future::try_join_all;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{Complaints, End, Goal, Run, prepare::prepare, pump::Pump};
+use crate::pipeline::{Route, STOPPED};
+
+impl Run {
+    pub(super) async fn term(&self) -> Result<End, Fault> {
+        let claim = async {
+            prepare(&self.pipeline).await?;
+            self.member.claim().await
+        };
+        let Some(lease) = self.stop.run_until_cancelled(claim).await.transpose()? else {
+            return Ok(End::Interrupted);
+        };
+        let ending = self.stop.child_token();
+        let work = async {
+            match self.pipeline.source.sharing() {
+                Sharing::Assigned => self.deliver(None, &ending).await,
+                _ if lease.buckets.is_empty() => {
+                    let waited = ending.run_until_cancelled(self.stand_by()).await;
+                    waited.unwrap_or(Ok(End::Interrupted))
+                }
+                _ => self.deliver(Some(lease.clone()), &ending).await,
+            }
+        };
+        tokio::select! {
+            fault = self.keep(&lease, &ending) => Err(fault),
+            end = work => end,
+        }
+    }
+
+    async fn keep(&self, lease: &Lease, ending: &CancellationToken) -> Fault {
+        loop {
+            sleep(BEAT).await;
+            match self.member.beat(lease, &self.watch.note()).await {
+                Ok(Standing::Unchanged) => {}
+                Ok(Standing::Rebalance) => ending.cancel(),
+                Ok(Standing::Lost) => return Fault::outage("another relay has taken over"),
+                Err(fault) => return fault,
+            }
+        }
+    }
+
+    async fn stand_by(&self) -> Result<End, Fault> {
+        tracing::info!(
+            "pipeline {:?}: standing by, as another relay has the lease",
+            self.pipeline.name
+        );
+        self.watch.start();
+        let parking = self.pipeline.parking(None);
+        while self.goal == Goal::Follow
+            || !(self.pipeline.source.drained_elsewhere().await? && parking.is_at_rest().await?)
+        {
+            sleep(BEAT).await;
+        }
+        Ok(End::Drained)
+    }
+
+    async fn deliver(
+        &self,
+        lease: Option<Lease>,
+        ending: &CancellationToken,
+    ) -> Result<End, Fault> {
+        let pipeline = &*self.pipeline;
+        let parking = pipeline.parking(lease.clone());
+        let open = async {
+            if let Some(lease) = lease
+                .as_ref()
+                .filter(|_| !pipeline.lease_database().is(&pipeline.state))
+            {
+                lease::copy_to(&pipeline.state, lease).await?;
+            }
+            let store = Arc::new(pipeline.store(lease.clone()));
+            let drain = self.goal == Goal::Drain;
+            let reader = pipeline
+                .source
+                .open(Term {
+                    lease: lease.clone(),
+                    store: store.clone(),
+                    drain,
+                })
+                .await?;
+            if let Some(old) = store.get(STOPPED).await? {
+                store.swap(STOPPED, Some(&old), None).await?;
+            }
+            Ok::<_, Fault>(reader)
+        };
+        let Some(reader) = ending.run_until_cancelled(open).await.transpose()? else {
+            return Ok(End::Interrupted);
+        };
+        self.announce(lease.as_ref());
+
+        let pump = async {
+            let limits: Vec<_> = pipeline
+                .routes
+                .iter()
+                .map(|route| route.sink.limits())
+                .collect();
+            let mut engine = Engine::new(pipeline.policy, &limits);
+            let loaded = parking.load().await?;
+            for (sink, key, ready) in loaded.holds {
+                engine.hold(sink, key);
+                if ready {
+                    engine.release(sink, key);
+                }
+            }
+            loaded
+                .discards
+                .into_iter()
+                .for_each(|(sink, event)| engine.discard(sink, event));
+            Pump::new(self, engine, &*reader, &parking)
+                .run(ending)
+                .await
+        };
+        let tend_source = async {
+            reader.tend().await?;
+            ending.cancel();
+            std::future::pending().await
+        };
+        let tend_sinks = try_join_all(pipeline.routes.iter().map(|route| self.keep_tending(route)));
+        let (end, deferred) = tokio::select! {
+            biased;
+            result = pump => result?,
+            result = tend_source => return result,
+            Err(fault) = tend_sinks => return Err(fault),
+        };
+
+        let silent = |_| Fault::outage("the source did not answer while closing");
+        let patience = Duration::from_secs(if end == End::Drained { 600 } else { 5 });
+        let closed = timeout(patience, reader.close())
+            .await
+            .map_err(silent)
+            .flatten();
+        deferred.map_or(closed, Err)?;
+        if end == End::Drained {
+            self.finish_drain().await?;
+        }
+        Ok(end)
+    }
+
+    fn announce(&self, lease: Option<&Lease>) {
+        self.watch.start();
+        let pipeline = &self.pipeline;
+        let sinks: Vec<_> = pipeline
+            .routes
+            .iter()
+            .map(|route| route.url.to_string())
+            .collect();
+        let share = lease.filter(|lease| lease.buckets.len() < commitpost_core::BUCKETS.into());
+        let share = share.map(|lease| {
+            format!(
+                " ({} of its {} buckets)",
+                lease.buckets.len(),
+                commitpost_core::BUCKETS
+            )
+        });
+        let (name, source, share) = (
+            &pipeline.name,
+            &pipeline.source_url,
+            share.unwrap_or_default(),
+        );
+        tracing::info!(
+            "pipeline {name:?}: delivering from {source}{share} to {}",
+            sinks.join(", ")
+        );
+    }
+
+    async fn keep_tending(&self, route: &Route) -> Result<(), Fault> {
+        let mut complaints = Complaints::default();
+        loop {
+            self.tend(route, &mut complaints).await?;
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn tend(&self, route: &Route, complaints: &mut Complaints) -> Result<(), Fault> {
+        match route
+            .sink
+            .tend()
+            .await
+            .map_err(|fault| fault.about(format!("sink {:?}", route.name)))
+        {
+            Err(Fault::Outage(reason)) if complaints.is_news(&reason) => {
+                tracing::warn!("pipeline {:?}: {reason}", self.pipeline.name);
+            }
+            Ok(()) | Err(Fault::Outage(_)) => {}
+            Err(fatal) => return Err(fatal),
+        }
+        Ok(())
+    }
+
+    async fn finish_drain(&self) -> Result<(), Fault> {
+        let pipeline = &self.pipeline;
+        for route in &pipeline.routes {
+            self.tend(route, &mut Complaints::default()).await?;
+        }
+        let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };
+        for (sink, parked) in pipeline.state.with(count).await? {
+            tracing::warn!(
+                "pipeline {:?}: sink {sink:?} has {} dead letters and {} events held behind them. See `commitpost dead list`",
+                pipeline.name,
+                parked.dead_letters,
+                parked.held_events
+            );
+        }
+        tracing::info!(
+            "pipeline {:?}: drained, after {} deliveries",
+            pipeline.name,
+            self.watch.deliveries()
+        );
+        Ok(())
+    }
+}

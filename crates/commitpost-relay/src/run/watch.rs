@@ -1,0 +1,149 @@
+//! How a pipeline's sinks are doing, for the log and for `status`.
+
+use std::{
+    sync::{
+        Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use commitpost_core::{Outcome, engine::Engine};
+
+use crate::{operations::Stall, pipeline::Pipeline};
+
+/// A sink that has events and gives no answer for this long holds its pipeline back.
+const SILENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Watch {
+    pipeline: String,
+    started: AtomicBool,
+    sinks: Mutex<Vec<SinkWatch>>,
+}
+
+#[derive(Default)]
+struct SinkWatch {
+    name: String,
+    deliveries: u64,
+    /// Since when it has had events without taking one.
+    waiting: Option<Instant>,
+    /// Since when some event has been in its retries, and the latest error.
+    failing: Option<(Instant, String)>,
+    complaints: Complaints,
+}
+
+impl Watch {
+    pub fn new(pipeline: &Pipeline) -> Self {
+        let sink = |route: &crate::pipeline::Route| SinkWatch {
+            name: route.name.clone(),
+            ..SinkWatch::default()
+        };
+        Self {
+            pipeline: pipeline.name.clone(),
+            started: AtomicBool::new(false),
+            sinks: Mutex::new(pipeline.routes.iter().map(sink).collect()),
+        }
+    }
+
+    /// A term has begun.
+    pub fn start(&self) {
+        self.started.store(true, Ordering::Relaxed);
+        for sink in self.sinks().iter_mut() {
+            (sink.waiting, sink.failing) = (None, None);
+        }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.started.load(Ordering::Relaxed)
+    }
+
+    pub fn deliveries(&self) -> u64 {
+        self.sinks().iter().map(|sink| sink.deliveries).sum()
+    }
+
+    pub fn record(&self, sink: usize, outcomes: &[Outcome]) {
+        let sink = &mut self.sinks()[sink];
+        let (mut taken, mut error) = (0, None);
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Durable => taken += 1,
+                Outcome::Unavailable { reason, .. } | Outcome::Unclear(reason) => {
+                    error = Some(reason)
+                }
+                Outcome::Rejected(_) | Outcome::NotTried => sink.waiting = None,
+            }
+        }
+        sink.deliveries += taken;
+        sink.waiting = sink.waiting.filter(|_| taken == 0);
+        if let Some(error) = error {
+            let since = sink
+                .failing
+                .take()
+                .map_or_else(Instant::now, |(since, _)| since);
+            sink.failing = Some((since, error.clone()));
+            if sink.complaints.is_news(error) {
+                tracing::warn!(
+                    "pipeline {:?}: sink {:?}: {error}; trying again",
+                    self.pipeline,
+                    sink.name
+                );
+            }
+        }
+    }
+
+    pub fn look_at(&self, engine: &Engine) {
+        for (index, sink) in self.sinks().iter_mut().enumerate() {
+            let (has_events, retrying) = engine.load(index);
+            sink.waiting = has_events.then(|| sink.waiting.unwrap_or_else(Instant::now));
+            if !retrying
+                && sink
+                    .failing
+                    .take()
+                    .is_some_and(|(since, _)| since.elapsed() > SILENCE)
+            {
+                tracing::info!(
+                    "pipeline {:?}: sink {:?} is no longer failing",
+                    self.pipeline,
+                    sink.name
+                );
+            }
+        }
+    }
+
+    /// The sinks that hold the pipeline back, as JSON.
+    pub fn note(&self) -> String {
+        let stall = |sink: &SinkWatch| {
+            let silent = sink.waiting.filter(|since| since.elapsed() > SILENCE);
+            let silent = silent.map(|since| (since, "it has not answered".to_owned()));
+            let (since, error) = sink.failing.clone().or(silent)?;
+            Some(Stall {
+                sink: sink.name.clone(),
+                seconds: since.elapsed().as_secs(),
+                error,
+            })
+        };
+        let stalls: Vec<_> = self.sinks().iter().filter_map(stall).collect();
+        serde_json::json!({ "stalls": stalls }).to_string()
+    }
+
+    fn sinks(&self) -> MutexGuard<'_, Vec<SinkWatch>> {
+        self.sinks.lock().expect("no holder panics")
+    }
+}
+
+/// Keeps a lasting failure from flooding the log.
+#[derive(Default)]
+pub(super) struct Complaints(Option<(Instant, String)>);
+
+impl Complaints {
+    pub fn is_news(&mut self, text: &str) -> bool {
+        let quiet = |(at, last): &(Instant, String)| {
+            at.elapsed().as_secs() < if last == text { 30 } else { 1 }
+        };
+        let news = !self.0.as_ref().is_some_and(quiet);
+        if news {
+            self.0 = Some((Instant::now(), text.to_owned()));
+        }
+        news
+    }
+}
