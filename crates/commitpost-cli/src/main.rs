@@ -9,9 +9,9 @@ mod run;
 mod selection;
 mod status;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use selection::Selection;
 
 /// Events that commit with your data and take effect once.
@@ -39,6 +39,8 @@ enum Command {
     Dead(dead::Command),
     /// Remove what a retired pipeline left on its servers
     Drop(drop::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -69,5 +71,10 @@ async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
         Command::Status(args) => status::run(args, selection.load()?).await,
         Command::Dead(command) => dead::run(command, selection.load()?).await,
         Command::Drop(args) => drop::run(args, selection).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "commitpost", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
     }
 }
