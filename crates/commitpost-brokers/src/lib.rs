@@ -3,13 +3,23 @@
 //! This crate has no stable API. Applications depend on `commitpost` or `commitpost-relay`.
 
 pub mod binding;
+pub mod feed;
 pub mod format;
 pub mod link;
+pub mod tls;
 pub mod topic;
 
 mod file;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "webhook")]
+mod webhook;
 
 use std::sync::Arc;
 
@@ -26,6 +36,14 @@ pub fn sink(
         #[cfg(feature = "kafka")]
         "kafka" => kafka::sink,
         "stdout" => file::stdout,
+        #[cfg(feature = "nats")]
+        "nats" | "tls" => nats::sink,
+        #[cfg(feature = "rabbitmq")]
+        "amqp" | "amqps" => rabbitmq::sink,
+        #[cfg(feature = "redis")]
+        "redis" | "rediss" => redis::sink,
+        #[cfg(feature = "webhook")]
+        "http" | "https" => webhook::sink,
         _ => return Err(unknown("sink", url, "http://, https://, stdout:, ")),
     };
     make(url, settings, context)
@@ -41,6 +59,12 @@ pub fn source(
         "file" => file::source,
         #[cfg(feature = "kafka")]
         "kafka" => kafka::source,
+        #[cfg(feature = "nats")]
+        "nats" | "tls" => nats::source,
+        #[cfg(feature = "rabbitmq")]
+        "amqp" | "amqps" => rabbitmq::source,
+        #[cfg(feature = "redis")]
+        "redis" | "rediss" => redis::source,
         _ => return Err(unknown("source", url, "")),
     };
     make(url, settings, context)
@@ -49,7 +73,7 @@ pub fn source(
 fn unknown(role: &str, url: &Endpoint, further: &str) -> Fault {
     let feature = match url.scheme() {
         "kafka" => "kafka",
-        "nats" => "nats",
+        "nats" | "tls" => "nats",
         "amqp" | "amqps" => "rabbitmq",
         "redis" | "rediss" => "redis",
         "http" | "https" if role == "sink" => "webhook",

@@ -97,6 +97,11 @@ impl Template {
         }
     }
 
+    /// Whether all of one key's events get the same name.
+    pub fn follows_key(&self) -> bool {
+        !self.parts.contains(&Part::EventType)
+    }
+
     /// The name with `*` for each token that a placeholder is part of.
     pub fn pattern(&self) -> String {
         let marked = self.parts.iter().map(|part| match part {

@@ -25,7 +25,7 @@ use super::{
     blocking,
     scan::{Place, Scanned, Scanner},
 };
-use crate::link::locked;
+use crate::{feed, link::locked};
 
 const POSITION: &str = "file.position";
 const POLL: Duration = Duration::from_millis(20);
@@ -122,11 +122,7 @@ impl FileSource {
 }
 
 async fn stored(store: &dyn Store) -> Result<Place, Fault> {
-    let Some(text) = store.get(POSITION).await? else {
-        return Ok(Place::default());
-    };
-    let damaged = |error| Fault::fatal(format!("the stored {POSITION} is damaged: {error}"));
-    serde_json::from_str(&text).map_err(damaged)
+    Ok(feed::load(store, POSITION).await?.unwrap_or_default())
 }
 
 #[async_trait]
@@ -188,9 +184,7 @@ impl Source for FileSource {
     }
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {
-        let store = &self.context.store;
-        let old = store.get(POSITION).await?;
-        let removed = old.is_some() && store.swap(POSITION, old.as_deref(), None).await?;
+        let removed = feed::forget(&*self.context.store, POSITION).await?;
         let what = || format!("the position in {}", self.path.display());
         Ok(removed.then(what).into_iter().collect())
     }
@@ -255,7 +249,6 @@ impl Reader for FileReader {
             }
         })
         .await?;
-        let text = serde_json::to_string(&place).expect("a place is plain data");
-        self.store.put(POSITION, &text).await
+        feed::save(&*self.store, POSITION, place).await
     }
 }

@@ -1,0 +1,431 @@
+//! Reads one stream in its own order, whatever its consumer does.
+//!
+//! A consumer sends an unacknowledged message again only after `ack_wait`, and newer ones
+//! meanwhile. So we never rely on redelivery. A cursor moves over stream sequence numbers, and:
+//!
+//! - A pulled message is taken only if its *delivery* number follows the last one that we saw.
+//!   Otherwise someone else was sent something: a relay that died, or one that was frozen and
+//!   pulled once more. What the consumer has sent beyond the cursor is then read from the stream
+//!   by sequence number, before anything newer.
+//! - A pulled message behind the cursor is a repeat. It is ignored while in flight, so nothing
+//!   has to be kept alive during a sink's outage.
+//! - Only settled messages are acknowledged, so a former reader's late acknowledgement is true.
+//! - The server moves a consumer past dropped messages without a word. So the settled prefix is
+//!   also stored, and each jump in the sequence is checked against the stream's first message.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_nats::{Message, Subscriber};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use commitpost_core::{Event, Fault, Position, Record, Store, Tracker, describe};
+use futures_util::{FutureExt, StreamExt, future::try_join_all};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{
+    api::{Consumer, Stored, Stream},
+    connection::Connection,
+};
+use crate::{
+    binding::Binding,
+    feed::{self, hole},
+    link::locked,
+};
+
+/// Messages in one pull.
+const PULL: usize = 1024;
+/// Messages asked for by sequence number at once.
+const WIDEST: u64 = 32;
+pub const POSITIONS: &str = "nats.position.";
+
+/// A stream, and the topics that are read from it.
+#[derive(Clone)]
+pub struct Route {
+    pub stream: String,
+    pub pipeline: String,
+    pub topics: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Place {
+    /// Every message of ours up to this one is settled.
+    pub sequence: u64,
+    /// A message's sequence number and time, by which a stream with a new history is told.
+    witness: Option<(u64, i64)>,
+}
+
+impl Route {
+    /// Servers before 2.10 take one filter, so several topics are picked out here.
+    pub fn filter(&self) -> &str {
+        match &self.topics[..] {
+            [topic] => topic,
+            _ => ">",
+        }
+    }
+
+    pub fn position(&self) -> String {
+        format!("{POSITIONS}{}", self.stream)
+    }
+
+    /// Fails if the stream no longer continues from `place`.
+    pub async fn verify(&self, connection: &Connection, place: Place) -> Result<(), Fault> {
+        let stream = connection.stream(&self.stream).await?;
+        let mut replaced = stream.state.last_seq < place.sequence;
+        if let Some((sequence, time)) = place.witness {
+            let found = connection.next_stored(&self.stream, ">", sequence).await?;
+            replaced |= found.is_some_and(|found| found.seq == sequence && nanos(&found) != time);
+        }
+        if replaced {
+            let what = format!("the stream {} was replaced or lost its end", self.stream);
+            return Err(hole(what, &self.pipeline));
+        }
+        self.still_has(&stream, place.sequence + 1)
+    }
+
+    /// Under other kinds of retention, messages leave the stream in the normal course.
+    fn still_has(&self, stream: &Stream, unread: u64) -> Result<(), Fault> {
+        if stream.config.retention != "limits" || stream.state.first_seq <= unread {
+            return Ok(());
+        }
+        let (name, last) = (&self.stream, stream.state.first_seq - 1);
+        let what = format!("the stream {name} dropped messages {unread} to {last} unread");
+        Err(hole(what, &self.pipeline))
+    }
+}
+
+fn nanos(message: &Stored) -> i64 {
+    message.time.as_nanosecond() as i64
+}
+
+#[derive(Default)]
+struct Flight {
+    tracker: Tracker<Place>,
+    sequences: HashMap<Position, u64>,
+    /// The subject that acknowledges each unsettled message, by sequence number.
+    replies: HashMap<u64, String>,
+}
+
+/// The part of a lane that settling needs.
+pub struct Ledger {
+    route: Route,
+    connection: Connection,
+    store: Arc<dyn Store>,
+    flight: Mutex<Flight>,
+    stored: tokio::sync::Mutex<u64>,
+}
+
+impl Ledger {
+    pub async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
+        let settle = |flight: &mut Flight, position: Position| {
+            flight.tracker.settle(position);
+            flight.replies.remove(&flight.sequences.remove(&position)?)
+        };
+        let replies = {
+            let mut flight = locked(&self.flight);
+            positions
+                .into_iter()
+                .filter_map(|position| settle(&mut flight, position))
+                .collect()
+        };
+        self.acknowledge(replies).await
+    }
+
+    /// Acknowledges, waits until the server has seen that, and stores the settled prefix.
+    async fn acknowledge(&self, mut replies: Vec<String>) -> Result<(), Fault> {
+        let last = replies.pop();
+        for reply in replies {
+            let sent = self.connection.client.publish(reply, "".into()).await;
+            sent.map_err(|error| Fault::outage(describe(&error)))?;
+        }
+        if let Some(last) = last {
+            self.connection.request(last, String::new()).await?;
+        }
+        let mut stored = self.stored.lock().await;
+        let reached = locked(&self.flight).tracker.take_reached();
+        if let Some(place) = reached.filter(|place| place.sequence > *stored) {
+            feed::save(&*self.store, &self.route.position(), place).await?;
+            *stored = place.sequence;
+        }
+        Ok(())
+    }
+}
+
+pub struct Lane {
+    pub ledger: Arc<Ledger>,
+    number: u64,
+    inbox: String,
+    messages: Subscriber,
+    /// Every message of ours up to here was yielded in this term or settled before it.
+    cursor: Place,
+    /// What was settled before this term, and so cannot be missing.
+    settled: u64,
+    /// Up to here, messages must be read by sequence number.
+    behind: u64,
+    width: u64,
+    /// The last delivery number that is accounted for.
+    delivery: u64,
+    /// How many more messages the open pull may bring.
+    expected: usize,
+    end: Option<u64>,
+    /// The first sequence number that this batch jumped over.
+    jumped: Option<u64>,
+    records: Vec<Record>,
+    unwanted: Vec<String>,
+}
+
+impl Lane {
+    pub async fn open(
+        connection: &Connection,
+        route: Route,
+        consumer: &Consumer,
+        store: Arc<dyn Store>,
+        number: u64,
+        end: Option<u64>,
+    ) -> Result<Self, Fault> {
+        let floor = consumer.ack_floor.stream_seq;
+        let place = match feed::load(&*store, &route.position()).await? {
+            Some(place) => route.verify(connection, place).await.map(|()| place)?,
+            None => {
+                let first = connection.stream(&route.stream).await?.state.first_seq;
+                let sequence = floor.max(first.saturating_sub(1));
+                let place = Place {
+                    sequence,
+                    witness: None,
+                };
+                feed::save(&*store, &route.position(), place).await?;
+                place
+            }
+        };
+        let inbox = connection.client.new_inbox();
+        let messages = connection.client.subscribe(inbox.clone()).await;
+        Ok(Self {
+            number,
+            inbox,
+            messages: messages.map_err(|error| Fault::outage(describe(&error)))?,
+            // Either can be the older one after a crash or a restore, and reading twice is safe.
+            cursor: Place {
+                sequence: place.sequence.min(floor),
+                ..place
+            },
+            settled: place.sequence,
+            behind: consumer.delivered.stream_seq,
+            width: 1,
+            delivery: consumer.delivered.consumer_seq,
+            expected: 0,
+            end,
+            jumped: None,
+            records: Vec::new(),
+            unwanted: Vec::new(),
+            ledger: Arc::new(Ledger {
+                route,
+                connection: connection.clone(),
+                store,
+                flight: Mutex::default(),
+                stored: place.sequence.into(),
+            }),
+        })
+    }
+
+    /// The next records, or `None` at the end of a drain.
+    pub async fn next(&mut self) -> Result<Option<Vec<Record>>, Fault> {
+        let ledger = self.ledger.clone();
+        while self.records.is_empty() {
+            if self.end.is_some_and(|end| self.cursor.sequence >= end) {
+                return Ok(None);
+            } else if locked(&ledger.flight).tracker.is_full() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            } else if self.cursor.sequence < self.behind {
+                self.catch_up().await?;
+            } else {
+                self.pull().await?;
+            }
+            if let Some(unread) = self.jumped.take() {
+                let stream = ledger.connection.stream(&ledger.route.stream).await?;
+                ledger.route.still_has(&stream, unread)?;
+            }
+            locked(&ledger.flight).tracker.mark(self.cursor);
+            if self.records.is_empty() || !self.unwanted.is_empty() {
+                ledger
+                    .acknowledge(std::mem::take(&mut self.unwanted))
+                    .await?;
+            }
+        }
+        Ok(Some(std::mem::take(&mut self.records)))
+    }
+
+    async fn pull(&mut self) -> Result<(), Fault> {
+        let Ledger {
+            route, connection, ..
+        } = &*self.ledger;
+        let wait = Duration::from_millis(if self.end.is_some() { 50 } else { 1000 });
+        if self.expected == 0 {
+            let subject = format!(
+                "$JS.API.CONSUMER.MSG.NEXT.{}.{}",
+                route.stream, route.pipeline
+            );
+            let bytes = connection.client.max_payload() + (1 << 20);
+            let pull =
+                json!({"batch": PULL, "max_bytes": bytes, "expires": wait.as_nanos() as u64});
+            let sent = connection.client.publish_with_reply(
+                subject,
+                self.inbox.clone(),
+                pull.to_string().into(),
+            );
+            sent.await
+                .map_err(|error| Fault::outage(describe(&error)))?;
+            self.expected = PULL;
+        }
+        let first = tokio::time::timeout(wait + Duration::from_secs(1), self.messages.next());
+        let mut next = first.await.ok().flatten();
+        while let Some(message) = next.take().filter(|message| message.status.is_none()) {
+            self.expected = self.expected.saturating_sub(1);
+            if !self.take_pulled(message) {
+                return self.ask_consumer().await.map(drop);
+            }
+            match (self.expected > 0)
+                .then(|| self.messages.next().now_or_never())
+                .flatten()
+            {
+                Some(message) => next = message,
+                None => return Ok(()),
+            }
+        }
+        // The pull has ended, by time, by bytes or by an error.
+        self.expected = 0;
+        if self.records.is_empty() && !self.ask_consumer().await? {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    /// Learns what the consumer has sent to anyone, and says whether it has nothing more to send.
+    async fn ask_consumer(&mut self) -> Result<bool, Fault> {
+        let Ledger {
+            route, connection, ..
+        } = &*self.ledger;
+        let last = connection.stream(&route.stream).await?.state.last_seq;
+        let consumer = connection.consumer(&route.stream, &route.pipeline).await?;
+        let gone = || Fault::outage(format!("the consumer {} was deleted", route.pipeline));
+        let consumer = consumer.ok_or_else(gone)?;
+        self.delivery = consumer.delivered.consumer_seq;
+        let idle = consumer.num_pending == 0;
+        // An idle lane follows the stream over other subjects, which may be dropped later.
+        self.behind = consumer
+            .delivered
+            .stream_seq
+            .max(if idle { last } else { 0 });
+        Ok(idle)
+    }
+
+    /// False if the message may not be the next one.
+    fn take_pulled(&mut self, message: Message) -> bool {
+        let reply = message.reply.as_deref().unwrap_or_default();
+        let Some([count, sequence, delivery, time]) = numbers(reply) else {
+            return false;
+        };
+        let follows = delivery == self.delivery + 1;
+        if sequence <= self.cursor.sequence {
+            if !locked(&self.ledger.flight).replies.contains_key(&sequence) {
+                self.unwanted.push(reply.to_owned());
+            }
+        } else if follows && count == 1 {
+            let headers = message.headers.iter().flat_map(|headers| headers.iter());
+            let headers = headers.filter_map(|(name, values)| {
+                Some((name.as_ref(), values.first()?.as_str().as_bytes()))
+            });
+            let event = self.decode(&message.subject, sequence, headers, &message.payload);
+            self.take(event, sequence, time as i64, reply.to_owned());
+        } else {
+            return false;
+        }
+        self.delivery += u64::from(follows);
+        true
+    }
+
+    async fn catch_up(&mut self) -> Result<(), Fault> {
+        let ledger = self.ledger.clone();
+        let Ledger {
+            route, connection, ..
+        } = &*ledger;
+        let starts = self.cursor.sequence + 1..=self.behind.min(self.cursor.sequence + self.width);
+        let asked =
+            starts.map(|start| connection.next_stored(&route.stream, route.filter(), start));
+        let mut taken = 0;
+        for found in try_join_all(asked).await? {
+            let Some(message) = found.filter(|message| message.seq <= self.behind) else {
+                self.jump_to(self.behind);
+                break;
+            };
+            if message.seq <= self.cursor.sequence {
+                continue;
+            }
+            let decode = |text| BASE64_STANDARD.decode(text).map_err(Fault::outage);
+            let (head, body) = (decode(&message.hdrs)?, decode(&message.data)?);
+            let head = String::from_utf8_lossy(&head);
+            let headers = head.lines().skip(1).filter_map(|line| line.split_once(':'));
+            let headers = headers.map(|(name, value)| (name, value.trim().as_bytes()));
+            let event = self.decode(&message.subject, message.seq, headers, &body);
+            // The server finds a pending message by its stream sequence number alone.
+            let Route {
+                stream, pipeline, ..
+            } = route;
+            let reply = format!("$JS.ACK.{stream}.{pipeline}.1.{}.1.0.0", message.seq);
+            self.take(event, message.seq, nanos(&message), reply);
+            taken += 1;
+        }
+        self.width = (taken * 2).clamp(1, WIDEST);
+        Ok(())
+    }
+
+    /// `None` for a subject that is not among the topics.
+    fn decode<'a>(
+        &self,
+        subject: &str,
+        sequence: u64,
+        headers: impl Iterator<Item = (&'a str, &'a [u8])>,
+        body: &[u8],
+    ) -> Option<Event> {
+        let Route { stream, topics, .. } = &self.ledger.route;
+        let wanted = topics.iter().any(|topic| super::matches(topic, subject));
+        wanted.then(|| Binding::Text.decode(headers, body, || format!("{stream}:{sequence}")))
+    }
+
+    fn take(&mut self, event: Option<Event>, sequence: u64, time: i64, reply: String) {
+        self.jump_to(sequence - 1);
+        self.cursor = Place {
+            sequence,
+            witness: Some((sequence, time)),
+        };
+        let Some(event) = event else {
+            return self.unwanted.push(reply);
+        };
+        let mut flight = locked(&self.ledger.flight);
+        let position = flight.tracker.issue();
+        flight.tracker.mark(self.cursor);
+        flight.sequences.insert(position, sequence);
+        flight.replies.insert(sequence, reply);
+        let position = feed::in_lane(self.number, position);
+        self.records.push(Record::new(event, position));
+    }
+
+    fn jump_to(&mut self, sequence: u64) {
+        let known = self.cursor.sequence.max(self.settled);
+        if sequence > known {
+            self.jumped.get_or_insert(known + 1);
+        }
+        self.cursor.sequence = self.cursor.sequence.max(sequence);
+    }
+}
+
+/// A reply subject's delivery count, stream sequence, delivery sequence and time. Its longer form
+/// has a domain and an account before the stream's name.
+fn numbers(reply: &str) -> Option<[u64; 4]> {
+    let before = if reply.split('.').count() > 9 { 6 } else { 4 };
+    let mut tokens = reply.split('.').skip(before);
+    let mut number = || tokens.next()?.parse().ok();
+    Some([number()?, number()?, number()?, number()?])
+}

@@ -1,0 +1,253 @@
+//! The JetStream sink. A stream can refuse one message and take the next, so a key has one event
+//! in flight.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use async_nats::{HeaderMap, HeaderName, HeaderValue, RequestErrorKind, header::NATS_MESSAGE_ID};
+use async_trait::async_trait;
+use bytes::Bytes;
+use commitpost_core::{
+    Context, Endpoint, Event, Fault, Finding, Fingerprint, Limits, Order, Outcome, Report,
+    Settings, Sink, describe,
+};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use serde::Deserialize;
+use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{
+    SUBJECT,
+    api::{Refusal, no_stream},
+    connection::{Connection, Server},
+};
+use crate::{
+    binding::Binding,
+    format::{Encoder, Message},
+    link::Link,
+};
+
+/// JetStream's codes for a message, and for headers, above a limit.
+const TOO_LARGE: [u32; 2] = [10054, 10097];
+
+pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
+    let encoder = Encoder::new(settings, Binding::Text, SUBJECT)?;
+    Ok(Arc::new(NatsSink {
+        server: Server::new(url, settings)?,
+        create: settings.flag("create")?.unwrap_or(false),
+        pattern: encoder.topic.pattern(),
+        encoder,
+        link: Link::default(),
+    }))
+}
+
+struct NatsSink {
+    server: Server,
+    create: bool,
+    pattern: String,
+    encoder: Encoder,
+    link: Link<Connection>,
+}
+
+enum Answer {
+    Given(Outcome),
+    NoStream(String),
+}
+
+/// What JetStream drops repeats by. It compares nothing else, so the id covers the whole event
+/// and the subject: only a retry of the same message has the same id. Whatever should make the
+/// stream store an event again, as a replay must, belongs in this id.
+fn message_id(event: &Event, message: &Message, index: u64) -> String {
+    let place = xxh3_64_with_seed(message.topic.as_bytes(), index);
+    format!("{:032x}{place:016x}", Fingerprint::of(event).0)
+}
+
+fn headers(message: &Message, id: String) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    let content_type = message
+        .content_type
+        .map(|value| Binding::Text.escape(value.into()));
+    let content_type = content_type
+        .as_deref()
+        .map(|value| ("ce-datacontenttype", value));
+    for (name, value) in message.present_headers().chain(content_type) {
+        let pair = name
+            .parse::<HeaderName>()
+            .ok()
+            .zip(value.parse::<HeaderValue>().ok());
+        let (name, value) = pair.ok_or_else(|| format!("{name:?} cannot be a NATS header"))?;
+        headers.append(name, value);
+    }
+    headers.insert(NATS_MESSAGE_ID, id);
+    Ok(headers)
+}
+
+fn judge(subject: &str, reply: &[u8]) -> Outcome {
+    #[derive(Default, Deserialize)]
+    struct Ack {
+        error: Option<Refusal>,
+        seq: Option<u64>,
+    }
+    let Ack { error, seq } = serde_json::from_slice(reply).unwrap_or_default();
+    match (error, seq) {
+        (None, Some(_)) => Outcome::Durable,
+        // A plain subscriber answered.
+        (None, None) => Outcome::unavailable(no_stream(subject)),
+        (Some(refusal), _) => {
+            let reason = format!(
+                "the stream of {subject} refused it: {}",
+                refusal.description
+            );
+            match TOO_LARGE.contains(&refusal.err_code) {
+                true => Outcome::Rejected(reason),
+                false => Outcome::unavailable(reason),
+            }
+        }
+    }
+}
+
+impl NatsSink {
+    /// The error is the reason to reject the event.
+    async fn publish(&self, connection: &Connection, event: &Event) -> Result<Answer, String> {
+        for (message, index) in self.encoder.messages(event)?.into_iter().zip(0..) {
+            let subject = &message.topic;
+            if subject.starts_with('$') && !self.pattern.starts_with('$') {
+                return Err("subjects that start with $ belong to the NATS server".to_owned());
+            }
+            let headers = headers(&message, message_id(event, &message, index))?;
+            let body = Bytes::copy_from_slice(message.bytes());
+            let reply = connection
+                .client
+                .request_with_headers(subject.clone(), headers, body);
+            let outcome = match reply.await {
+                Ok(reply) => judge(subject, &reply.payload),
+                Err(error) => match error.kind() {
+                    RequestErrorKind::NoResponders => return Ok(Answer::NoStream(message.topic)),
+                    RequestErrorKind::InvalidSubject => return Err(describe(&error)),
+                    RequestErrorKind::MaxPayloadExceeded => {
+                        return Err(format!(
+                            "with its headers it is larger than the {} bytes that NATS takes. \
+                             Raise max_payload on the server",
+                            connection.client.max_payload()
+                        ));
+                    }
+                    RequestErrorKind::TimedOut | RequestErrorKind::Other => {
+                        Outcome::unavailable(describe(&error))
+                    }
+                },
+            };
+            if outcome != Outcome::Durable {
+                return Ok(Answer::Given(outcome));
+            }
+        }
+        Ok(Answer::Given(Outcome::Durable))
+    }
+
+    /// Publishes the events that are not tried yet, and returns those that found no stream.
+    async fn round(
+        &self,
+        connection: &Connection,
+        events: &[Arc<Event>],
+        outcomes: &mut [Outcome],
+    ) -> Result<Vec<(usize, String)>, Fault> {
+        let open = (0..events.len()).filter(|&index| outcomes[index] == Outcome::NotTried);
+        let publish =
+            |index: usize| async move { (index, self.publish(connection, &events[index]).await) };
+        let mut answers: FuturesUnordered<_> = open.map(publish).collect();
+        let mut homeless = Vec::new();
+        let collect = async {
+            while let Some((index, answer)) = answers.next().await {
+                match answer {
+                    Ok(Answer::Given(outcome)) => outcomes[index] = outcome,
+                    Ok(Answer::NoStream(subject)) => homeless.push((index, subject)),
+                    Err(reason) => outcomes[index] = Outcome::Rejected(reason),
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = collect => Ok(homeless),
+            fault = connection.failure() => Err(fault),
+        }
+    }
+
+    async fn deliver(&self, events: &[Arc<Event>], outcomes: &mut [Outcome]) -> Result<(), Fault> {
+        let mut connection = self.link.get(|| self.server.connect()).await?;
+        if connection.is_troubled() {
+            self.link.discard(&connection);
+            connection = self.link.get(|| self.server.connect()).await?;
+        }
+        let mut homeless = self.round(&connection, events, outcomes).await?;
+        if self.create && !homeless.is_empty() {
+            let filters = homeless.iter().map(|(_, subject)| self.filter_for(subject));
+            for filter in filters.collect::<BTreeSet<_>>() {
+                connection.create_stream(&filter).await?;
+            }
+            homeless = self.round(&connection, events, outcomes).await?;
+        }
+        for (index, subject) in homeless {
+            outcomes[index] = Outcome::unavailable(no_stream(&subject));
+        }
+        Ok(())
+    }
+
+    /// The subjects of a new stream. A wildcard at the front would overlap the server's own.
+    fn filter_for(&self, subject: &str) -> String {
+        match (subject.split_once('.'), self.pattern.split_once('.')) {
+            (Some((first, _)), Some((_, rest))) if super::matches(&self.pattern, subject) => {
+                format!("{first}.{rest}")
+            }
+            _ => subject.to_owned(),
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for NatsSink {
+    fn limits(&self) -> Limits {
+        Limits {
+            order: Order::OnePerKey,
+            batch: 512,
+            concurrency: 4,
+            deadline: Some(Duration::from_secs(10)),
+        }
+    }
+
+    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+        let mut outcomes = vec![Outcome::NotTried; events.len()];
+        if let Err(fault) = self.deliver(events, &mut outcomes).await {
+            let open = outcomes.iter_mut().filter(|o| **o == Outcome::NotTried);
+            open.for_each(|outcome| *outcome = Outcome::unavailable(&fault));
+        }
+        outcomes
+    }
+
+    fn reset(&self) {
+        self.link.reset();
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let findings = async {
+            let connection = self.server.connect().await?;
+            connection.durability(&self.pattern, self.create).await
+        };
+        findings
+            .await
+            .unwrap_or_else(|fault| vec![Finding::fail(fault)])
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let connection = self.server.connect().await?;
+        let mut streams = Vec::new();
+        for name in connection.streams_of(&self.pattern).await? {
+            let state = connection.stream(&name).await?.state;
+            streams
+                .push(json!({"name": name, "messages": state.messages, "size_bytes": state.bytes}));
+        }
+        let mut report = Report::default();
+        if streams.is_empty() && !self.create {
+            report.problems.push(no_stream(&self.pattern));
+        }
+        report.fact("streams", streams);
+        Ok(report)
+    }
+}

@@ -1,0 +1,26 @@
+//! RabbitMQ, over AMQP 0-9-1.
+
+mod connection;
+mod intake;
+mod sink;
+mod source;
+mod spool;
+
+pub use self::{sink::sink, source::source};
+use crate::topic::Naming;
+
+/// Under the default exchange, a routing key is a queue's name.
+const QUEUE: Naming = Naming {
+    noun: "RabbitMQ queue name",
+    max_bytes: 255,
+    allows: |c| !c.is_control(),
+    tokens: false,
+};
+
+/// `create` binds a queue with its routing key, where `*` and `#` would be wildcards.
+const ROUTING_KEY: Naming = Naming {
+    noun: "RabbitMQ routing key",
+    allows: |c| !(c.is_control() || c == '*' || c == '#'),
+    tokens: true,
+    ..QUEUE
+};

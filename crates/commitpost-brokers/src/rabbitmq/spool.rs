@@ -1,0 +1,45 @@
+//! Keeps redelivered messages in the state database, out of reach of a queue's delivery limit.
+//!
+//! A quorum queue counts each return of an unacknowledged message, and drops the message at its
+//! limit, which a client cannot see. Restarts during a sink's outage would get there. So a message
+//! that comes with a count is stored here and acknowledged at once. A term that finds stored
+//! messages takes nothing from the broker until they are settled, so counts stop rising, the
+//! order holds, and the spool never outgrows one term's unacknowledged messages.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use commitpost_core::{Event, Fault, Store};
+
+const PREFIX: &str = "rabbitmq.spool.";
+
+/// The name of a group of events. Names sort in the order of their numbers.
+pub fn name(number: u64) -> String {
+    format!("{PREFIX}{number:012}")
+}
+
+pub async fn put(store: &dyn Store, name: &str, events: &[Event]) -> Result<(), Fault> {
+    let lines: Vec<_> = events
+        .iter()
+        .map(|e| BASE64_STANDARD.encode(e.to_stored()))
+        .collect();
+    store.put(name, &lines.join("\n")).await
+}
+
+pub async fn list(store: &dyn Store) -> Result<Vec<(String, Vec<Event>)>, Fault> {
+    let read = |(name, text): (String, String)| {
+        let event = |line| Event::from_stored(&BASE64_STANDARD.decode(line).ok()?).ok();
+        let events: Option<_> = text.lines().map(event).collect();
+        let damaged = || Fault::fatal(format!("the stored value {name} is damaged"));
+        Ok((name.clone(), events.ok_or_else(damaged)?))
+    };
+    store.list(PREFIX).await?.into_iter().map(read).collect()
+}
+
+pub async fn count(store: &dyn Store) -> Result<usize, Fault> {
+    let groups = store.list(PREFIX).await?;
+    Ok(groups.iter().map(|(_, text)| text.lines().count()).sum())
+}
+
+pub async fn remove(store: &dyn Store, name: &str) -> Result<(), Fault> {
+    let old = store.get(name).await?;
+    store.swap(name, old.as_deref(), None).await.map(drop)
+}

@@ -1,0 +1,128 @@
+//! What Redis promises for a write, and how to wait for it.
+
+use commitpost_core::{Fault, Finding};
+use redis::{InfoDict, Value};
+
+use super::connection::Connection;
+
+/// How long Redis may wait, in milliseconds. It then answers with a count, not with an error.
+const PATIENCE: u32 = 3000;
+
+/// What a batch waits for. Both commands cover the earlier writes of their own connection.
+#[derive(Clone, Copy)]
+pub struct Confirmation {
+    pub fsync: bool,
+    pub replicas: usize,
+}
+
+impl Confirmation {
+    /// Leaves out the fsync on a server that cannot confirm one, or never makes one.
+    pub async fn within_reach(self, connection: &Connection) -> Result<Self, Fault> {
+        let mut fsync = self.fsync;
+        if fsync {
+            let probe = redis::cmd("WAITAOF").arg(1).arg(0).arg(1).clone();
+            fsync = match connection.attempt::<Value>(&probe).await? {
+                Ok(_) => connection.setting("appendfsync").await?.as_deref() != Some("no"),
+                Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => false,
+                Err(error) => return Err(super::connection::failed(error)),
+            };
+        }
+        Ok(Self { fsync, ..self })
+    }
+
+    /// Says what fell short, if anything did.
+    pub async fn wait(self, connection: &Connection) -> Result<Option<String>, Fault> {
+        let wanted = self.replicas;
+        if wanted > 0 {
+            let reached: usize = connection
+                .run(redis::cmd("WAIT").arg(wanted).arg(PATIENCE))
+                .await?;
+            if reached < wanted {
+                return Ok(Some(format!(
+                    "{reached} of {wanted} Redis replicas confirmed the write. Bring the others \
+                     back, or lower `replicas`"
+                )));
+            }
+        }
+        if self.fsync {
+            let command = redis::cmd("WAITAOF").arg(1).arg(0).arg(PATIENCE).clone();
+            let (synced, _): (usize, usize) = connection.run(&command).await?;
+            if synced == 0 {
+                return Ok(Some(
+                    "Redis did not fsync the write in time. Check its disk".into(),
+                ));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// `wanted` is a sink's confirmation. A source has none.
+pub async fn findings(
+    connection: &Connection,
+    wanted: Option<Confirmation>,
+) -> Result<Vec<Finding>, Fault> {
+    let Ok(info) = connection.attempt::<InfoDict>(&redis::cmd("INFO")).await? else {
+        let text = "Redis answers, but its durability is unknown. Allow this user the INFO command";
+        return Ok(vec![Finding::warn(text)]);
+    };
+    let text = |name| info.get::<String>(name).unwrap_or_default();
+    let policy = connection.setting("appendfsync").await?;
+    let policy = policy.as_deref().unwrap_or("unknown");
+    let confirmed = match wanted {
+        Some(wanted) => wanted.within_reach(connection).await?.fsync,
+        None => false,
+    };
+    let version = text("redis_version");
+    let mut findings = vec![if text("aof_enabled") != "1" {
+        Finding::warn(format!(
+            "Redis {version} has its AOF off, so a restart loses acknowledged events. Set \
+             appendonly yes and appendfsync always"
+        ))
+    } else if confirmed {
+        Finding::ok(format!(
+            "Redis {version} has its AOF on, and WAITAOF confirms each batch's fsync"
+        ))
+    } else if wanted.is_none() {
+        Finding::ok(format!(
+            "Redis {version} has its AOF on, with appendfsync {policy}"
+        ))
+    } else {
+        let risk = match policy {
+            "always" => "so it syncs before it answers, but nothing checks that",
+            _ => "so a power cut can lose acknowledged events",
+        };
+        Finding::warn(format!(
+            "Redis {version} has its AOF on with appendfsync {policy}, and WAITAOF is not in use, \
+             {risk}. WAITAOF needs Redis 7.2, appendfsync always or everysec, and fsync = true"
+        ))
+    }];
+    let eviction = text("maxmemory_policy");
+    if eviction.starts_with("allkeys") && text("maxmemory") != "0" {
+        findings.push(Finding::warn(format!(
+            "maxmemory-policy is {eviction}, so Redis may evict a whole stream. Set it to noeviction"
+        )));
+    }
+    if text("role") != "master" {
+        findings.push(Finding::fail(
+            "this Redis is a replica. Point the URL at the primary",
+        ));
+    }
+    if text("cluster_enabled") == "1" {
+        findings.push(Finding::fail(
+            "Redis Cluster is not supported. Use a single primary",
+        ));
+    }
+    let connected: usize = info.get("connected_slaves").unwrap_or_default();
+    match wanted.map(|wanted| wanted.replicas) {
+        Some(0) if connected > 0 => findings.push(Finding::warn(format!(
+            "writes do not wait for Redis's {connected} replica(s), so a failover can lose events. \
+             Set replicas = {connected}"
+        ))),
+        Some(replicas) if replicas > connected => findings.push(Finding::fail(format!(
+            "replicas = {replicas}, but {connected} are connected. Bring them back, or lower it"
+        ))),
+        Some(_) | None => {}
+    }
+    Ok(findings)
+}

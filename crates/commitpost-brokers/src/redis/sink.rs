@@ -1,0 +1,210 @@
+//! The Redis Streams sink.
+//!
+//! A batch's entries for one stream are one transaction, so a key's later event is never stored
+//! without its earlier one. Each stream has its own, so one that fails leaves the others alone.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use commitpost_core::{
+    Context, Endpoint, Event, Fault, Finding, Key, Limits, Order, Outcome, Report, Settings, Sink,
+};
+use futures_util::future::join_all;
+use redis::{Cmd, Pipeline};
+
+use super::{
+    DATA, KEY,
+    connection::{Connection, Server, failed},
+    durability::{self, Confirmation},
+};
+use crate::{binding::Binding, format::Encoder, link::Link};
+
+pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
+    // Redis makes streams on first use. The key is taken so that it can stand in every sink.
+    settings.flag("create")?;
+    Ok(Arc::new(RedisSink {
+        server: Server::new(url, settings)?,
+        encoder: Encoder::new(settings, Binding::Bytes, KEY)?,
+        wanted: Confirmation {
+            fsync: settings.flag("fsync")?.unwrap_or(true),
+            replicas: settings.number("replicas", 0, 100)?.unwrap_or(0),
+        },
+        max_len: settings.number("max_len", 1, isize::MAX as usize)?,
+        link: Link::default(),
+    }))
+}
+
+struct RedisSink {
+    server: Server,
+    encoder: Encoder,
+    wanted: Confirmation,
+    max_len: Option<usize>,
+    link: Link<Session>,
+}
+
+struct Session {
+    connection: Connection,
+    confirmation: Confirmation,
+    /// Redis hangs up on a longer value.
+    max_value: usize,
+    /// Whether the last batch was written but not confirmed.
+    unconfirmed: AtomicBool,
+}
+
+impl RedisSink {
+    async fn connect(&self) -> Result<Session, Fault> {
+        let connection = self.server.connect().await?;
+        let max_value = connection.setting("proto-max-bulk-len").await?;
+        Ok(Session {
+            confirmation: self.wanted.within_reach(&connection).await?,
+            max_value: max_value
+                .and_then(|bytes| bytes.parse().ok())
+                .unwrap_or(512 << 20),
+            unconfirmed: AtomicBool::new(false),
+            connection,
+        })
+    }
+
+    /// The event's `XADD` commands with their streams, or the reason to reject it.
+    fn commands(&self, event: &Event, max_value: usize) -> Result<Vec<(String, Cmd)>, String> {
+        let mut commands = Vec::new();
+        for message in self.encoder.messages(event)? {
+            let mut command = Cmd::with_capacity(40, message.bytes().len() + 512);
+            command.arg("XADD").arg(&message.topic);
+            if let Some(length) = self.max_len {
+                command.arg("MAXLEN").arg("~").arg(length);
+            }
+            command.arg("*");
+            let content_type = message.content_type.map(|value| ("content-type", value));
+            let fields = message.present_headers().chain(content_type);
+            let fields = fields.map(|(name, value)| (name, value.as_bytes()));
+            for (name, value) in fields.chain([(DATA, message.bytes())]) {
+                if value.len() > max_value {
+                    return Err(format!(
+                        "its {name} has {} bytes, and Redis takes {max_value}. Raise \
+                         proto-max-bulk-len on the server",
+                        value.len()
+                    ));
+                }
+                command.arg(name).arg(value);
+            }
+            commands.push((message.topic, command));
+        }
+        Ok(commands)
+    }
+
+    async fn deliver(&self, events: &[Arc<Event>]) -> Result<Vec<Outcome>, Fault> {
+        let session = self.link.get(|| self.connect()).await?;
+        // Writing again before the last write is confirmed would only pile up duplicates.
+        if session.unconfirmed.load(Relaxed) {
+            self.confirm(&session).await?;
+        }
+        let mut outcomes = vec![Outcome::Durable; events.len()];
+        let mut streams = BTreeMap::<String, (Pipeline, Vec<usize>)>::new();
+        let mut rejected = HashSet::new();
+        for (index, event) in events.iter().enumerate() {
+            if !rejected.is_empty() && rejected.contains(&Key::of(event)) {
+                outcomes[index] = Outcome::NotTried;
+                continue;
+            }
+            let commands = self
+                .commands(event, session.max_value)
+                .unwrap_or_else(|reason| {
+                    rejected.insert(Key::of(event));
+                    outcomes[index] = Outcome::Rejected(reason);
+                    Vec::new()
+                });
+            for (stream, command) in commands {
+                let (transaction, members) = streams.entry(stream).or_default();
+                transaction.atomic().add_command(command);
+                members.push(index);
+            }
+        }
+        let writes = streams.values().map(|(transaction, _)| async {
+            transaction
+                .exec_async(&mut session.connection.0.clone())
+                .await
+        });
+        for (written, (stream, (_, members))) in join_all(writes).await.into_iter().zip(&streams) {
+            let Err(error) = written else { continue };
+            let first = error
+                .clone()
+                .into_server_errors()
+                .and_then(|all| all.first().cloned());
+            let error = first.map_or(error, |(_, error)| error.into());
+            // After a failover, the same address may lead to the new primary.
+            if matches!(error.code(), None | Some("READONLY")) {
+                self.link.discard(&session);
+            }
+            let outcome = Outcome::unavailable(failed(error).about(stream));
+            members
+                .iter()
+                .for_each(|&index| outcomes[index] = outcome.clone());
+        }
+        if outcomes.contains(&Outcome::Durable) {
+            self.confirm(&session).await?;
+        }
+        Ok(outcomes)
+    }
+
+    async fn confirm(&self, session: &Arc<Session>) -> Result<(), Fault> {
+        let waited = session.confirmation.wait(&session.connection).await;
+        let shortfall = waited.inspect_err(|_| self.link.discard(session))?;
+        session.unconfirmed.store(shortfall.is_some(), Relaxed);
+        shortfall.map_or(Ok(()), |text| Err(Fault::Outage(text)))
+    }
+}
+
+#[async_trait]
+impl Sink for RedisSink {
+    fn limits(&self) -> Limits {
+        Limits {
+            order: match self.encoder.topic.follows_key() {
+                true => Order::Prefix,
+                false => Order::OnePerKey,
+            },
+            // A confirmation blocks the connection, and can take a second. So batches are large.
+            batch: 4096,
+            concurrency: 2,
+            deadline: Some(Duration::from_secs(15)),
+        }
+    }
+
+    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+        let failed = |fault| vec![Outcome::unavailable(fault); events.len()];
+        self.deliver(events).await.unwrap_or_else(failed)
+    }
+
+    fn reset(&self) {
+        self.link.reset();
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let look =
+            async { durability::findings(&self.server.connect().await?, Some(self.wanted)).await };
+        let mut findings = look
+            .await
+            .unwrap_or_else(|fault| vec![Finding::fail(fault)]);
+        findings.extend(self.max_len.map(|length| {
+            Finding::warn(format!(
+                "max_len drops all but about {length} entries, read or not"
+            ))
+        }));
+        findings
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let Confirmation { fsync, replicas } = self.connect().await?.confirmation;
+        let mut report = Report::default();
+        report.fact("confirms_fsync", fsync);
+        report.fact("confirming_replicas", replicas);
+        Ok(report)
+    }
+}

@@ -1,0 +1,229 @@
+//! The webhook sink: one POST an event, many at once, so that a key that hangs blocks no other.
+
+mod answer;
+mod signature;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use commitpost_core::{
+    Context, Endpoint, Event, Fault, Finding, Fingerprint, Limits, Order, Outcome, Settings, Sink,
+    bisect, describe,
+};
+use reqwest::{
+    Certificate, Client, Identity,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+    redirect,
+};
+use url::{Host, Url};
+use xxhash_rust::xxh3::Xxh3;
+
+use self::{answer::Secrets, signature::Signer};
+use crate::{
+    binding::Binding,
+    format::{Encoder, Message},
+    link::{Link, STEP, step},
+    tls::Tls,
+    topic::Naming,
+};
+
+pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
+    let pairs = settings.pairs("headers")?.unwrap_or_default();
+    let signer = settings.text("secret")?.map(|secret| Signer::new(&secret));
+    let address = url.url()?;
+    Ok(Arc::new(Webhook {
+        shown: url.to_string(),
+        secrets: Secrets::new(&address, pairs.iter().map(|(_, value)| value.as_str())),
+        headers: pairs.iter().map(custom_header).collect::<Result<_, _>>()?,
+        signer: signer.transpose()?,
+        batch: settings.number("batch", 1, 10_000)?.unwrap_or(1),
+        concurrency: settings.number("concurrency", 1, 1024)?.unwrap_or(64),
+        tls: Tls::for_scheme(settings, url.scheme(), "https")?,
+        encoder: Encoder::new(settings, Binding::Text, Naming::ANY)?,
+        client: Link::default(),
+        address,
+    }))
+}
+
+fn custom_header((name, value): &(String, String)) -> Result<(HeaderName, HeaderValue), Fault> {
+    let wrong = |why| Fault::fatal(format!("`headers`: {why}"));
+    let invalid = "a name must be letters, digits and dashes, as in { X-Api-Key = \"...\" }";
+    let name = HeaderName::try_from(name).map_err(|_| wrong(invalid.to_owned()))?;
+    let ours = ["ce-", "webhook-", "content-", "transfer-encoding"];
+    if ours.iter().any(|prefix| name.as_str().starts_with(prefix)) {
+        return Err(wrong(format!("commitpost sets `{name}` itself. Remove it")));
+    }
+    let mut value = HeaderValue::try_from(value.trim())
+        .map_err(|_| wrong(format!("the value of `{name}` has a control character")))?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
+struct Webhook {
+    address: Url,
+    shown: String,
+    secrets: Secrets,
+    headers: HeaderMap,
+    signer: Option<Signer>,
+    batch: usize,
+    concurrency: usize,
+    tls: Tls,
+    encoder: Encoder,
+    client: Link<Client>,
+}
+
+impl Webhook {
+    async fn connect(&self) -> Result<Client, Fault> {
+        let pem = self.tls.load()?;
+        let failed = |error: reqwest::Error| Fault::outage(describe(&error.without_url()));
+        // A redirect would turn the POST into a GET, or take the credentials to another host.
+        let mut builder = Client::builder()
+            .redirect(redirect::Policy::none())
+            .connect_timeout(STEP)
+            .user_agent(concat!("commitpost/", env!("CARGO_PKG_VERSION")));
+        if pem.ca.is_some() || self.address.scheme() == "http" {
+            let roots = Certificate::from_pem_bundle(&pem.ca.unwrap_or_default());
+            builder = builder.tls_certs_only(roots.map_err(failed)?);
+        }
+        if let Some((certificate, key)) = pem.identity {
+            let identity = Identity::from_pem(&[certificate, key].join(&b'\n'));
+            builder = builder.identity(identity.map_err(failed)?);
+        }
+        builder.build().map_err(failed)
+    }
+
+    async fn post(&self, id: &str, mut headers: HeaderMap, body: Vec<u8>) -> Outcome {
+        let client = match self.client.get(|| self.connect()).await {
+            Ok(client) => client,
+            Err(fault) => return Outcome::unavailable(fault.about(&self.shown)),
+        };
+        if let Some(signer) = &self.signer {
+            signer.sign(id, &body, &mut headers);
+        }
+        let request = client.post(self.address.clone()).headers(headers);
+        let request = request.headers(self.headers.clone()).body(body);
+        match request.send().await {
+            Ok(response) => answer::judge(response, &self.secrets).await,
+            Err(error) => {
+                if error.is_connect() && self.tls.is_set() {
+                    self.client.discard(&client);
+                }
+                let cause = describe(&error.without_url());
+                Outcome::unavailable(format!("cannot reach {}: {cause}", self.shown))
+            }
+        }
+    }
+
+    async fn post_binary(&self, event: &Event) -> Result<Outcome, String> {
+        for (index, message) in self.encoder.messages(event)?.iter().enumerate() {
+            let id = Binding::Text.escape(event.id.as_str().into());
+            let id = match index {
+                0 => id,
+                _ => format!("{id}-{index}").into(),
+            };
+            let outcome = self
+                .post(&id, headers(message)?, message.bytes().to_vec())
+                .await;
+            if outcome != Outcome::Durable {
+                return Ok(outcome);
+            }
+        }
+        Ok(Outcome::Durable)
+    }
+
+    async fn post_array(&self, events: Vec<Arc<Event>>) -> Outcome {
+        let (mut body, mut id) = (vec![b'['], Xxh3::new());
+        for event in &events {
+            if let Err(reason) = self.encoder.lines(event, &mut body) {
+                return Outcome::Rejected(reason);
+            }
+            id.update(&Fingerprint::of(event).0.to_be_bytes());
+        }
+        if body.pop() != Some(b'\n') {
+            return Outcome::Durable;
+        }
+        body.iter_mut()
+            .filter(|byte| **byte == b'\n')
+            .for_each(|byte| *byte = b',');
+        body.push(b']');
+        let content_type = HeaderValue::from_static(self.encoder.batch_content_type());
+        let headers = HeaderMap::from_iter([(CONTENT_TYPE, content_type)]);
+        self.post(&format!("{:032x}", id.digest128()), headers, body)
+            .await
+    }
+}
+
+fn headers(message: &Message) -> Result<HeaderMap, String> {
+    let content_type = message.content_type.map(|value| ("content-type", value));
+    let mut headers = HeaderMap::new();
+    for (name, value) in message.present_headers().chain(content_type) {
+        let pair = HeaderName::try_from(name)
+            .ok()
+            .zip(HeaderValue::try_from(value).ok());
+        let added = pair.and_then(|(name, value)| headers.try_append(name, value).ok());
+        added.ok_or_else(|| format!("{name:?} cannot be sent as an HTTP header"))?;
+    }
+    Ok(headers)
+}
+
+#[async_trait]
+impl Sink for Webhook {
+    fn limits(&self) -> Limits {
+        Limits {
+            order: Order::OnePerKey,
+            batch: self.batch,
+            concurrency: self.concurrency,
+            deadline: Some(Duration::from_secs(15)),
+        }
+    }
+
+    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+        if self.batch > 1 {
+            return bisect(events, |events| self.post_array(events)).await;
+        }
+        let mut outcomes = Vec::new();
+        for event in events {
+            outcomes.push(
+                self.post_binary(event)
+                    .await
+                    .unwrap_or_else(Outcome::Rejected),
+            );
+        }
+        outcomes
+    }
+
+    /// The connection of a request that was given up is closed anyway, but its idle neighbours
+    /// may be as dead.
+    fn reset(&self) {
+        self.client.reset();
+    }
+
+    /// It makes no request, which the receiver might take for an event.
+    async fn inspect(&self) -> Vec<Finding> {
+        let host = self.address.host_str().unwrap_or_default();
+        let port = self.address.port_or_known_default().unwrap_or_default();
+        let reach = async {
+            self.connect().await?;
+            let connected = tokio::net::TcpStream::connect(format!("{host}:{port}")).await;
+            connected.map_err(Fault::outage)
+        };
+        let shown = &self.shown;
+        let mut findings = vec![match step(reach).await {
+            Ok(_) => Finding::ok(format!("{shown} accepts connections; no request was sent")),
+            Err(fault) => Finding::fail(format!(
+                "cannot reach {shown}: {fault}. Check the URL and that the receiver is running"
+            )),
+        }];
+        let local = match self.address.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            Some(Host::Domain(_)) | None => host == "localhost",
+        };
+        if self.address.scheme() == "http" && !local {
+            findings.push(Finding::warn(format!(
+                "{shown} is not encrypted. Use https://"
+            )));
+        }
+        findings
+    }
+}

@@ -1,0 +1,40 @@
+//! Standard Webhooks signatures.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use commitpost_core::Fault;
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::header::{HeaderMap, HeaderValue};
+use sha2::Sha256;
+
+pub struct Signer(Hmac<Sha256>);
+
+impl Signer {
+    pub fn new(secret: &str) -> Result<Self, Fault> {
+        let secret = secret.trim();
+        let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
+        let key = key.ok().filter(|key| !key.is_empty());
+        let mac = key.and_then(|key| Hmac::new_from_slice(&key).ok());
+        mac.map(Self).ok_or_else(|| {
+            Fault::fatal(
+                "`secret` must be whsec_ followed by Base64. Make one with \
+                 echo whsec_$(openssl rand -base64 32)",
+            )
+        })
+    }
+
+    /// `id` is printable ASCII, and the same on every attempt. The time is the attempt's own.
+    pub fn sign(&self, id: &str, body: &[u8], headers: &mut HeaderMap) {
+        let time = jiff::Timestamp::now().as_second().to_string();
+        let mut mac = self.0.clone();
+        mac.update(format!("{id}.{time}.").as_bytes());
+        mac.update(body);
+        let signature = format!("v1,{}", BASE64_STANDARD.encode(mac.finalize().into_bytes()));
+        for (name, value) in [
+            ("webhook-id", id),
+            ("webhook-timestamp", &time),
+            ("webhook-signature", &signature),
+        ] {
+            headers.insert(name, HeaderValue::try_from(value).expect("printable ASCII"));
+        }
+    }
+}
