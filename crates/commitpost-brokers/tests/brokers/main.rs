@@ -1,2 +1,15 @@
+//! Every source and sink against its real server, without the engine.
+
+#[macro_use]
+pub mod conformance;
+pub mod support;
+
+mod file;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "webhook")]
+mod webhook;

@@ -1,0 +1,255 @@
+//! A RabbitMQ node. `COMMITPOST_TEST_RABBITMQ` may name another `rabbitmq-server` than Debian's.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    sync::{Arc, Weak},
+};
+
+use futures_util::StreamExt;
+use lapin::{
+    BasicProperties, Channel, Connection,
+    options::{BasicAckOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable},
+};
+use tempfile::TempDir;
+
+use crate::{Certificates, PATIENCE, Process, command, free_port, temp_dir};
+
+/// Debian's script in `PATH` would switch to the system's user and folders.
+const SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
+
+/// Its one user is `guest`, with the password `guest`.
+pub struct RabbitMq {
+    process: Option<Process>,
+    _epmd: Process,
+    dir: TempDir,
+    port: u16,
+    /// The ports of its TLS listener, its name daemon and its distribution.
+    tls_port: u16,
+    epmd_port: u16,
+    node_port: u16,
+    /// The TLS listener asks for a client certificate from this authority.
+    pub certificates: Certificates,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RabbitMessage {
+    /// The headers that are text.
+    pub headers: BTreeMap<String, String>,
+    pub properties: BasicProperties,
+    pub body: Vec<u8>,
+}
+
+impl RabbitMq {
+    /// The largest body that it takes.
+    pub const MAX_MESSAGE: usize = 1 << 20;
+
+    pub async fn new() -> Self {
+        let epmd_port = free_port();
+        let mut epmd = command("epmd");
+        let mut epmd =
+            Process::spawn(epmd.args(["-address", "127.0.0.1", "-port", &epmd_port.to_string()]));
+        epmd.until_listening(epmd_port).await;
+        let mut server = Self {
+            process: None,
+            _epmd: epmd,
+            dir: temp_dir(),
+            port: free_port(),
+            tls_port: free_port(),
+            epmd_port,
+            node_port: free_port(),
+            certificates: Certificates::new().await,
+        };
+        let Certificates {
+            ca,
+            certificate,
+            key,
+            ..
+        } = &server.certificates;
+        let config = format!(
+            "listeners.tcp.1 = 127.0.0.1:{}\nlisteners.ssl.1 = 127.0.0.1:{}\n\
+             ssl_options.cacertfile = {}\nssl_options.certfile = {}\nssl_options.keyfile = {}\n\
+             ssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n\
+             distribution.listener.interface = 127.0.0.1\nmax_message_size = {}\n",
+            server.port,
+            server.tls_port,
+            ca.display(),
+            certificate.display(),
+            key.display(),
+            Self::MAX_MESSAGE,
+        );
+        fs::write(server.dir.path().join("rabbitmq.conf"), config).unwrap();
+        fs::write(server.dir.path().join("plugins"), "[].").unwrap();
+        server.start().await;
+        server
+    }
+
+    /// A node that tests running at once share, since one takes seconds to start. They name their
+    /// queues after themselves.
+    pub async fn shared() -> Arc<Self> {
+        static SHARED: tokio::sync::Mutex<Weak<RabbitMq>> =
+            tokio::sync::Mutex::const_new(Weak::new());
+        let mut shared = SHARED.lock().await;
+        if let Some(running) = shared.upgrade() {
+            return running;
+        }
+        let started = Arc::new(Self::new().await);
+        *shared = Arc::downgrade(&started);
+        started
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn tls_port(&self) -> u16 {
+        self.tls_port
+    }
+
+    pub fn url(&self) -> String {
+        format!("amqp://guest:guest@127.0.0.1:{}", self.port)
+    }
+
+    /// Starts it on the same ports and data.
+    pub async fn start(&mut self) {
+        assert!(self.process.is_none(), "RabbitMQ is already up");
+        let dir = self.dir.path();
+        let mut server = command(env::var("COMMITPOST_TEST_RABBITMQ").unwrap_or(SERVER.into()));
+        server.current_dir(dir).env("HOME", dir);
+        for (name, file) in [
+            ("CONF_ENV_FILE", "absent"),
+            ("CONFIG_FILE", "rabbitmq.conf"),
+            ("ENABLED_PLUGINS_FILE", "plugins"),
+            ("MNESIA_BASE", "data"),
+            ("LOG_BASE", "log"),
+        ] {
+            server.env(format!("RABBITMQ_{name}"), dir.join(file));
+        }
+        // With input allowed, the script becomes the server instead of being its parent.
+        let quiet = "-noinput +sbwt none +sbwtdcpu none +sbwtdio none";
+        server
+            .env("RABBITMQ_ALLOW_INPUT", "1")
+            .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", quiet)
+            .env("RABBITMQ_NODENAME", "rabbit@localhost")
+            .env("RABBITMQ_DIST_PORT", self.node_port.to_string())
+            .env("RABBITMQ_LOGS", "-stderr")
+            .env("ERL_EPMD_PORT", self.epmd_port.to_string())
+            .env(
+                "ERL_AFLAGS",
+                "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            );
+        let mut process = Process::spawn(&mut server);
+        process.until_listening(self.port).await;
+        process.until_listening(self.tls_port).await;
+        self.process = Some(process);
+    }
+
+    pub fn kill(&mut self) {
+        self.process.take().expect("RabbitMQ is down").kill();
+    }
+
+    /// An orderly shutdown.
+    pub async fn stop(&mut self) {
+        self.process
+            .take()
+            .expect("RabbitMQ is down")
+            .terminate()
+            .await;
+    }
+
+    /// On a connection of its own, with publisher confirms.
+    pub async fn channel(&self) -> Channel {
+        let connection = Connection::connect(&self.url(), Default::default())
+            .await
+            .unwrap();
+        let channel = connection.create_channel().await.unwrap();
+        channel.confirm_select(Default::default()).await.unwrap();
+        channel
+    }
+
+    /// A durable queue of the kind `classic` or `quorum`. Arguments that are numbers go as such.
+    pub async fn declare(&self, name: &str, kind: &str, arguments: &[(&str, &str)]) {
+        let mut table = FieldTable::default();
+        for &(name, value) in arguments.iter().chain([&("x-queue-type", kind)]) {
+            let typed = value
+                .parse()
+                .map_or(AMQPValue::LongString(value.into()), AMQPValue::LongInt);
+            table.insert(name.into(), typed);
+        }
+        let options = QueueDeclareOptions {
+            durable: true,
+            ..Default::default()
+        };
+        self.channel()
+            .await
+            .queue_declare(name.into(), options, table)
+            .await
+            .unwrap();
+    }
+
+    /// How many messages are ready, and how many consumers there are.
+    pub async fn counts(&self, queue: &str) -> (usize, usize) {
+        let options = QueueDeclareOptions {
+            passive: true,
+            ..Default::default()
+        };
+        let channel = self.channel().await;
+        let found = channel
+            .queue_declare(queue.into(), options, Default::default())
+            .await
+            .unwrap();
+        (
+            found.message_count() as usize,
+            found.consumer_count() as usize,
+        )
+    }
+
+    pub async fn publish(&self, queue: &str, properties: BasicProperties, body: &[u8]) {
+        let channel = self.channel().await;
+        let sent = channel.basic_publish(
+            "".into(),
+            queue.into(),
+            Default::default(),
+            body,
+            properties,
+        );
+        assert!(sent.await.unwrap().await.unwrap().is_ack());
+    }
+
+    /// Takes all that is ready in a queue, in order.
+    pub async fn take(&self, queue: &str) -> Vec<RabbitMessage> {
+        let (ready, _) = self.counts(queue).await;
+        let channel = self.channel().await;
+        let consume = channel.basic_consume(
+            queue.into(),
+            "".into(),
+            Default::default(),
+            Default::default(),
+        );
+        let (mut consumer, mut messages) = (consume.await.unwrap(), Vec::new());
+        while messages.len() < ready {
+            let next = tokio::time::timeout(PATIENCE, consumer.next()).await;
+            let delivery = next
+                .expect("the queue gave fewer than it counted")
+                .unwrap()
+                .unwrap();
+            delivery.ack(BasicAckOptions::default()).await.unwrap();
+            let table = delivery
+                .properties
+                .headers()
+                .iter()
+                .flat_map(FieldTable::inner);
+            let texts = table.filter_map(|(name, value)| {
+                Some((name.to_string(), value.as_long_string()?.to_string()))
+            });
+            messages.push(RabbitMessage {
+                headers: texts.collect(),
+                properties: delivery.properties,
+                body: delivery.data,
+            });
+        }
+        channel.close(200, "".into()).await.unwrap();
+        messages
+    }
+}
