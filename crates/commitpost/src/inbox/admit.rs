@@ -138,7 +138,7 @@ impl Inbox {
             let state = if refusal.is_some() { "dead" } else { "waiting" };
             let needs = refusal.as_ref().and_then(|refusal| refusal.needs);
             let cause = refusal.map(|refusal| clipped(&refusal.cause, 4096));
-            let needs = needs.map_or(-1, i64::from);
+            let needs = needs.map_or(-1, |needs| i32::try_from(needs).unwrap_or(i32::MAX));
             let values = params![row, state, cause, needs, version, previous];
             tables.change("restate", &values).await?;
         }

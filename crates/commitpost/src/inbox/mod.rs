@@ -1,12 +1,39 @@
 //! Applies each event once, in the transaction that holds its effect.
+//!
+//! ```
+//! use commitpost::inbox::{self, Inbox, Policy};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! # sqlx::raw_sql(sqlx::AssertSqlSafe(commitpost::testing::sqlite_schema())).execute(&pool).await?;
+//! # sqlx::raw_sql("CREATE TABLE ledger (id)").execute(&pool).await?;
+//! # let message = |n: u8| format!(r#"{{"specversion": "1.0", "id": "e{n}", "source": "shop",
+//! #   "type": "Paid", "subject": "42", "aggregateversion": "{n}", "previousversion": "{}"}}"#, n - 1);
+//! let inbox = Inbox::new("ledger", Policy::Ordered);
+//! for message in [message(2), message(1), message(2)] {
+//!     let mut tx = pool.begin().await?;
+//!     for event in inbox.accept(&mut tx, &inbox::from_json(message.as_bytes())).await? {
+//!         sqlx::query("INSERT INTO ledger VALUES (?)").bind(event.id).execute(&mut *tx).await?;
+//!     }
+//!     tx.commit().await?; // Now acknowledge the message.
+//! }
+//!
+//! let ledger: Vec<String> = sqlx::query_scalar("SELECT id FROM ledger").fetch_all(&pool).await?;
+//! assert_eq!(ledger, ["e1", "e2"]);
+//! # Ok(()) }
+//! ```
 
 mod admit;
+mod message;
 mod release;
 mod rule;
 #[doc(hidden)]
 pub mod tables;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+pub use message::{from_headers, from_json};
 
 use crate::{Error, Event, Transaction};
 

@@ -43,6 +43,10 @@ pub(super) fn flaw(policy: Policy, event: &Event) -> Option<String> {
     if let Some(defect) = &event.defect {
         return Some(defect.clone());
     }
+    // The stand-in for a malformed message, read back from its dead letter.
+    if event.event_type == "commitpost.malformed" {
+        return Some("the message was not a CloudEvent".to_owned());
+    }
     let (kind, subject) = (&event.aggregate_type, &event.subject);
     let mut attributes = vec![
         ("id", event.id.as_str(), 1, 1024),

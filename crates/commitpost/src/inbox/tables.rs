@@ -131,13 +131,21 @@ pub fn stored(event: &str, payload: Option<&str>) -> Event {
 pub(super) fn fingerprint(event: &Event) -> String {
     let (kind, id) = aggregate(event);
     let version = event.version.map(padded).unwrap_or_default();
-    let mut hash = Sha256::new();
-    for part in [&event.source, &event.id, &kind, &id, &version] {
-        hash.update(format!("{}:{part}", part.len()));
-    }
-    let digest = hash.finalize();
-    let hex = digest.iter().take(16).map(|byte| format!("{byte:02x}"));
-    hex.collect()
+    let parts = [&event.source, &event.id, &kind, &id, &version];
+    digest(
+        parts
+            .map(|part| format!("{}:{part}", part.len()))
+            .concat()
+            .as_bytes(),
+    )
+}
+
+pub(super) fn digest(bytes: &[u8]) -> String {
+    let hash = Sha256::digest(bytes);
+    hash[..16]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// A row for the statement `park`: a dead letter if it has a refusal, else a waiting event.

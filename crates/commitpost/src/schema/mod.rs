@@ -12,6 +12,7 @@ const POSTGRES: [&[&str]; FORMAT] = [&[
     include_str!("postgres/1/outbox.sql"),
     include_str!("postgres/1/relay.sql"),
     include_str!("postgres/1/inbox.sql"),
+    include_str!("postgres/1/inbox_functions.sql"),
 ]];
 
 const SQLITE: [&[&str]; FORMAT] = [&[
