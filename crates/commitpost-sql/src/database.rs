@@ -145,6 +145,13 @@ impl Database {
         Ok(Conn::new(self.clone(), backend))
     }
 
+    pub(crate) fn postgres(&self) -> Option<&postgres::Target> {
+        match &self.0.place {
+            Place::Postgres(target) => Some(target),
+            Place::Sqlite(_) => None,
+        }
+    }
+
     pub(crate) fn idle(&self) -> MutexGuard<'_, Vec<Backend>> {
         self.0.idle.lock().expect("no holder panics")
     }

@@ -17,6 +17,7 @@ mod store;
 use std::sync::Arc;
 
 pub use calls::Calls;
+use commitpost::sql::Dialect;
 use commitpost_core::{Context, Fault, Settings, Source};
 pub use connection::Conn;
 pub use database::Database;
@@ -29,6 +30,12 @@ pub fn source(
     settings: &mut Settings,
     context: &Context,
 ) -> Result<Arc<dyn Source>, Fault> {
-    settings.choice("mode", &[("poll", ())])?;
-    Ok(Arc::new(outbox::Polling::new(database, settings, context)?))
+    let log = settings.choice("mode", &[("poll", false), ("log", true)])? == Some(true);
+    match (log, database.dialect()) {
+        (false, _) => Ok(Arc::new(outbox::Polling::new(database, settings, context)?)),
+        (true, Dialect::Postgres) => postgres::outbox::source(database, settings, context),
+        (true, Dialect::Sqlite) => Err(Fault::fatal(
+            "SQLite has no log that a relay can read. Use mode = \"poll\"",
+        )),
+    }
 }

@@ -11,3 +11,4 @@ mod scan;
 pub use layout::{Layout, TableColumn};
 pub use mapping::{Mapping, Role};
 pub use poll::Polling;
+pub(crate) use queries::marker;

@@ -1,13 +1,15 @@
 //! The source that polls an outbox table.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use commitpost::{
     params,
     sql::{Error, Executor, Value},
 };
-use commitpost_core::{Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Term};
+use commitpost_core::{
+    Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term,
+};
 use tokio::sync::OnceCell;
 
 use super::{
@@ -16,7 +18,7 @@ use super::{
     readers,
     scan::{Scanner, is_drained},
 };
-use crate::{Conn, Database};
+use crate::{Conn, Database, postgres};
 
 #[derive(Clone, Copy)]
 pub(super) struct Options {
@@ -27,6 +29,7 @@ pub(super) struct Options {
 pub struct Polling {
     database: Database,
     pipeline: String,
+    store: Arc<dyn Store>,
     mapping: Mapping,
     delete: bool,
     options: Options,
@@ -57,6 +60,7 @@ impl Polling {
         Ok(Self {
             database,
             pipeline: context.pipeline.clone(),
+            store: context.store.clone(),
             mapping,
             delete: delete && !own,
             options,
@@ -114,6 +118,7 @@ impl Source for Polling {
             Self::try_settling(&mut conn, &queries).await?;
             readers::join_as_poller(&mut conn, &layout, &self.pipeline, self.options.retention)
                 .await?;
+            postgres::outbox::leave_log_mode(&self.database, &*term.store, &layout).await;
             let ceiling = match term.drain {
                 true => Some(self.ceiling(&mut conn, &queries).await?.clone()),
                 false => None,
@@ -173,10 +178,9 @@ impl Source for Polling {
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {
         let work = |mut conn: Conn| async move { readers::leave(&mut conn, &self.pipeline).await };
-        let removed = self.database.with(work).await?;
-        Ok(removed
-            .then(|| "its claim on the outbox".to_owned())
-            .into_iter()
-            .collect())
+        let mut removed = postgres::log::release(&self.database, &*self.store).await?;
+        let left = self.database.with(work).await?;
+        removed.extend(left.then(|| "its claim on the outbox".to_owned()));
+        Ok(removed)
     }
 }

@@ -115,7 +115,11 @@ impl Queries {
 }
 
 /// The condition on a pending row, and the start of the statement that settles one.
-fn marker(dialect: Dialect, layout: &Layout, delete: bool) -> Result<(String, String), Error> {
+pub(crate) fn marker(
+    dialect: Dialect,
+    layout: &Layout,
+    delete: bool,
+) -> Result<(String, String), Error> {
     let table = &layout.table;
     let deletion = format!("DELETE FROM {table}");
     let Some(column) = layout.column(Role::Marker) else {

@@ -1,6 +1,9 @@
 //! What is particular to PostgreSQL.
 
+pub(crate) mod log;
 mod options;
+pub(crate) mod outbox;
+mod replication;
 mod target;
 mod tls;
 mod wire;

@@ -101,6 +101,14 @@ impl Target {
         })
     }
 
+    pub(super) fn user(&self) -> &str {
+        self.login.get_user().unwrap_or_default()
+    }
+
+    pub(super) fn dbname(&self) -> &str {
+        self.login.get_dbname().unwrap_or_default()
+    }
+
     pub(crate) async fn connect(&self) -> Result<Session, Error> {
         self.reach(|wire, login| async move {
             let connected = login.connect_raw(wire, Negotiated).await;
@@ -209,8 +217,10 @@ impl Target {
             let file = std::fs::read_to_string(self.options.file("passfile", ".pgpass")?).ok()?;
             let usual = SOCKET_FOLDERS.contains(&host.name.as_str());
             let name = if usual { "localhost" } else { &host.name };
-            let (database, user) = (self.login.get_dbname()?, self.login.get_user()?);
-            password_in(&file, [name, &host.port.to_string(), database, user])
+            password_in(
+                &file,
+                [name, &host.port.to_string(), self.dbname(), self.user()],
+            )
         };
         let given = self.options.get("password").map(str::to_owned);
         if let Some(password) = given.or_else(stored) {

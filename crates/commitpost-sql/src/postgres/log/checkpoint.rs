@@ -1,0 +1,48 @@
+//! The stored position, and all that it takes to tell whether the log still continues from it.
+
+use commitpost_core::{Fault, Store};
+use serde::{Deserialize, Serialize};
+
+use super::publication::Stamp;
+use crate::postgres::replication::Lsn;
+
+const NAME: &str = "postgres.position";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub system: String,
+    pub timeline: u32,
+    pub slot: String,
+    pub publication: String,
+    pub stamp: Stamp,
+    /// Every transaction that committed before this is settled. None while the slot is being made.
+    pub lsn: Option<Lsn>,
+    /// When the last settled transaction committed: milliseconds since 1970 on the server's clock.
+    pub time: i64,
+    /// While rows from before the slot are due: how far the feed has got with them, at first "".
+    pub backlog: Option<String>,
+}
+
+impl Checkpoint {
+    pub async fn load(store: &dyn Store) -> Result<Option<Self>, Fault> {
+        let damaged = |error| {
+            Fault::fatal(format!(
+                "the row {NAME} in commitpost.state is damaged ({error}). Restore it, or delete \
+                 it to start over"
+            ))
+        };
+        let text = store.get(NAME).await?;
+        let parsed = text.map(|text| serde_json::from_str(&text));
+        parsed.transpose().map_err(damaged)
+    }
+
+    pub async fn save(&self, store: &dyn Store) -> Result<(), Fault> {
+        let text = serde_json::to_string(self).expect("it is plain data");
+        store.put(NAME, &text).await
+    }
+
+    pub async fn forget(store: &dyn Store) -> Result<(), Fault> {
+        let old = store.get(NAME).await?;
+        store.swap(NAME, old.as_deref(), None).await.map(drop)
+    }
+}

@@ -1,0 +1,173 @@
+//! What `doctor` says about a slot. It changes nothing on the server.
+
+use commitpost::{params, sql::Dialect};
+use commitpost_core::{Fault, Finding};
+
+use super::{
+    Needs, SQL, Slot,
+    checkpoint::Checkpoint,
+    claim::{Continuity, NO_FREE_SLOT},
+    guard::USUAL_BUDGET,
+    publication::{self, Stamp, Standing},
+};
+use crate::{Conn, postgres::replication::Client};
+
+/// The age in seconds from which an open transaction is worth a warning.
+const OLD: i64 = 60;
+
+impl Slot {
+    pub async fn inspect(&self, needs: &Needs) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if let Err(fault) = self.examine(needs, &mut findings).await {
+            findings.push(Finding::fail(fault));
+        }
+        findings.dedup();
+        findings
+    }
+
+    async fn examine(&self, needs: &Needs, findings: &mut Vec<Finding>) -> Result<(), Fault> {
+        findings.push(match self.check_server().await {
+            Ok(()) => Finding::ok("the server is a primary with wal_level = logical"),
+            Err(fault) => Finding::fail(fault),
+        });
+        let stamp = self.examine_publication(needs, findings).await?;
+        match self.connect().await {
+            Ok(mut client) => {
+                findings.push(Finding::ok("this user may open replication connections"));
+                let finding = self.examine_slot(&mut client, needs, stamp).await;
+                findings.push(finding.unwrap_or_else(Finding::fail));
+            }
+            Err(fault) => findings.push(Finding::fail(fault)),
+        }
+
+        let made = self.state().await?.is_some();
+        for (transaction, age) in self.open_transactions().await? {
+            if age.is_some_and(|age| age >= OLD || (!made && age >= 1)) {
+                findings.push(Finding::warn(format!(
+                    "an open transaction holds back a new slot, pruning and the release of log: \
+                     {transaction}"
+                )));
+            }
+        }
+        self.examine_surroundings(made, findings).await
+    }
+
+    async fn examine_publication(
+        &self,
+        needs: &Needs,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Option<Stamp>, Fault> {
+        let name = &self.publication;
+        let work = |mut conn: Conn| async move {
+            let tables = Dialect::Postgres.list(&needs.tables);
+            let may = conn.row(SQL, "may_publish", &[tables]).await?.int(0)? != 0;
+            Ok((publication::examine(&mut conn, name, needs).await?, may))
+        };
+        let (finding, stamp) = match self.database.with(work).await? {
+            (Standing::Ready(stamp), _) => {
+                let text = format!("the publication {name} has what this pipeline reads");
+                (Finding::ok(text), Some(stamp))
+            }
+            (
+                Standing::Lacking {
+                    fix, ours: true, ..
+                },
+                true,
+            ) => (Finding::ok(format!("the relay will run {fix}")), None),
+            (Standing::Lacking { problem, fix, .. }, _) => {
+                (Finding::fail(publication::advice(&problem, &fix)), None)
+            }
+        };
+        findings.push(finding);
+        Ok(stamp)
+    }
+
+    async fn examine_slot(
+        &self,
+        client: &mut Client,
+        needs: &Needs,
+        stamp: Option<Stamp>,
+    ) -> Result<Finding, Fault> {
+        let name = &self.name;
+        let state = self.state().await?;
+        let stored = Checkpoint::load(&*self.store).await?;
+        self.check_ownership(stored.as_ref(), state.as_ref(), needs)
+            .await?;
+        let Some(stored) = stored else {
+            return Ok(match state.map(|state| state.invalidated) {
+                None => Finding::ok(format!("the relay will make the slot {name}")),
+                Some(None) => Finding::ok(format!("the relay will take over the slot {name}")),
+                Some(Some(reason)) => Finding::fail(format!(
+                    "the slot {name} was invalidated ({reason}). Run SELECT \
+                     pg_drop_replication_slot('{name}')"
+                )),
+            });
+        };
+        let identity = client.identify().await.map_err(|e| self.outage(e))?;
+        // Tables that the config has gained since are no gap.
+        let stamp = stamp.or_else(|| {
+            let known = |table| stored.stamp.tables.contains_key(table);
+            (!needs.tables.iter().all(known)).then(|| stored.stamp.clone())
+        });
+        let found = self.continuity(client, &identity, &stored, state.as_ref(), stamp.as_ref());
+        Ok(match found.await? {
+            Continuity::From(lsn) => Finding::ok(format!("the slot {name} continues from {lsn}")),
+            Continuity::Pending => Finding::ok(format!("the slot {name} is being made")),
+            Continuity::Gap(cause) if needs.refills => {
+                Finding::warn(self.consequence(&cause, needs))
+            }
+            Continuity::Gap(cause) => Finding::fail(self.consequence(&cause, needs)),
+        })
+    }
+
+    async fn examine_surroundings(
+        &self,
+        made: bool,
+        findings: &mut Vec<Finding>,
+    ) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            let row = conn.row(SQL, "surroundings", &params![]).await?;
+            if !made && row.int(0)? <= 0 {
+                findings.push(Finding::fail(NO_FREE_SLOT));
+            }
+            findings.push(match row.text(1)? {
+                "-1" => Finding::warn(format!(
+                    "nothing limits the log that a slot retains, so a stopped relay can fill the \
+                     disk. Run ALTER SYSTEM SET max_slot_wal_keep_size = '{}MB' and SELECT \
+                     pg_reload_conf(), and monitor `commitpost status --check`",
+                    self.budget.unwrap_or(USUAL_BUDGET) / 1_000_000
+                )),
+                cap => Finding::ok(format!("a slot may retain {cap} of log")),
+            });
+            if row.text(2)?.contains('*') {
+                findings.push(Finding::warn(
+                    "synchronous_standby_names has a *, which matches the relay too, and commits \
+                     could then wait for it. List your standbys by name",
+                ));
+            }
+            if let Some(limit) = row.opt_text(4)?.filter(|&limit| limit != "0") {
+                findings.push(Finding::warn(format!(
+                    "the server invalidates a slot that has had no relay for {limit}. To keep it, \
+                     run ALTER SYSTEM SET idle_replication_slot_timeout = 0"
+                )));
+            }
+            match (row.int(5)?, row.opt_text(3)?) {
+                (0, _) => {}
+                (_, None) => findings.push(Finding::warn(
+                    "before PostgreSQL 17 a failover loses the slot. Only commitpost.outbox is \
+                     refilled after that; any other source stops",
+                )),
+                (_, Some("")) => findings.push(Finding::warn(
+                    "the relay can get ahead of a standby. For the slot to survive a failover, \
+                     set synchronized_standby_slots here, and on the standby primary_slot_name, \
+                     hot_standby_feedback = on and sync_replication_slots = on",
+                )),
+                (_, Some(slots)) => findings.push(Finding::ok(format!(
+                    "the relay reads nothing before the standbys on {slots} have it"
+                ))),
+            }
+            Ok(())
+        };
+        self.database.with(work).await
+    }
+}

@@ -1,0 +1,70 @@
+-- name: server
+SELECT current_setting('server_version_num')::int, current_setting('wal_level'), pg_is_in_recovery();
+
+-- Through JSON, since versions differ in their columns.
+-- name: slot
+SELECT coalesce(database = current_database() AND plugin = 'pgoutput', false), active_pid,
+       confirmed_flush_lsn::text,
+       coalesce(to_jsonb(s) ->> 'invalidation_reason', CASE wal_status WHEN 'lost' THEN 'wal_removed' END),
+       coalesce((to_jsonb(s) ->> 'failover')::boolean, false),
+       (pg_current_wal_lsn() - restart_lsn)::bigint, pg_current_wal_lsn()::text, wal_status,
+       (SELECT setting::bigint * 1048576 FROM pg_settings
+        WHERE name = 'max_slot_wal_keep_size' AND setting::bigint >= 0),
+       {now}
+FROM pg_catalog.pg_replication_slots s WHERE slot_name = $1;
+
+-- name: evict
+SELECT pg_terminate_backend(active_pid) FROM pg_catalog.pg_replication_slots
+WHERE slot_name = $1 AND active_pid = $2;
+
+-- name: drop_slot
+SELECT pg_drop_replication_slot(slot_name) FROM pg_catalog.pg_replication_slots WHERE slot_name = $1;
+
+-- name: now
+SELECT {now};
+
+-- It commits without waiting for a standby, which may be the very thing that is stuck.
+-- name: heartbeat
+SELECT pg_logical_emit_message(true, $1::text, ''::text)::text,
+       set_config('synchronous_commit', 'local', true);
+
+-- name: open_transactions
+SELECT pid::text, coalesce(usename::text, 'unknown'),
+       date_part('epoch', clock_timestamp() - xact_start)::bigint
+FROM pg_catalog.pg_stat_activity WHERE backend_xid IS NOT NULL AND pid <> pg_backend_pid()
+UNION ALL
+SELECT quote_literal(gid), owner::text, date_part('epoch', clock_timestamp() - prepared)::bigint
+FROM pg_catalog.pg_prepared_xacts
+ORDER BY 3 DESC NULLS LAST LIMIT 3;
+
+-- name: publication
+SELECT oid::text, xmin::text,
+       concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
+                 CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END),
+       obj_description(oid, 'pg_publication')
+FROM pg_catalog.pg_publication WHERE pubname = $1;
+
+-- A table that leaves a publication and comes back has a new row in pg_publication_rel.
+-- name: members
+SELECT wanted, concat_ws('/', to_regclass(wanted)::oid, r.oid), to_jsonb(t) ->> 'rowfilter' IS NOT NULL
+FROM unnest($2::text[]) wanted
+JOIN pg_catalog.pg_publication_tables t ON format('%I.%I', t.schemaname, t.tablename) = wanted
+JOIN pg_catalog.pg_publication p ON p.pubname = t.pubname
+LEFT JOIN pg_catalog.pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = to_regclass(wanted)
+WHERE t.pubname = $1;
+
+-- name: may_publish
+SELECT has_database_privilege(current_database(), 'CREATE') AND NOT EXISTS (
+    SELECT FROM unnest($1::text[]) wanted JOIN pg_catalog.pg_class c ON c.oid = to_regclass(wanted)
+    WHERE NOT pg_has_role(c.relowner, 'USAGE'));
+
+-- name: surroundings
+SELECT current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_catalog.pg_replication_slots),
+       current_setting('max_slot_wal_keep_size'),
+       current_setting('synchronous_standby_names'),
+       current_setting('synchronized_standby_slots', true),
+       current_setting('idle_replication_slot_timeout', true),
+       (SELECT count(*) FROM pg_catalog.pg_stat_replication r WHERE NOT EXISTS (
+            SELECT FROM pg_catalog.pg_replication_slots s
+            WHERE s.active_pid = r.pid AND s.slot_type = 'logical') AND r.usename <> session_user
+        ) + (SELECT count(*) FROM pg_catalog.pg_replication_slots WHERE slot_type = 'physical');

@@ -1,0 +1,21 @@
+//! Owning a replication slot, whatever is read from it.
+//!
+//! [`Slot::claim`] makes or checks the slot and its publication, [`Tail`] streams from it and
+//! moves the position, and a [`Feed`] turns the changes into events.
+
+mod checkpoint;
+mod claim;
+mod doctor;
+mod guard;
+mod publication;
+mod slot;
+mod tail;
+
+use commitpost::sql::Statements;
+
+pub(super) use claim::{Claim, Needs};
+pub(super) use slot::Slot;
+pub(crate) use slot::{release, slot_of};
+pub(super) use tail::{Change, Feed, Tail};
+
+const SQL: Statements = Statements(include_str!("log.sql"));

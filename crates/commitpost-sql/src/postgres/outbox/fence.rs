@@ -1,0 +1,73 @@
+//! Proves that every row of our outbox up to some id is settled, with no write for each row.
+//!
+//! The highest id delivered proves nothing, since a lower one may commit later. But a writer has a
+//! transaction id before it draws a row id. So we read the highest row id and then take a fresh
+//! transaction id: once every older transaction has ended, no row up to that id can still appear.
+//! A heartbeat written after that follows all their commits in the log, and once it is settled so
+//! are they, provided that the table never left the publication. The id then goes on record. It is
+//! what pruning waits for, where a refill starts (G6), and what a switch to polling skips.
+
+use std::time::Duration;
+
+use commitpost::params;
+use commitpost_core::Fault;
+
+use super::SQL;
+use crate::{Conn, Database};
+
+pub(super) struct Fence {
+    pub id: i64,
+    xid: String,
+}
+
+impl Fence {
+    /// At the highest id, if that is above `after`.
+    pub async fn raise(database: &Database, after: i64) -> Result<Option<Self>, Fault> {
+        let work = |mut conn: Conn| async move {
+            let Some(row) = conn.rows(SQL, "fence", &params![after]).await?.pop() else {
+                return Ok(None);
+            };
+            let (id, xid) = (row.int(0)?, row.text(1)?.to_owned());
+            Ok(Some(Self { id, xid }))
+        };
+        database.with(work).await
+    }
+
+    /// Waits until no row at or below the fence can still appear.
+    pub async fn until_firm(&self, database: &Database) -> Result<(), Fault> {
+        until_ended(database, &self.xid).await
+    }
+
+    /// This also ends a switch from polling: until now the rows' marks have counted.
+    pub async fn record(
+        &self,
+        database: &Database,
+        table: &str,
+        pipeline: &str,
+    ) -> Result<(), Fault> {
+        let row = &params![table, pipeline, self.id];
+        let work = |mut conn: Conn| async move { conn.run(SQL, "record_fence", row).await };
+        database.with(work).await.map(drop)
+    }
+}
+
+/// Waits until every transaction that is writing now has ended.
+pub(super) async fn outlast_writers(database: &Database) -> Result<(), Fault> {
+    let work = |mut conn: Conn| async move {
+        Ok(conn.row(SQL, "fresh_xid", &[]).await?.text(0)?.to_owned())
+    };
+    until_ended(database, &database.with(work).await?).await
+}
+
+async fn until_ended(database: &Database, xid: &str) -> Result<(), Fault> {
+    let work = |mut conn: Conn| async move {
+        let row = conn.row(SQL, "all_ended_before", &params![xid]).await?;
+        Ok(row.int(0)? != 0)
+    };
+    let mut pause = Duration::from_millis(5);
+    while !database.with(work).await? {
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_secs(1));
+    }
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! Turns the inserts into an outbox table into events.
+//!
+//! An event is made from the log's record alone. The row may not be visible yet, or may have been
+//! deleted by the transaction that inserted it.
+
+use async_trait::async_trait;
+use commitpost::{
+    params,
+    sql::{Error, Value},
+};
+use commitpost_core::{Event, Fault, Room};
+
+use super::{SQL, backlog::Backlog};
+use crate::{
+    Conn, Database,
+    outbox::{Layout, Mapping, Role, TableColumn},
+    postgres::{
+        log::{Change, Feed},
+        replication::pgoutput::{Datum, Message, Relation},
+    },
+};
+
+/// An event would be wrong, and not just older, without these.
+const VITAL: [Role; 3] = [Role::EventId, Role::AggregateId, Role::Payload];
+
+pub(super) struct Rows {
+    database: Database,
+    mapping: Mapping,
+    layout: Layout,
+    forms: Vec<Form>,
+    table_id: u32,
+    /// For each of the layout's columns, its place in a logged row. None until it is described.
+    places: Option<Vec<Option<usize>>>,
+    pub backlog: Option<Backlog>,
+    /// If rows are to be marked or deleted: one for each event yielded, until they are taken.
+    pub written: Option<Vec<Written>>,
+}
+
+/// The row behind an event.
+pub(super) struct Written {
+    pub id: Value,
+    pub xid: Option<u32>,
+}
+
+/// How a column's text becomes the value that polling gives for it.
+#[derive(Clone, Copy)]
+enum Form {
+    Integer,
+    Bytes,
+    Padded,
+    Text,
+}
+
+impl Rows {
+    pub async fn new(conn: &mut Conn, database: Database, mapping: Mapping) -> Result<Self, Error> {
+        let layout = Layout::discover(conn, &mapping).await?;
+        let row = conn.row(SQL, "table_id", &params![&layout.table]).await?;
+        Ok(Self {
+            database,
+            mapping,
+            forms: layout.columns.iter().map(Form::of).collect(),
+            layout,
+            table_id: row.int(0)? as u32,
+            places: None,
+            backlog: None,
+            written: None,
+        })
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn event(&mut self, values: Vec<Value>, xid: Option<u32>) -> Event {
+        if let (Some(written), Some(id)) = (&mut self.written, self.layout.index(Role::Id)) {
+            let id = values[id].clone();
+            written.push(Written { id, xid });
+        }
+        self.layout.event(values)
+    }
+
+    /// The table as it was when these rows were logged need not be as it is now. A column that
+    /// has been added since reads as null, and one that has been renamed is known by its place.
+    fn places(&self, relation: &Relation) -> Result<Vec<Option<usize>>, Fault> {
+        let (logged, current) = (&relation.columns, &self.layout.columns);
+        let is_gone = |name: &str| !current.iter().any(|column| column.name == name);
+        let place = |(index, column): (usize, &TableColumn)| {
+            let same = logged.iter().position(|old| old.name == column.name);
+            let alike = !self.layout.own && logged.len() == current.len();
+            same.or_else(|| (alike && is_gone(&logged[index].name)).then_some(index))
+        };
+        let places: Vec<_> = current.iter().enumerate().map(place).collect();
+        let vital = VITAL.iter().filter_map(|&role| self.layout.index(role));
+        match vital.into_iter().find(|&index| places[index].is_none()) {
+            None => Ok(places),
+            Some(index) => Err(Fault::Fatal(format!(
+                "the log has rows of {} without the column {:?}: it is generated, newer than \
+                 they are, or left out of the publication. Map another with `columns`",
+                self.layout.table, current[index].name
+            ))),
+        }
+    }
+}
+
+#[async_trait]
+impl Feed for Rows {
+    async fn backlog(&mut self, room: Room, out: &mut Vec<Event>) -> Result<Option<String>, Fault> {
+        let Some(mut backlog) = self.backlog.take() else {
+            return Ok(None);
+        };
+        let mut bytes = 0;
+        while out.len() < room.events && bytes < room.bytes {
+            let Some(row) = backlog.next().await? else {
+                return Ok(None);
+            };
+            let mut values = Vec::with_capacity(self.forms.len());
+            for (index, form) in self.forms.iter().enumerate() {
+                let text = row.try_get(index).map_err(Fault::fatal)?;
+                values.push(text.map_or(Value::Null, |text| form.value(text)));
+            }
+            let event = self.event(values, None);
+            bytes += event.weight();
+            out.push(event);
+        }
+        Ok(Some(self.backlog.insert(backlog).progress()))
+    }
+
+    async fn describe(&mut self, relation: Relation) -> Result<(), Fault> {
+        if relation.id != self.table_id {
+            return Ok(());
+        }
+        if !self.layout.own {
+            let mapping = &self.mapping;
+            let work = |mut conn: Conn| async move { Layout::discover(&mut conn, mapping).await };
+            self.layout = self.database.with(work).await?;
+            self.forms = self.layout.columns.iter().map(Form::of).collect();
+        }
+        self.places = Some(self.places(&relation)?);
+        Ok(())
+    }
+
+    fn translate(&mut self, change: Change<'_>, out: &mut Vec<Event>) -> Result<(), Fault> {
+        let row = match change.message {
+            Message::Insert { relation, new } if relation == self.table_id => new,
+            // An adopted publication may have other tables, and the marks and deletes of this one.
+            Message::Insert { .. }
+            | Message::Update { .. }
+            | Message::Delete { .. }
+            | Message::Truncate { .. }
+            | Message::Emitted { .. }
+            | Message::Type { .. }
+            | Message::Begin(_)
+            | Message::Commit { .. }
+            | Message::Origin { .. }
+            | Message::Relation(_) => return Ok(()),
+        };
+        let misfit = || {
+            let table = &self.layout.table;
+            Fault::Fatal(format!("the server's Insert message does not fit {table}"))
+        };
+        let mut values = Vec::with_capacity(self.forms.len());
+        for (place, form) in self
+            .places
+            .as_ref()
+            .ok_or_else(misfit)?
+            .iter()
+            .zip(&self.forms)
+        {
+            values.push(match place.map(|place| row.get(place)) {
+                None | Some(Some(Datum::Null)) => Value::Null,
+                Some(Some(Datum::Text(text))) => form.value(text),
+                Some(Some(Datum::Unchanged) | None) => return Err(misfit()),
+            });
+        }
+        out.push(self.event(values, change.transaction.map(|open| open.xid)));
+        Ok(())
+    }
+}
+
+impl Form {
+    fn of(column: &TableColumn) -> Self {
+        match column.type_name.as_str() {
+            _ if column.is_integer() => Self::Integer,
+            "bytea" => Self::Bytes,
+            "character" => Self::Padded,
+            _ => Self::Text,
+        }
+    }
+
+    /// A column whose type has changed since the row was logged keeps its text.
+    fn value(self, text: &str) -> Value {
+        let converted = match self {
+            Self::Integer => text.parse().ok().map(Value::Int),
+            Self::Bytes => text.strip_prefix("\\x").and_then(unhex).map(Value::Bytes),
+            Self::Padded => Some(text.trim_end_matches(' ').into()),
+            Self::Text => None,
+        };
+        converted.unwrap_or_else(|| text.into())
+    }
+}
+
+fn unhex(digits: &str) -> Option<Vec<u8>> {
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    let (pairs, _) = digits.as_bytes().as_chunks();
+    let mut bytes = Vec::with_capacity(pairs.len());
+    for &[high, low] in pairs {
+        bytes.push((digit(high)? << 4 | digit(low)?) as u8);
+    }
+    Some(bytes)
+}

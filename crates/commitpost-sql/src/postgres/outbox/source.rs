@@ -1,0 +1,315 @@
+//! The source for `mode = "log"` on an outbox.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use commitpost::{
+    params,
+    sql::{Error, Executor},
+};
+use commitpost_core::{
+    Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term,
+};
+
+use super::{
+    SQL,
+    backlog::Backlog,
+    fence::Fence,
+    messages::Messages,
+    reader::{AfterAck, Archive, TableReader, Upkeep},
+    rows::Rows,
+};
+use crate::{
+    Conn, Database, migrate,
+    outbox::{
+        Layout, Mapping, Role,
+        readers::{self, Registered},
+    },
+    postgres::log::{self, Needs, Slot, Tail},
+};
+
+/// How long a drain waits for its fence. Without one it delivers the same, but prunes less.
+const DRAIN_FENCE_PATIENCE: Duration = Duration::from_millis(250);
+
+struct Tailing {
+    slot: Arc<Slot>,
+    origin: Origin,
+    backlog: bool,
+}
+
+enum Origin {
+    Table(Table),
+    /// With this prefix.
+    Messages(String),
+}
+
+struct Table {
+    mapping: Mapping,
+    retention: Duration,
+    /// For a user's table whose settled rows are to be changed: whether by deleting them.
+    delete: Option<bool>,
+}
+
+pub fn source(
+    database: Database,
+    settings: &mut Settings,
+    context: &Context,
+) -> Result<Arc<dyn Source>, Fault> {
+    let slot = Arc::new(Slot::new(database, settings, context)?);
+    let origin = match settings.text("message_prefix")? {
+        Some(_) if settings.peek("table").is_some() => {
+            return Err(Fault::fatal(
+                "a source reads a `table` or a `message_prefix`. Give each a pipeline of its own",
+            ));
+        }
+        Some(prefix) if prefix.starts_with("commitpost.") => {
+            return Err(Fault::fatal(
+                "a `message_prefix` that starts with \"commitpost.\" is reserved. Choose another",
+            ));
+        }
+        Some(prefix) => Origin::Messages(prefix),
+        None => {
+            let mut table = Table {
+                mapping: Mapping::new(settings)?,
+                retention: readers::retention(settings)?,
+                delete: settings.choice("after_ack", &[("mark", false), ("delete", true)])?,
+            };
+            // Rows of our own outbox go only by pruning, which waits for every pipeline.
+            if table.mapping.table.is_none() && table.delete.take() == Some(true) {
+                table.retention = Duration::ZERO;
+            }
+            Origin::Table(table)
+        }
+    };
+    let backlog = settings.choice("snapshot", &[("initial", true), ("never", false)])?;
+    Ok(Arc::new(Tailing {
+        slot,
+        origin,
+        backlog: backlog != Some(false),
+    }))
+}
+
+/// Called when a pipeline starts to poll. A slot left from log mode would pin the log for ever, so
+/// it goes, provided that the table shows what is still due.
+pub async fn leave_log_mode(database: &Database, store: &dyn Store, layout: &Layout) {
+    let work = async {
+        let Some((slot, tables)) = log::slot_of(store).await? else {
+            return Ok(());
+        };
+        if tables != [layout.table.clone()] || layout.index(Role::Marker).is_none() {
+            return Err(Fault::fatal(format!(
+                "{slot} may hold events that polling cannot see. If it does not, run SELECT \
+                 pg_drop_replication_slot('{slot}')"
+            )));
+        }
+        for removed in log::release(database, store).await? {
+            tracing::info!("polling needs no slot: removed {removed}");
+        }
+        Ok(())
+    };
+    if let Err(fault) = work.await {
+        tracing::warn!("the slot from log mode still retains log: {fault}");
+    }
+}
+
+impl Tailing {
+    fn needs(&self, layout: Option<&Layout>) -> Needs {
+        let pipeline = &self.slot.pipeline;
+        let rest = layout.map_or("", |_| ", which first delivers the rows still in the table");
+        Needs {
+            tables: layout.iter().map(|layout| layout.table.clone()).collect(),
+            actions: &["insert"],
+            refills: layout.is_some_and(|layout| layout.own),
+            repair: format!(
+                "To accept that and start over, run `commitpost drop {pipeline}` and then \
+                 `commitpost run`{rest}"
+            ),
+            backlog: self.backlog && layout.is_some(),
+            snapshot: layout.is_some_and(|layout| !layout.own),
+        }
+    }
+
+    async fn layout(&self) -> Result<Option<Layout>, Fault> {
+        let Origin::Table(table) = &self.origin else {
+            return Ok(None);
+        };
+        let work =
+            |mut conn: Conn| async move { Layout::discover(&mut conn, &table.mapping).await };
+        self.slot.database.with(work).await.map(Some)
+    }
+
+    /// The stored position says nothing about another table.
+    async fn refuse_other_tables(&self, store: &dyn Store, needs: &Needs) -> Result<(), Fault> {
+        match log::slot_of(store).await? {
+            Some((_, tables)) if tables != needs.tables => Err(Fault::Fatal(format!(
+                "it has been reading {}. Drain that, and run `commitpost drop {}`; or give the \
+                 new source a pipeline of another name",
+                tables.first().map_or("messages", String::as_str),
+                self.slot.pipeline
+            ))),
+            Some(_) | None => Ok(()),
+        }
+    }
+
+    async fn registered(&self, conn: &mut Conn, layout: &Layout) -> Result<Registered, Error> {
+        let pipeline = self.slot.pipeline.clone();
+        let mut all = readers::list(conn, layout).await?.into_iter();
+        let own = all.find(|reader| reader.pipeline == pipeline);
+        Ok(own.unwrap_or(Registered {
+            pipeline,
+            polls: false,
+            settled_id: 0,
+        }))
+    }
+
+    /// Fails now if the backlog could not be read, or its rows not changed as the config asks.
+    async fn try_table(
+        conn: &mut Conn,
+        table: &Table,
+        layout: &Layout,
+    ) -> Result<Option<AfterAck>, Error> {
+        let select = format!("SELECT t.* FROM {} t LIMIT 0", layout.table);
+        conn.execute(&select, &[]).await?;
+        match table.delete {
+            Some(delete) => AfterAck::new(conn, layout, delete).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn open_table(&self, table: &Table, term: &Term) -> Result<TableReader, Fault> {
+        let (slot, database) = (&self.slot, &self.slot.database);
+        let study = |mut conn: Conn| async move {
+            let rows = Rows::new(&mut conn, database.clone(), table.mapping.clone()).await?;
+            let after_ack = Self::try_table(&mut conn, table, rows.layout()).await?;
+            Ok((rows, after_ack))
+        };
+        let (mut rows, after_ack) = database.with(study).await?;
+        let layout = &rows.layout().clone();
+        let needs = self.needs(Some(layout));
+        self.refuse_other_tables(&*term.store, &needs).await?;
+        let claim = slot.claim(&*term.store, needs).await?;
+
+        // From here on pruning waits for us. One that polled our outbox stays on record as the
+        // poller until its first fence, so that no other pipeline can mark the rows it has to read.
+        let join = |mut conn: Conn| async move {
+            let registered = self.registered(&mut conn, layout).await?;
+            let polls = registered.polls && layout.own;
+            let mode = if polls { "poll" } else { "log" };
+            readers::join(&mut conn, layout, &slot.pipeline, mode, table.retention).await?;
+            Ok(Some(registered).filter(|_| layout.own))
+        };
+        let registered = database.with(join).await?;
+        if let Some(progress) = claim.backlog() {
+            let (registered, snapshot) = (registered.as_ref(), claim.snapshot.as_deref());
+            let backlog = Backlog::new(slot.clone(), layout, registered, progress, snapshot);
+            rows.backlog = Some(backlog.await?);
+        }
+        rows.written = after_ack.as_ref().map(|_| Vec::new());
+        let upkeep = match registered {
+            Some(registered) => Upkeep::Archive(self.archive(table, registered, term).await?),
+            None => after_ack.map_or(Upkeep::Nothing, Upkeep::AfterAck),
+        };
+        Ok(TableReader {
+            database: database.clone(),
+            layout: layout.clone(),
+            tail: Tail::start(slot.clone(), claim, term, rows).await?,
+            upkeep,
+        })
+    }
+
+    async fn archive(&self, table: &Table, own: Registered, term: &Term) -> Result<Archive, Fault> {
+        let database = &self.slot.database;
+        let mut archive = Archive {
+            pipeline: own.pipeline,
+            retention: table.retention,
+            fenced: if own.polls { -1 } else { own.settled_id },
+            drain_fence: None,
+        };
+        if term.drain
+            && let Some(fence) = Fence::raise(database, archive.fenced).await?
+            && let Ok(firm) =
+                tokio::time::timeout(DRAIN_FENCE_PATIENCE, fence.until_firm(database)).await
+        {
+            archive.drain_fence = firm.map(|()| Some(fence))?;
+        }
+        Ok(archive)
+    }
+}
+
+#[async_trait]
+impl Source for Tailing {
+    fn sharing(&self) -> Sharing {
+        Sharing::Single
+    }
+
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        let prefix = match &self.origin {
+            Origin::Table(table) => return Ok(Box::new(self.open_table(table, &term).await?)),
+            Origin::Messages(prefix) => prefix.clone(),
+        };
+        let identify = |mut conn: Conn| async move { migrate::source(&mut conn).await };
+        let source = self.slot.database.with(identify).await?;
+        let needs = self.needs(None);
+        self.refuse_other_tables(&*term.store, &needs).await?;
+        let claim = self.slot.claim(&*term.store, needs).await?;
+        let tail = Tail::start(self.slot.clone(), claim, &term, Messages { prefix, source });
+        Ok(Box::new(tail.await?))
+    }
+
+    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
+        self.slot.drained_elsewhere().await
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let layout = match self.layout().await {
+            Ok(layout) => layout,
+            Err(fault) => return vec![Finding::fail(fault)],
+        };
+        let needs = self.needs(layout.as_ref());
+        let mut findings = self.slot.inspect(&needs).await;
+        if let (Origin::Table(table), Some(layout)) = (&self.origin, &layout) {
+            let work =
+                |mut conn: Conn| async move { Self::try_table(&mut conn, table, layout).await };
+            findings.extend(self.slot.database.with(work).await.err().map(Finding::fail));
+        }
+        findings.push(match needs.refills {
+            true => Finding::ok("if the slot is ever lost, the relay refills from the outbox"),
+            false => Finding::warn(
+                "this source has no archive: if the slot is ever lost, the pipeline stops. \
+                 commitpost.outbox has one",
+            ),
+        });
+        findings
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let layout = self.layout().await?;
+        let (needs, mut report) = (self.needs(layout.as_ref()), Report::default());
+        let settled_until = self.slot.report(&needs, &mut report).await?;
+        let Some(layout) = layout.filter(|layout| layout.own) else {
+            return Ok(report);
+        };
+        // The fence lags behind an open transaction, which is no backlog while a relay keeps up.
+        let work = |mut conn: Conn| async move {
+            let own = self.registered(&mut conn, &layout).await?;
+            let bounds = params![own.settled_id, own.polls, settled_until.unwrap_or(0)];
+            let row = conn.row(SQL, "pending", &bounds).await?;
+            report.fact("backlog", row.int(0)?);
+            if let Some(age) = row.opt_int(1)? {
+                report.fact("oldest_pending_seconds", age.max(0) as f64 / 1000.0);
+            }
+            readers::report(&mut conn, &layout, &mut report).await?;
+            Ok(report)
+        };
+        self.slot.database.with(work).await
+    }
+
+    async fn remove(&self) -> Result<Vec<String>, Fault> {
+        let mut removed = self.slot.remove().await?;
+        let pipeline = &self.slot.pipeline;
+        let leave = |mut conn: Conn| async move { readers::leave(&mut conn, pipeline).await };
+        let left = self.slot.database.with(leave).await?;
+        removed.extend(left.then(|| "its claim on the outbox".to_owned()));
+        Ok(removed)
+    }
+}
