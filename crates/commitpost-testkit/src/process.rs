@@ -213,12 +213,13 @@ impl Process {
 
     /// SIGSTOP to it and its descendants.
     pub fn freeze(&self) {
-        self.signal_family(Signal::SIGSTOP);
+        self.stop_family();
     }
 
     /// SIGCONT to it and its descendants.
     pub fn thaw(&self) {
-        self.signal_family(Signal::SIGCONT);
+        let family = self.family();
+        family.iter().for_each(|&pid| send(pid, Signal::SIGCONT));
     }
 
     /// SIGKILL to it and its descendants. They are gone when this returns.
@@ -227,8 +228,8 @@ impl Process {
             return;
         }
         // Frozen first, so that nobody forks while the family is listed.
-        self.freeze();
-        let family = self.signal_family(Signal::SIGKILL);
+        let family = self.stop_family();
+        family.iter().for_each(|&pid| send(pid, Signal::SIGKILL));
         self.status = self.child.wait().ok();
         let deadline = Instant::now() + PATIENCE;
         let alive = |pid: &u32| stat(*pid).is_some_and(|fields| fields[STATE] != "Z");
@@ -297,14 +298,24 @@ impl Process {
         self.until(&format!("port {port} is open"), open).await;
     }
 
-    fn signal_family(&self, signal: Signal) -> Vec<u32> {
-        if self.status.is_some() {
-            return Vec::new();
+    fn family(&self) -> Vec<u32> {
+        match self.status {
+            Some(_) => Vec::new(),
+            None => [vec![self.id()], descendants(self.id())].concat(),
         }
-        send(self.id(), signal);
-        let descendants = descendants(self.id());
-        descendants.iter().for_each(|&pid| send(pid, signal));
-        descendants
+    }
+
+    /// A signal takes effect a moment after it is sent, and a fork in that moment must be seen.
+    fn stop_family(&self) -> Vec<u32> {
+        self.signal(Signal::SIGSTOP);
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let moving = || stat(self.id()).is_some_and(|fields| !"TZ".contains(&fields[STATE]));
+        while self.status.is_none() && moving() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let family = self.family();
+        family.iter().for_each(|&pid| send(pid, Signal::SIGSTOP));
+        family
     }
 
     fn sample_usage(&mut self) {
