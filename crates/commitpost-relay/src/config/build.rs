@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{
-    Context, Endpoint, Fault, Settings,
+    Context, Endpoint, Fault, MemoryStore, Settings,
     engine::{OnPoison, Policy},
 };
 use commitpost_sql::{Database, SqlStore};
@@ -39,13 +39,22 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     let implied = std::iter::once(&source)
         .chain(&sinks)
         .find_map(|part| part.database.clone());
-    let state = state.or(implied).ok_or_else(|| {
-        Fault::fatal(format!(
+    let Some(state) = state.or(implied) else {
+        // A misspelt `postgres://` ends up here too, and is the better thing to report.
+        let context = Context {
+            pipeline: name.to_owned(),
+            name: String::new(),
+            store: Arc::new(MemoryStore::default()),
+        };
+        source
+            .source(&context)
+            .map_err(|fault| fault.about("source"))?;
+        return Err(Fault::fatal(format!(
             "with the source {} and no database sink, positions and dead letters have nowhere to \
              go. Add state = \"sqlite://state.db\" or a PostgreSQL URL, or --state URL",
             source.url
-        ))
-    })?;
+        )));
+    };
     // A relay and its consumer often share a name and a database.
     let scope = if source.database.is_some() {
         name.to_owned()

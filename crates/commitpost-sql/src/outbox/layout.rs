@@ -61,7 +61,11 @@ impl Layout {
     pub async fn discover(conn: &mut Conn, mapping: &Mapping) -> Result<Self, Error> {
         let own_table = conn.dialect().render("commitpost.outbox");
         let wanted = mapping.table.as_ref().unwrap_or(&own_table);
-        let rows = conn.rows(SQL, "columns", &params![wanted]).await?;
+        let rows = match conn.rows(SQL, "columns", &params![wanted]).await {
+            // Before version 16, PostgreSQL raises this for text that cannot be a name.
+            Err(error) if error.code.as_deref() == Some("42602") => Vec::new(),
+            rows => rows?,
+        };
         let Some(first) = rows.first() else {
             let advice = mapping
                 .table
