@@ -5,11 +5,11 @@ $$;
 
 CREATE PROCEDURE fill_outbox(events int, keys int) LANGUAGE plpgsql AS $$
 BEGIN
-  FOR first IN 0 .. events - 1 BY 100 LOOP
+  FOR base IN 0 .. events - 1 BY 100 LOOP
     SET LOCAL synchronous_commit = off;
     INSERT INTO commitpost.outbox (aggregate_type, aggregate_id, event_type, payload)
     SELECT 'order', (n % keys)::text, 'OrderConfirmed', payload(n)::json
-    FROM generate_series(first, least(first + 100, events) - 1) n;
+    FROM generate_series(base, least(base + 100, events) - 1) n;
     COMMIT;
   END LOOP;
 END $$;
