@@ -1,6 +1,7 @@
 //! The `commitpost` command.
 
 mod dead;
+mod demo;
 mod doctor;
 mod drop;
 mod init;
@@ -26,6 +27,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Kill real processes, and compare a dual write with the outbox. Needs no server
+    Demo(demo::Args),
     /// Create or upgrade commitpost's tables in a database
     Init(init::Args),
     /// Deliver events
@@ -44,7 +47,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| output::refuse_arguments(&error));
     output::start_logging();
     let result = tokio::runtime::Runtime::new()
         .map_err(Into::into)
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
 
 async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
     match command {
+        Command::Demo(args) => demo::run(args).await,
         Command::Init(args) => init::run(args).await,
         Command::Run(args) => run::run(args, selection.load()?).await,
         Command::Doctor => doctor::run(selection.load()?).await,

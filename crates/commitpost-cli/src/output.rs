@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Write};
 
+use commitpost_core::Endpoint;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -31,8 +32,35 @@ pub fn complain(error: &anyhow::Error) {
         .downcast_ref::<std::io::Error>()
         .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
     {
-        let _ = writeln!(std::io::stderr(), "error: {error:#}");
+        let message = without_secrets(format!("{error:#}"));
+        let _ = writeln!(std::io::stderr(), "error: {message}");
     }
+}
+
+/// Exits with clap's message, which quotes the argument that it did not expect.
+pub fn refuse_arguments(error: &clap::Error) -> ! {
+    let message = without_secrets(error.to_string());
+    if message == error.to_string() {
+        error.exit();
+    }
+    let _ = write!(std::io::stderr(), "{message}");
+    std::process::exit(error.exit_code());
+}
+
+/// A URL typed in the wrong place is taken for a file or a name, and those are quoted in errors.
+fn without_secrets(mut message: String) -> String {
+    for argument in std::env::args_os() {
+        let argument = argument.to_string_lossy();
+        let flag = argument
+            .split_once('=')
+            .filter(|_| argument.starts_with('-'));
+        let value = flag.map_or(&*argument, |(_, value)| value);
+        if value.contains("://") {
+            let shown = Endpoint::parse(value).map_or("URL".to_owned(), |url| url.to_string());
+            message = message.replace(value, &shown);
+        }
+    }
+    message
 }
 
 /// Users' text on one line, with nothing in it that a terminal would act on.
