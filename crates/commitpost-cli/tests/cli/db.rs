@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex};
 
 use commitpost_testkit::{
-    PATIENCE, Postgres, TempDir,
+    PATIENCE, Postgres, Process, TempDir,
     oracle::Committed,
     temp_dir,
     tokio_postgres::{Client, SimpleQueryMessage},
@@ -103,6 +103,16 @@ impl Db {
             }
             Server::Sqlite(_) => {}
         }
+    }
+
+    /// Freezes a process that uses this database. On SQLite it must not hold the one write lock
+    /// at that moment, since nothing can take that lock from a live process.
+    pub async fn freeze_client(&self, client: &Process) {
+        let session = self.session().await;
+        if let Server::Sqlite(_) = self.server {
+            session.exec("BEGIN IMMEDIATE").await;
+        }
+        client.freeze();
     }
 
     pub async fn session(&self) -> Session {

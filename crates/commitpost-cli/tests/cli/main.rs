@@ -3,3 +3,13 @@
 #[macro_use]
 pub mod db;
 pub mod support;
+
+mod bad_input;
+mod crash;
+mod delivery;
+mod demo;
+mod poison;
+mod tables;
+mod takeover;
+mod transactions;
+mod writing;

@@ -1,9 +1,11 @@
 //! Running the binary in a folder of its own.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{collections::HashSet, fs, path::PathBuf, process::Command};
 
-use commitpost_testkit::{Output, Process, TempDir, command, temp_dir};
+use commitpost_testkit::{HttpReceiver, Output, Process, TempDir, command, eventually, temp_dir};
 use serde_json::Value;
+
+pub const OUT: &str = "out.jsonl";
 
 /// A working directory for `commitpost`.
 pub struct Project {
@@ -21,6 +23,12 @@ impl Project {
         let project = Self::empty();
         project.configure(config);
         project
+    }
+
+    /// With one pipeline, `orders`, from `source` to the file [`OUT`].
+    pub fn to_file(source: &str) -> Self {
+        let sink = url(&format!("file://{OUT}"));
+        Self::new(&pipeline("orders", "", source, &[&sink]))
     }
 
     pub fn configure(&self, config: &str) {
@@ -58,6 +66,17 @@ impl Project {
         let bytes = fs::read(self.path(file)).unwrap_or_default();
         json_lines(&String::from_utf8_lossy(&bytes))
     }
+
+    /// Waits until a file holds `count` different events, and gives all its lines.
+    pub async fn until_events(&self, file: &str, count: usize) -> Vec<Value> {
+        eventually(&format!("{file} has {count} events"), async || {
+            let events = self.events(file);
+            let ids: HashSet<_> = events.iter().map(|event| event["id"].as_str()).collect();
+            ids.len() >= count
+        })
+        .await;
+        self.events(file)
+    }
 }
 
 /// Parses each whole line.
@@ -77,4 +96,20 @@ pub fn pipeline(name: &str, settings: &str, source: &str, sinks: &[&str]) -> Str
 /// The `url` line of a source or sink.
 pub fn url(url: &str) -> String {
     format!("url = {url:?}\n")
+}
+
+/// One attribute of each event, as text.
+pub fn each(events: &[Value], attribute: &str) -> Vec<String> {
+    let text = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
+    events.iter().map(|event| text(&event[attribute])).collect()
+}
+
+/// Waits until a webhook has accepted `count` different events.
+pub async fn until_accepted(receiver: &HttpReceiver, count: usize) {
+    eventually(&format!("the webhook has {count} events"), async || {
+        let accepted = receiver.accepted();
+        let ids: HashSet<_> = accepted.iter().map(|r| r.header("ce-id")).collect();
+        ids.len() >= count
+    })
+    .await;
 }

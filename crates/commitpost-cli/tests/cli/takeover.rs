@@ -1,0 +1,186 @@
+//! Several relays, and relays whose database or pool misbehaves.
+
+use std::time::Duration;
+
+use commitpost_testkit::{
+    HttpReceiver, PgBouncer, Process, Reply, Request, eventually, oracle::judge,
+};
+
+use crate::{
+    db::Db,
+    support::{OUT, Project, json_lines, pipeline, until_accepted, url},
+};
+
+fn to_webhook(source: &str, receiver: &HttpReceiver) -> Project {
+    Project::new(&pipeline("orders", "", source, &[&url(&receiver.url())]))
+}
+
+/// Two relays write to stdout. Returns once each has delivered something, so both hold leases.
+async fn sharing_relays(db: &Db, source: &str) -> (Project, [Process; 2]) {
+    let project = Project::new(&pipeline("orders", "", source, &[&url("stdout:")]));
+    let relays = [project.relay(), project.relay()];
+    eventually("both relays deliver", async || {
+        db.emit_many(20, 20).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        relays.iter().all(|relay| !relay.stdout().is_empty())
+    })
+    .await;
+    (project, relays)
+}
+
+async fn until_all_printed_once(db: &Db, relays: &[Process; 2]) {
+    let mut ids: Vec<_> = db.committed().await.into_iter().map(|e| e.id).collect();
+    let printed = || json_lines(&(relays[0].stdout() + &relays[1].stdout()));
+    eventually("all is printed", async || printed().len() >= ids.len()).await;
+    let mut printed = crate::support::each(&printed(), "id");
+    printed.sort();
+    ids.sort();
+    assert_eq!(printed, ids);
+}
+
+on!(postgres, sqlite: relays_share_the_keys_and_send_nothing_twice);
+async fn relays_share_the_keys_and_send_nothing_twice(db: Db) {
+    db.init().await;
+    let (_project, relays) = sharing_relays(&db, &db.source()).await;
+    db.emit_many(200, 50).await;
+    until_all_printed_once(&db, &relays).await;
+}
+
+on!(postgres: a_transaction_pool_with_one_connection_still_gives_a_key_one_owner);
+async fn a_transaction_pool_with_one_connection_still_gives_a_key_one_owner(mut db: Db) {
+    let pool = PgBouncer::new(db.pg(), 1).await;
+    Project::empty().run(&["init", &pool.url()]).await.ok();
+    let (_project, relays) = sharing_relays(&db, &url(&pool.url())).await;
+    db.emit_many(200, 50).await;
+    until_all_printed_once(&db, &relays).await;
+}
+
+on!(postgres: no_statement_depends_on_its_pooled_connection);
+async fn no_statement_depends_on_its_pooled_connection(mut db: Db) {
+    let pool = PgBouncer::new(db.pg(), 4).await;
+    db.init().await;
+    db.emit_many(3000, 50).await;
+    let project = Project::to_file(&url(&pool.url()));
+    let log = project.drain().await.stderr;
+    assert!(!log.contains("WARN"), "{log}");
+    judge(&db.committed().await, &project.events(OUT)).assert_clean();
+}
+
+/// A relay with version 1 of one key on its way to a webhook that will answer after `delay`.
+async fn relay_in_flight(db: &Db, reply: Reply) -> (HttpReceiver, Project, Process) {
+    db.init().await;
+    db.emit_many(3, 1).await;
+    let receiver = HttpReceiver::new(move |_| reply.clone()).await;
+    let project = to_webhook(&db.source(), &receiver);
+    let mut relay = project.relay();
+    let sent = async || !receiver.requests().is_empty();
+    relay.until("the first event is on its way", sent).await;
+    receiver.script(|_| Reply::ok());
+    (receiver, project, relay)
+}
+
+on!(postgres, sqlite: another_relay_takes_over_after_a_kill);
+async fn another_relay_takes_over_after_a_kill(db: Db) {
+    let (receiver, project, mut first) = relay_in_flight(&db, Reply::hang()).await;
+    let _second = project.relay();
+    first.kill();
+    until_accepted(&receiver, 3).await;
+    judge(&db.committed().await, &receiver.accepted()).assert_clean();
+    let verdict = judge(&db.committed().await, &receiver.requests());
+    assert_eq!((verdict.duplicates, verdict.changed.len()), (1, 0));
+}
+
+on!(postgres, sqlite: a_relay_that_wakes_after_a_takeover_can_park_nothing);
+async fn a_relay_that_wakes_after_a_takeover_can_park_nothing(db: Db) {
+    db.init().await;
+    db.emit_many(3, 1).await;
+    let refusal = Reply::status(400).after(Duration::from_millis(1500));
+    let receiver = HttpReceiver::new(move |_| refusal.clone()).await;
+    let sink = url(&receiver.url());
+    let config = pipeline("orders", "max_attempts = 1", &db.source(), &[&sink]);
+    let project = Project::new(&config);
+    let mut first = project.relay();
+    let sent = async || !receiver.requests().is_empty();
+    first.until("the first event is on its way", sent).await;
+    db.freeze_client(&first).await;
+
+    receiver.script(|_| Reply::ok());
+    let mut second = project.relay();
+    until_accepted(&receiver, 3).await;
+    second.terminate().await.ok();
+    first.thaw();
+    db.emit("k0", "{}").await;
+    until_accepted(&receiver, 4).await;
+
+    judge(&db.committed().await, &receiver.accepted()).assert_clean();
+    let parked = format!("SELECT count(*) FROM {}", db.table("parked"));
+    assert_eq!(db.number(&parked).await, 0);
+}
+
+on!(postgres, sqlite: sigterm_finishes_what_is_in_flight_and_gives_up_the_leases);
+async fn sigterm_finishes_what_is_in_flight_and_gives_up_the_leases(db: Db) {
+    let slow = Reply::ok().after(Duration::from_millis(700));
+    let (receiver, project, mut relay) = relay_in_flight(&db, slow).await;
+    relay.terminate().await.ok();
+    let live = format!("SELECT count(*) FROM {}", db.table("relays"));
+    assert_eq!(db.number(&live).await, 0);
+
+    project.drain().await;
+    let verdict = judge(&db.committed().await, &receiver.requests());
+    verdict.assert_clean();
+    assert_eq!(verdict.duplicates, 0);
+}
+
+on!(postgres, sqlite: a_slow_version_is_not_overtaken_by_a_second_relay);
+async fn a_slow_version_is_not_overtaken_by_a_second_relay(db: Db) {
+    // Longer than a lease, so the first relay must keep its lease alive while it waits.
+    let delay = Duration::from_secs(4);
+    let (receiver, project, _first) = relay_in_flight(&db, Reply::status(503).after(delay)).await;
+    let _second = project.relay();
+    until_accepted(&receiver, 3).await;
+    judge(&db.committed().await, &receiver.accepted()).assert_clean();
+}
+
+on!(postgres, sqlite: a_key_on_which_the_sink_hangs_does_not_stall_the_others);
+async fn a_key_on_which_the_sink_hangs_does_not_stall_the_others(db: Db) {
+    let (receiver, project, _first) = relay_in_flight(&db, Reply::hang()).await;
+    let stuck = |request: &Request| request.header("ce-subject") == "k0";
+    receiver.script(move |r| if stuck(r) { Reply::hang() } else { Reply::ok() });
+    let _second = project.relay();
+    for key in 1..=20 {
+        db.emit(&format!("k{key}"), "{}").await;
+    }
+    until_accepted(&receiver, 20).await;
+    let versions = receiver.requests().into_iter().filter(stuck);
+    let mut versions = versions.map(|r| r.header("ce-aggregateversion").to_owned());
+    assert!(versions.all(|version| version == "1"));
+}
+
+on!(postgres: a_relay_outlives_a_restart_and_a_crash_of_its_database);
+async fn a_relay_outlives_a_restart_and_a_crash_of_its_database(mut db: Db) {
+    db.init().await;
+    let project = Project::to_file(&db.source());
+    let mut relay = project.relay();
+    db.emit_many(100, 7).await;
+    project.until_events(OUT, 1).await;
+    db.pg().restart().await;
+    db.emit_many(100, 7).await;
+    project.until_events(OUT, 101).await;
+    db.crash_and_recover().await;
+    db.emit_many(100, 7).await;
+    let events = project.until_events(OUT, 300).await;
+    judge(&db.committed().await, &events).assert_clean();
+    relay.terminate().await.ok();
+}
+
+on!(postgres: a_relay_started_before_its_database_waits_for_it);
+async fn a_relay_started_before_its_database_waits_for_it(mut db: Db) {
+    db.init().await;
+    db.emit("a", "{}").await;
+    db.pg().stop().await;
+    let project = Project::to_file(&db.source());
+    let mut relay = project.relay();
+    relay.until_logged("refused").await;
+    db.pg().start().await;
+    project.until_events(OUT, 1).await;
+}
