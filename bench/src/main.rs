@@ -2,9 +2,12 @@
 //!
 //! A benchmark is a module with an `async fn(&mut Report)` and a line in `BENCHMARKS`.
 
+pub mod debezium;
 mod held;
 mod idle;
 mod latency;
+mod log;
+mod log_memory;
 mod poll;
 pub mod relay;
 pub mod report;
@@ -26,6 +29,12 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("poll-idle", |report| Box::pin(idle::run(report))),
     ("writer", |report| Box::pin(writer::run(report))),
     ("held-key", |report| Box::pin(held::run(report))),
+    ("log", |report| Box::pin(log::batched(report))),
+    ("log-single", |report| Box::pin(log::single(report))),
+    ("log-latency", |report| Box::pin(log::latency(report))),
+    ("log-own-outbox", |report| Box::pin(log::own_outbox(report))),
+    ("log-huge", |report| Box::pin(log_memory::huge(report))),
+    ("log-outage", |report| Box::pin(log_memory::outage(report))),
 ];
 
 /// Runs benchmarks, and exits non-zero if one misses a target.
