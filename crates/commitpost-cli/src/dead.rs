@@ -1,11 +1,14 @@
 //! `commitpost dead`
 
 use commitpost_core::{Fault, cloudevents};
-use commitpost_relay::{config::Config, pipeline::Pipeline};
-use commitpost_sql::parking::letters::{self, Choice, DeadLetter, Request};
+use commitpost_relay::operations::{Shelf, shelves};
+use commitpost_sql::parking::letters::{Choice, DeadLetter, Request};
 use serde_json::json;
 
-use crate::output::{inert, say, table};
+use crate::{
+    output::{inert, say, table},
+    selection::Selection,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,7 +31,7 @@ pub enum Command {
 #[derive(clap::Args)]
 #[group(multiple = false)]
 pub struct Which {
-    /// A number from `dead list`, or an event id
+    /// An id from `dead list`, or an event id
     id: Option<String>,
     /// An aggregate id
     #[arg(long, allow_hyphen_values = true)]
@@ -53,17 +56,26 @@ impl Which {
     }
 }
 
-pub async fn run(command: Command, config: Config) -> anyhow::Result<()> {
-    let pipelines = &config.pipelines;
+pub async fn run(command: Command, selection: &Selection) -> anyhow::Result<()> {
+    let config = selection.load()?;
+    let (shelves, faults) = shelves(&config.pipelines, selection.is_whole()).await;
+    let done = carry_out(command, &shelves).await;
+    faults
+        .into_iter()
+        .next()
+        .map_or(done, |fault| Err(fault.into()))
+}
+
+async fn carry_out(command: Command, shelves: &[Shelf]) -> anyhow::Result<()> {
     let (choice, request) = match command {
         Command::List { which, json } => {
-            return list(pipelines, &which.choice().unwrap_or(Choice::All), json).await;
+            return list(shelves, &which.choice().unwrap_or(Choice::All), json).await;
         }
         Command::Show(which) => (which.required()?, None),
         Command::Retry(which) => (which.required()?, Some(Request::Retry)),
         Command::Discard(which) => (which.required()?, Some(Request::Discard)),
     };
-    let found = find(pipelines, &choice).await?;
+    let found = find(shelves, &choice).await?;
     anyhow::ensure!(
         !found.is_empty() || matches!(choice, Choice::All),
         "no such dead letter. See `commitpost dead list`"
@@ -80,13 +92,8 @@ pub async fn run(command: Command, config: Config) -> anyhow::Result<()> {
         "that id fits more than one event. Add --pipeline NAME, or use --key"
     );
     let mut count = 0;
-    for Pipeline { state, scope, .. } in pipelines {
-        let choice = &choice;
-        count += state
-            .with(
-                |mut conn| async move { letters::request(&mut conn, scope, choice, request).await },
-            )
-            .await?;
+    for shelf in shelves {
+        count += shelf.request(&choice, request).await?;
     }
     let verb = if request == Request::Retry {
         "retry"
@@ -100,29 +107,26 @@ pub async fn run(command: Command, config: Config) -> anyhow::Result<()> {
 }
 
 async fn find<'a>(
-    pipelines: &'a [Pipeline],
+    shelves: &'a [Shelf],
     choice: &Choice,
-) -> Result<Vec<(&'a Pipeline, DeadLetter)>, Fault> {
+) -> Result<Vec<(&'a Shelf, DeadLetter)>, Fault> {
     let mut found = Vec::new();
-    for pipeline in pipelines {
+    for shelf in shelves {
         let mut after = 0;
         loop {
-            let page = |mut conn| async move {
-                letters::list(&mut conn, &pipeline.scope, choice, after).await
-            };
-            let page = pipeline.state.with(page).await?;
+            let page = shelf.list(choice, after).await?;
             let Some(last) = page.last() else { break };
             after = last.number;
-            found.extend(page.into_iter().map(|letter| (pipeline, letter)));
+            found.extend(page.into_iter().map(|letter| (shelf, letter)));
         }
     }
     Ok(found)
 }
 
-fn fields(pipeline: &Pipeline, letter: &DeadLetter) -> [(&'static str, serde_json::Value); 12] {
+fn fields(shelf: &Shelf, letter: &DeadLetter) -> [(&'static str, serde_json::Value); 12] {
     [
-        ("id", json!(letter.number)),
-        ("pipeline", json!(pipeline.name)),
+        ("id", shelf.id(letter)),
+        ("pipeline", json!(shelf.pipeline())),
         ("sink", json!(letter.sink)),
         ("state", json!(letter.state)),
         ("event_id", json!(letter.event_id)),
@@ -149,7 +153,7 @@ fn plain(value: &serde_json::Value) -> String {
     )
 }
 
-async fn list(pipelines: &[Pipeline], choice: &Choice, json: bool) -> anyhow::Result<()> {
+async fn list(shelves: &[Shelf], choice: &Choice, json: bool) -> anyhow::Result<()> {
     const COLUMNS: [&str; 8] = [
         "id", "pipeline", "sink", "state", "event_id", "key", "held", "error",
     ];
@@ -158,9 +162,9 @@ async fn list(pipelines: &[Pipeline], choice: &Choice, json: bool) -> anyhow::Re
             .map(|name| name.replace('_', " ").to_uppercase())
             .to_vec(),
     ];
-    let found = find(pipelines, choice).await?;
-    for (pipeline, letter) in &found {
-        let fields = fields(pipeline, letter).into_iter();
+    let found = find(shelves, choice).await?;
+    for (shelf, letter) in &found {
+        let fields = fields(shelf, letter).into_iter();
         if json {
             say!("{}", serde_json::Value::from_iter(fields));
         } else {
@@ -180,15 +184,12 @@ async fn list(pipelines: &[Pipeline], choice: &Choice, json: bool) -> anyhow::Re
     Ok(())
 }
 
-async fn show(found: &[(&Pipeline, DeadLetter)]) -> anyhow::Result<()> {
-    for (pipeline, letter) in found {
-        for (name, value) in fields(pipeline, letter) {
+async fn show(found: &[(&Shelf, DeadLetter)]) -> anyhow::Result<()> {
+    for (shelf, letter) in found {
+        for (name, value) in fields(shelf, letter) {
             say!("{:15} {}", name.replace('_', " "), inert(&plain(&value)));
         }
-        let event = pipeline
-            .state
-            .with(|mut conn| async move { letters::event(&mut conn, letter.number).await })
-            .await?;
+        let event = shelf.event(letter).await?;
         let mut line = Vec::new();
         cloudevents::write_json(&event, &mut line);
         say!("{:15} {}\n", "event", String::from_utf8(line)?);

@@ -4,9 +4,11 @@ mod dead;
 mod demo;
 mod doctor;
 mod drop;
+mod inbox;
 mod init;
 mod output;
 mod run;
+mod schema;
 mod selection;
 mod status;
 
@@ -40,6 +42,12 @@ enum Command {
     /// Look at, retry or discard the events that a sink refused
     #[command(subcommand)]
     Dead(dead::Command),
+    /// Look at or skip the gaps that an ordered consumer waits on
+    #[command(subcommand)]
+    Inbox(inbox::Command),
+    /// Check event contracts
+    #[command(subcommand)]
+    Schema(schema::Command),
     /// Remove what a retired pipeline left on its servers
     Drop(drop::Args),
     /// Print a shell's completion script
@@ -73,7 +81,9 @@ async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
         Command::Run(args) => run::run(args, selection.load()?).await,
         Command::Doctor => doctor::run(selection.load()?).await,
         Command::Status(args) => status::run(args, selection.load()?).await,
-        Command::Dead(command) => dead::run(command, selection.load()?).await,
+        Command::Dead(command) => dead::run(command, &selection).await,
+        Command::Inbox(command) => inbox::run(command, &selection).await,
+        Command::Schema(command) => schema::run(command),
         Command::Drop(args) => drop::run(args, selection).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

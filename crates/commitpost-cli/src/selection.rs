@@ -36,6 +36,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Whether no pipeline was singled out, so that a command is about all that its databases hold.
+    pub fn is_whole(&self) -> bool {
+        self.pipeline.is_none() || self.from.is_some()
+    }
+
     pub fn load(&self) -> Result<Config, Fault> {
         let Some(from) = &self.from else {
             if !self.to.is_empty() {

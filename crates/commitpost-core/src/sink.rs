@@ -56,7 +56,7 @@ pub struct Limits {
 
 /// Making a sink does no I/O: it connects on first use, and again after a failure.
 #[async_trait]
-pub trait Sink: Send + Sync {
+pub trait Sink: std::any::Any + Send + Sync {
     fn limits(&self) -> Limits;
 
     /// Answers each event, in the order given. The future is dropped at the deadline.

@@ -13,6 +13,9 @@
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
+pub mod contracts;
+mod function;
+#[doc(hidden)]
 pub mod operations;
 #[doc(hidden)]
 pub mod pipeline;
@@ -20,7 +23,11 @@ mod run;
 
 use std::{fmt, path::Path, sync::Arc};
 
+#[doc(inline)]
+pub use commitpost::sql::Value;
+pub use commitpost_core::Event;
 use commitpost_core::Fault;
+pub use function::{Handling, Transaction, Unavailable};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -45,6 +52,61 @@ impl Relay {
         Self(config)
     }
 
+    /// Makes a Rust function the handler of each database sink that has `function = "NAME"`.
+    ///
+    /// What it does through the transaction takes effect once. The function itself can run again
+    /// for an event, after a crash or when another in its batch fails. An error or a panic counts
+    /// against the event, unless the error is [`Unavailable`].
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let config = r#"
+    ///     [pipelines.billing.source]
+    ///     url = "file://events.jsonl"
+    ///     [[pipelines.billing.sinks]]
+    ///     url = "postgres://localhost/billing"
+    ///     inbox = "ordered"
+    ///     function = "bill"
+    /// "#;
+    /// let relay = commitpost_relay::Relay::from_toml(config)?.handler("bill", |mut tx, event| {
+    ///     Box::pin(async move {
+    ///         let order: serde_json::Value = serde_json::from_slice(&event.data)?;
+    ///         let values = [event.subject.as_ref().into(), order["amount"].as_i64().into()];
+    ///         tx.execute("INSERT INTO bills VALUES ($1, $2)", &values).await?;
+    ///         Ok(())
+    ///     })
+    /// })?;
+    /// # Ok(()) }
+    /// ```
+    pub fn handler(
+        self,
+        name: &str,
+        handler: impl for<'a> Fn(Transaction<'a>, &'a Event) -> Handling<'a> + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let (handler, mut used) = (Arc::new(handler), false);
+        for route in self
+            .0
+            .pipelines
+            .iter()
+            .flat_map(|pipeline| &pipeline.routes)
+        {
+            if let Some(sink) = route.inbox().filter(|sink| sink.lacks() == Some(name)) {
+                let (handler, patience) = (
+                    handler.clone(),
+                    route.deadline.unwrap_or(std::time::Duration::MAX),
+                );
+                sink.embed(Arc::new(function::Function { handler, patience }));
+                used = true;
+            }
+        }
+        let unused = || {
+            Error(format!(
+                "no sink waits for this handler. Give one function = {name:?}"
+            ))
+        };
+        used.then_some(self).ok_or_else(unused)
+    }
+
     /// Delivers events until `shutdown` completes, then finishes what is in flight and gives up its
     /// leases. Outages are waited out. A pipeline that needs a person is logged and stops alone; the
     /// call then fails, once every other pipeline has ended too.
@@ -59,6 +121,19 @@ impl Relay {
     }
 
     async fn pursue(self, goal: Goal, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        for pipeline in &self.0.pipelines {
+            if let Some(name) = pipeline
+                .routes
+                .iter()
+                .find_map(|route| route.inbox()?.lacks())
+            {
+                return Err(Error(format!(
+                    "pipeline {:?} has function = {name:?}, so only an application that gives that \
+                     function to `Relay::handler` can run it. Choose another with --pipeline",
+                    pipeline.name
+                )));
+            }
+        }
         let stop = CancellationToken::new();
         let mut running = JoinSet::new();
         for pipeline in self.0.pipelines {

@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{Endpoint, Event, Lease, Sharing, Sink, Source, engine::Policy};
-use commitpost_sql::{Database, SqlStore, parking::Parking};
+use commitpost_sql::{Database, SqlStore, inbox::InboxSink, parking::Parking};
+
+use crate::contracts::Contracts;
 
 /// The name in the store of the fault that last stopped the pipeline.
 pub(crate) const STOPPED: &str = "stopped";
@@ -14,6 +16,7 @@ pub struct Pipeline {
     pub scope: String,
     pub policy: Policy,
     pub max_event_size: u64,
+    pub contracts: Contracts,
     /// An older pending event fails `status --check`.
     pub max_lag: Duration,
     pub source: Arc<dyn Source>,
@@ -67,6 +70,11 @@ impl Pipeline {
 }
 
 impl Route {
+    /// The sink, if it is a database's inbox.
+    pub fn inbox(&self) -> Option<&InboxSink> {
+        (&*self.sink as &dyn std::any::Any).downcast_ref()
+    }
+
     /// A message that could not be read has no type, and every sink parks it.
     pub fn wants(&self, event: &Event) -> bool {
         self.aggregate_types.as_ref().is_none_or(|types| {

@@ -67,6 +67,16 @@ impl Conn {
         self.script(begin).await
     }
 
+    /// Lets the open transaction wait this long between statements, for an application's code.
+    pub async fn allow_idle(&mut self, limit: Duration) -> Result<(), Error> {
+        if self.dialect() != Dialect::Postgres {
+            return Ok(());
+        }
+        let millis = limit.as_millis().min(i32::MAX as u128);
+        let set = format!("SET LOCAL idle_in_transaction_session_timeout = {millis}");
+        self.script(&set).await
+    }
+
     pub async fn commit(&mut self) -> Result<(), Error> {
         self.script("COMMIT").await?;
         self.in_transaction = false;

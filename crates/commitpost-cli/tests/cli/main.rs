@@ -5,9 +5,13 @@ pub mod db;
 pub mod support;
 
 mod bad_input;
+mod contracts;
 mod crash;
 mod delivery;
 mod demo;
+mod embedded;
+mod handler;
+mod inbox;
 mod poison;
 mod tables;
 mod takeover;

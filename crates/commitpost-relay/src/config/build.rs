@@ -9,12 +9,20 @@ use commitpost_core::{
 use commitpost_sql::{Database, SqlStore};
 
 use super::registry::Part;
-use crate::pipeline::{Pipeline, Route};
+use crate::{
+    contracts::Contracts,
+    pipeline::{Pipeline, Route},
+};
 
 pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, Fault> {
     check_name(name)?;
     let policy = policy(&mut settings)?;
     let max_event_size = settings.size("max_event_size")?.unwrap_or(16 << 20);
+    let contracts = settings.text("contracts")?;
+    let contracts = contracts.map(|folder| Contracts::from_folder(folder.as_ref()));
+    let contracts = contracts
+        .transpose()
+        .map_err(|fault| fault.about("contracts"))?;
     let max_lag = settings
         .interval("max_lag")?
         .unwrap_or(Duration::from_mins(5));
@@ -92,6 +100,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         scope,
         policy,
         max_event_size,
+        contracts: contracts.unwrap_or_default(),
         max_lag,
         source: source
             .source(&context)
@@ -132,7 +141,8 @@ fn policy(settings: &mut Settings) -> Result<Policy, Fault> {
 /// The `nth` sink of its kind.
 fn route(mut part: Part, nth: usize, context: &Context) -> Result<Route, Fault> {
     let given = part.settings.text("name")?;
-    let telling = ["topic", "handler", "aggregate_types"].map(|key| part.settings.peek(key));
+    let telling =
+        ["topic", "handler", "function", "aggregate_types"].map(|key| part.settings.peek(key));
     let path = part.url.url().ok().map(|url| url.path().to_owned());
     let identity = given
         .is_none()

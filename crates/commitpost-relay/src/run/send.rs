@@ -52,6 +52,7 @@ fn objection(pipeline: &Pipeline, event: &Event) -> Option<String> {
             format!("the event's size of {size} bytes is above the limit of {limit}. Raise max_event_size and retry it, or discard it")
         })
     })
+    .or_else(|| pipeline.contracts.violation(event))
 }
 
 async fn call(route: &Route, events: &[Arc<Event>]) -> Vec<Outcome> {

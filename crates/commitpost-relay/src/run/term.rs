@@ -203,7 +203,11 @@ impl Run {
     async fn finish_drain(&self) -> Result<(), Fault> {
         let pipeline = &self.pipeline;
         for route in &pipeline.routes {
-            self.tend(route, &mut Complaints::default()).await?;
+            match route.inbox() {
+                // An inbox that cannot release its parked events is not drained.
+                Some(_) => route.sink.tend().await?,
+                None => self.tend(route, &mut Complaints::default()).await?,
+            }
         }
         let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };
         for (sink, parked) in pipeline.state.with(count).await? {

@@ -3,6 +3,7 @@
 pub mod admin;
 mod attribute;
 mod handler;
+pub mod letters;
 mod sink;
 mod template;
 
@@ -14,6 +15,7 @@ use commitpost::{
     sql::Error,
 };
 use commitpost_core::{Context, Event, Fault, Settings, Sink};
+pub use sink::InboxSink;
 
 use crate::{Conn, Database};
 
@@ -37,13 +39,21 @@ pub fn sink(
     context: &Context,
 ) -> Result<Arc<dyn Sink>, Fault> {
     let options = Options::read(settings, context)?;
+    if let Some(function) = settings.text("function")? {
+        if settings.peek("handler").is_some() {
+            return Err(Fault::fatal("give `handler` or `function`, not both"));
+        }
+        return Ok(Arc::new(InboxSink::new(database, options, Some(function))));
+    }
     let effect = handler::Handler::read(database.dialect(), settings)?;
     Ok(sink_with(database, options, Arc::new(effect)))
 }
 
 /// A database sink with an effect of the caller's.
 pub fn sink_with(database: Database, options: Options, effect: Arc<dyn Effect>) -> Arc<dyn Sink> {
-    Arc::new(sink::InboxSink::new(database, options, effect))
+    let sink = InboxSink::new(database, options, None);
+    sink.embed(effect);
+    Arc::new(sink)
 }
 
 /// The keys that every database sink has, whatever its effect.

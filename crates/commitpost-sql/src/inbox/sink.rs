@@ -11,7 +11,7 @@
 use std::{
     collections::HashSet,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -33,10 +33,12 @@ const CONTENTION_TRIES: u32 = 5;
 const RELEASE_ATTEMPTS: u32 = 3;
 const CHORES_EVERY: Duration = Duration::from_secs(60);
 
-pub(super) struct InboxSink {
+pub struct InboxSink {
     database: Database,
     options: Options,
-    effect: Arc<dyn Effect>,
+    effect: OnceLock<Arc<dyn Effect>>,
+    /// The name under which an application gives the effect.
+    function: Option<String>,
     /// Events in the next transaction.
     stride: AtomicUsize,
     /// Whether a batch has made parked events ready.
@@ -56,17 +58,34 @@ enum Failure {
 }
 
 impl InboxSink {
-    pub fn new(database: Database, options: Options, effect: Arc<dyn Effect>) -> Self {
+    pub(super) fn new(database: Database, options: Options, function: Option<String>) -> Self {
         Self {
             database,
             stride: AtomicUsize::new(options.batch.min(4)),
             options,
-            effect,
+            effect: OnceLock::new(),
+            function,
             woke: AtomicBool::new(false),
             installed: AtomicBool::new(false),
             releasing: Mutex::default(),
             last_chores: Mutex::default(),
         }
+    }
+
+    pub fn consumer(&self) -> &str {
+        self.options.inbox.consumer()
+    }
+
+    /// The `function` that an application has yet to give. The sink cannot run without it.
+    pub fn lacks(&self) -> Option<&str> {
+        self.function
+            .as_deref()
+            .filter(|_| self.effect.get().is_none())
+    }
+
+    /// Gives the sink its effect, unless it has one.
+    pub fn embed(&self, effect: Arc<dyn Effect>) {
+        self.effect.get_or_init(|| effect);
     }
 
     async fn deliver(&self, events: Vec<Arc<Event>>) -> Outcome {
@@ -93,6 +112,13 @@ impl InboxSink {
             _ => self.ours(error),
         })?;
         self.finish(conn, admitted.events).await?;
+        if let Some((id, cause)) = admitted.refused.first() {
+            tracing::warn!(
+                "consumer {:?} refused {} event(s), such as {id:?}: {cause}. See `commitpost dead list`",
+                self.consumer(),
+                admitted.refused.len()
+            );
+        }
         self.woke.fetch_or(admitted.woke, Relaxed);
         Ok(())
     }
@@ -143,8 +169,10 @@ impl InboxSink {
     async fn begin(&self) -> Result<Conn, Failure> {
         let installed = self.check_tables().await;
         installed.map_err(|fault| Failure::Outage(fault.to_string()))?;
-        let prepared = self.effect.prepare(&self.database).await;
-        prepared.map_err(|error| self.theirs(error, Vec::new()))?;
+        if let Some(effect) = self.effect.get() {
+            let prepared = effect.prepare(&self.database).await;
+            prepared.map_err(|error| self.theirs(error, Vec::new()))?;
+        }
         let open = async {
             let mut conn = self.database.connect().await?;
             conn.begin().await?;
@@ -158,7 +186,11 @@ impl InboxSink {
         let started = Instant::now();
         let work = async {
             if !events.is_empty() {
-                self.effect.apply(&mut conn, &events).await?;
+                let effect = self
+                    .effect
+                    .get()
+                    .expect("a relay runs no sink that lacks one");
+                effect.apply(&mut conn, &events).await?;
             }
             conn.commit().await
         };

@@ -32,6 +32,8 @@ pub struct Admitted {
     pub events: Vec<Arc<Event>>,
     /// Whether parked events became ready.
     pub woke: bool,
+    /// The ids of the events that are dead letters, and why.
+    pub refused: Vec<(String, String)>,
 }
 
 pub(super) struct Candidate {
@@ -114,7 +116,12 @@ impl Inbox {
                     continue;
                 }
                 Verdict::Wait => None,
-                Verdict::Refuse(refusal) => Some(refusal),
+                Verdict::Refuse(refusal) => {
+                    admitted
+                        .refused
+                        .push((clipped(id.0, 100), refusal.cause.clone()));
+                    Some(refusal)
+                }
             };
             match row {
                 Some(row) => to_restate.push((*row, refusal, link(self.policy, event))),

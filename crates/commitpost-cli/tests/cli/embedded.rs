@@ -1,0 +1,64 @@
+//! An application that runs a pipeline with a Rust function as its handler.
+
+use std::{
+    future::pending,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use commitpost::outbox::{self, NewEvent};
+use commitpost_relay::{Relay, Unavailable};
+
+use crate::{
+    db::Db,
+    inbox::{dead_letters, event, publish},
+    support::{Project, pipeline, url},
+};
+
+on!(postgres, sqlite: a_function_shares_the_inboxs_transaction);
+async fn a_function_shares_the_inboxs_transaction(db: Db) {
+    db.init().await;
+    db.exec("CREATE TABLE billed (id varchar(20) PRIMARY KEY)")
+        .await;
+    let project = Project::empty();
+    let source = url(&format!("file://{}", project.path("in.jsonl").display()));
+    let sink = url(&db.url()) + "inbox = 'dedupe'\nfunction = 'bill'";
+    project.configure(&pipeline("billing", "max_attempts = 1", &source, &[&sink]));
+    let keys = ["fine", "fine", "fails", "panics", "hides", "flaky", "slow"];
+    publish(&project, keys.map(|key| event(key, 1)));
+    project
+        .run(&["run"])
+        .await
+        .fails_with(&["\"bill\"", "Relay::handler"]);
+
+    let outages = AtomicUsize::new(0);
+    let relay = Relay::from_file(project.path("commitpost.toml")).unwrap();
+    let relay = relay.handler("bill", move |mut tx, event| {
+        let key = event.subject.as_deref().unwrap();
+        let down = key == "flaky" && outages.fetch_add(1, Ordering::Relaxed) < 3;
+        Box::pin(async move {
+            let insert = format!("INSERT INTO billed VALUES ('{key}')");
+            tx.execute(&insert, &[]).await?;
+            outbox::enqueue(&mut tx, NewEvent::new("bill", key, "Billed")).await?;
+            match key {
+                "fails" => return Err("no such customer".into()),
+                "panics" => panic!("a bug"),
+                "hides" => drop(tx.execute(&insert, &[]).await),
+                "flaky" if down => return Err(Unavailable("try later".into()).into()),
+                // Longer than the relay's own transactions may idle.
+                "slow" => tokio::time::sleep(Duration::from_millis(3500)).await,
+                _ => assert!(!tx.query("SELECT id FROM billed", &[]).await?.is_empty()),
+            }
+            Ok(())
+        })
+    });
+    relay.unwrap().drain(pending()).await.unwrap();
+
+    let billed = db.rows("SELECT id FROM billed ORDER BY id").await;
+    assert_eq!(billed.concat(), ["fine", "flaky", "slow"]);
+    assert_eq!(db.committed().await.len(), 3);
+    let letters = serde_json::json!(dead_letters(&project).await).to_string();
+    for cause in ["no such customer", "panicked: a bug", "hides:1"] {
+        assert!(letters.contains(cause), "{letters}");
+    }
+}

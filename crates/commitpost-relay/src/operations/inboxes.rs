@@ -1,0 +1,58 @@
+//! The inboxes that a config can reach.
+
+use commitpost_core::Fault;
+use commitpost_sql::{Database, inbox::admin};
+
+use crate::pipeline::Pipeline;
+
+/// One consumer's inbox in one database.
+#[derive(Clone)]
+pub struct Inbox {
+    pub database: Database,
+    pub consumer: String,
+    /// The names of its pipeline and sink, unless it is an application's own.
+    pub sink: Option<(String, String)>,
+}
+
+/// The inboxes of the pipelines' sinks. With `others`, also every other consumer that has parked
+/// events in a source's or sink's database. A database that cannot be read is left out, and is one
+/// of the faults.
+pub async fn inboxes(pipelines: &[Pipeline], others: bool) -> (Vec<Inbox>, Vec<Fault>) {
+    let (mut own, mut databases) = (Vec::new(), Vec::new());
+    for pipeline in pipelines {
+        databases.extend(pipeline.source_database.iter().filter(|_| others));
+        for route in &pipeline.routes {
+            let (Some(sink), Some(database)) = (route.inbox(), &route.database) else {
+                continue;
+            };
+            let names = (pipeline.name.clone(), route.name.clone());
+            own.push((database.to_string(), sink.consumer().to_owned(), names));
+            databases.push(database);
+        }
+    }
+    databases.sort_by_key(ToString::to_string);
+    databases.dedup_by_key(|database| database.to_string());
+
+    let (mut inboxes, mut faults) = (Vec::new(), Vec::new());
+    for database in databases {
+        let parked = database.with(|mut conn| async move { admin::consumers(&mut conn).await });
+        let Ok(parked) = parked.await.map_err(|fault| faults.push(fault)) else {
+            continue;
+        };
+        let here = own.iter().filter(|own| own.0 == database.to_string());
+        let here = here.map(|(_, consumer, names)| (consumer.clone(), Some(names.clone())));
+        let rest = parked
+            .into_iter()
+            .filter(|_| others)
+            .map(|name| (name, None));
+        let mut all: Vec<_> = here.chain(rest).collect();
+        all.sort_by(|a, b| a.0.cmp(&b.0));
+        all.dedup_by(|a, b| a.0 == b.0);
+        inboxes.extend(all.into_iter().map(|(consumer, sink)| Inbox {
+            database: database.clone(),
+            consumer,
+            sink,
+        }));
+    }
+    (inboxes, faults)
+}

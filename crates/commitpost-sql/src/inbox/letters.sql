@@ -1,0 +1,26 @@
+-- name: list
+SELECT id, state, event_id, event_type, aggregate_type, aggregate_id, error, attempts, parked_at,
+       (SELECT count(*) FROM commitpost.inbox_parked behind
+        WHERE behind.consumer = letter.consumer AND behind.aggregate_type = letter.aggregate_type
+          AND behind.aggregate_id = letter.aggregate_id AND behind.previous >= letter.version
+          AND behind.state IN ('waiting', 'ready'))
+FROM commitpost.inbox_parked letter
+WHERE consumer = $1 AND state = 'dead' AND {chosen} AND id > $5
+ORDER BY id LIMIT 1000;
+
+-- name: retry
+UPDATE commitpost.inbox_parked SET state = 'ready' WHERE consumer = $1 AND state = 'dead' AND {chosen};
+
+-- name: chosen
+($2 = 'all' OR ($2 = 'key' AND aggregate_id = $3) OR ($2 = 'id' AND (event_id = $3 OR id = $4)));
+
+-- name: event
+SELECT event, payload FROM commitpost.inbox_parked WHERE id = $1;
+
+-- name: link
+SELECT version, previous FROM commitpost.inbox_parked WHERE id = $1;
+
+-- name: discard
+-- The row stays, so that a redelivery makes no new dead letter.
+UPDATE commitpost.inbox_parked SET state = 'discarded', event = '', payload = NULL, bytes = 0
+WHERE id = $1 AND state = 'dead';
