@@ -12,6 +12,7 @@ mod demo;
 mod embedded;
 mod handler;
 mod inbox;
+mod log;
 mod poison;
 mod tables;
 mod takeover;

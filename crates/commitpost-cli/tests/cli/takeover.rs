@@ -79,7 +79,7 @@ async fn relay_in_flight(db: &Db, reply: Reply) -> (HttpReceiver, Project, Proce
     (receiver, project, relay)
 }
 
-on!(postgres, sqlite: another_relay_takes_over_after_a_kill);
+on!(postgres, postgres_log, sqlite: another_relay_takes_over_after_a_kill);
 async fn another_relay_takes_over_after_a_kill(db: Db) {
     let (receiver, project, mut first) = relay_in_flight(&db, Reply::hang()).await;
     let _second = project.relay();
@@ -90,7 +90,7 @@ async fn another_relay_takes_over_after_a_kill(db: Db) {
     assert_eq!((verdict.duplicates, verdict.changed.len()), (1, 0));
 }
 
-on!(postgres, sqlite: a_relay_that_wakes_after_a_takeover_can_park_nothing);
+on!(postgres, postgres_log, sqlite: a_relay_that_wakes_after_a_takeover_can_park_nothing);
 async fn a_relay_that_wakes_after_a_takeover_can_park_nothing(db: Db) {
     db.init().await;
     db.emit_many(3, 1).await;
@@ -117,7 +117,7 @@ async fn a_relay_that_wakes_after_a_takeover_can_park_nothing(db: Db) {
     assert_eq!(db.number(&parked).await, 0);
 }
 
-on!(postgres, sqlite: sigterm_finishes_what_is_in_flight_and_gives_up_the_leases);
+on!(postgres, postgres_log, sqlite: sigterm_finishes_what_is_in_flight_and_gives_up_the_leases);
 async fn sigterm_finishes_what_is_in_flight_and_gives_up_the_leases(db: Db) {
     let slow = Reply::ok().after(Duration::from_millis(700));
     let (receiver, project, mut relay) = relay_in_flight(&db, slow).await;
@@ -141,7 +141,7 @@ async fn a_slow_version_is_not_overtaken_by_a_second_relay(db: Db) {
     judge(&db.committed().await, &receiver.accepted()).assert_clean();
 }
 
-on!(postgres, sqlite: a_key_on_which_the_sink_hangs_does_not_stall_the_others);
+on!(postgres, postgres_log, sqlite: a_key_on_which_the_sink_hangs_does_not_stall_the_others);
 async fn a_key_on_which_the_sink_hangs_does_not_stall_the_others(db: Db) {
     let (receiver, project, _first) = relay_in_flight(&db, Reply::hang()).await;
     let stuck = |request: &Request| request.header("ce-subject") == "k0";
@@ -156,7 +156,7 @@ async fn a_key_on_which_the_sink_hangs_does_not_stall_the_others(db: Db) {
     assert!(versions.all(|version| version == "1"));
 }
 
-on!(postgres: a_relay_outlives_a_restart_and_a_crash_of_its_database);
+on!(postgres, postgres_log: a_relay_outlives_a_restart_and_a_crash_of_its_database);
 async fn a_relay_outlives_a_restart_and_a_crash_of_its_database(mut db: Db) {
     db.init().await;
     let project = Project::to_file(&db.source());

@@ -1,0 +1,173 @@
+//! From the table to the log and back.
+
+use commitpost_testkit::{HttpReceiver, Reply, eventually, oracle::judge};
+
+use super::{duplicates, server, source_status, streaming, tailing, until};
+use crate::{
+    db::Db,
+    support::{OUT, Project, each, pipeline, until_accepted, url},
+};
+
+const SLOTS: &str = "SELECT count(*) FROM pg_replication_slots";
+const SETTLED: &str = "SELECT min(settled_id) FROM commitpost.outbox_readers";
+
+fn configure(project: &Project, db: &Db, mode: &str) {
+    let (source, sink) = (url(&db.url()) + mode, url(&format!("file://{OUT}")));
+    project.configure(&pipeline("orders", "", &source, &[&sink]));
+}
+
+#[tokio::test]
+async fn a_backlog_comes_first_and_a_restart_goes_on_with_it() {
+    let db = server(&[]).await;
+    let insert = "INSERT INTO commitpost.outbox (aggregate_type, aggregate_id, event_type, payload) \
+        SELECT 'order', (n % 5)::text, 'Old', to_json(repeat('x', 400000)) FROM generate_series(1, 60) n";
+    db.exec(insert).await;
+    let mut budget = 0..40;
+    let answer = move |_: &_| budget.next().map_or(Reply::status(503), |_| Reply::ok());
+    let receiver = HttpReceiver::new(answer).await;
+    let project = Project::new(&pipeline("p", "", &db.source(), &[&url(&receiver.url())]));
+    let mut relay = project.relay();
+    until(
+        &db,
+        "SELECT count(*) = 1 FROM commitpost.state WHERE value LIKE '%..60%'",
+    )
+    .await;
+    relay.kill();
+
+    db.emit("0", "{}").await;
+    let before = receiver.accepted().len();
+    receiver.script(|_| Reply::ok());
+    project.drain().await;
+    judge(&db.committed().await, &receiver.accepted()).assert_clean();
+    assert!(receiver.accepted().len() - before < 61, "it started over");
+}
+
+#[tokio::test]
+async fn a_new_slot_names_the_transaction_it_waits_for_and_loses_none_of_it() {
+    let db = server(&[]).await;
+    let slow = db.session().await;
+    slow.exec(&format!("BEGIN; {}", db.insert("a", "1"))).await;
+    db.emit_many(1500, 7).await;
+    let project = Project::to_file(&db.source());
+    let mut first = project.relay();
+    let pid = slow.rows("SELECT pg_backend_pid()").await.concat().concat();
+    first
+        .until_logged(&format!("pg_terminate_backend({pid})"))
+        .await;
+    first.kill();
+
+    let _second = project.relay();
+    slow.exec("COMMIT").await;
+    db.emit("a", "2").await;
+    project.until_events(OUT, 1502).await;
+    duplicates(&db, &project).await;
+}
+
+#[tokio::test]
+async fn switching_after_a_drain_repeats_nothing_and_leaves_no_slot() {
+    let db = server(&[]).await;
+    let project = Project::empty();
+    for (mode, slots) in [("", 0), ("mode = 'log'", 1), ("", 0), ("mode = 'log'", 1)] {
+        configure(&project, &db, mode);
+        for _ in 0..2 {
+            db.emit_many(10, 3).await;
+            project.drain().await;
+        }
+        assert_eq!(db.number(SLOTS).await, slots);
+    }
+    assert_eq!(duplicates(&db, &project).await, 0);
+}
+
+#[tokio::test]
+async fn switching_under_writes_loses_and_reorders_nothing() {
+    let db = server(&[]).await;
+    let project = Project::empty();
+    let write = async |keys: [&str; 2]| {
+        let session = db.session().await;
+        for round in 0..5000 {
+            let insert = db.insert(keys[round % 2], "{}");
+            session
+                .exec(&format!("{insert} SELECT pg_sleep(0.01)"))
+                .await;
+        }
+    };
+    let switch = async {
+        for mode in ["", "mode = 'log'", "", "mode = 'log'", ""] {
+            configure(&project, &db, mode);
+            let mut relay = streaming(&project).await;
+            let goal = db.committed().await.len() + 20;
+            project.until_events(OUT, goal).await;
+            relay.terminate().await.ok();
+        }
+    };
+    tokio::select! {
+        () = switch => {}
+        _ = async { tokio::join!(write(["a", "b"]), write(["b", "c"])) } => panic!("out of rounds"),
+    }
+    let idle = "SELECT count(*) = 1 FROM pg_stat_activity WHERE backend_type = 'client backend'";
+    until(&db, idle).await;
+    project.drain().await;
+    duplicates(&db, &project).await;
+}
+
+#[tokio::test]
+async fn the_fence_stays_behind_a_row_that_may_still_commit() {
+    let db = server(&[]).await;
+    let project = tailing(&db, "").await;
+    let mut relay = streaming(&project).await;
+    let slow = db.session().await;
+    slow.exec(&format!("BEGIN; {}", db.insert("slow", "{}")))
+        .await;
+    db.emit("quick", "{}").await;
+    let fencing = "SELECT count(*) > 0 FROM pg_stat_activity \
+                   WHERE query LIKE '%pg_snapshot_xmin%' AND pid <> pg_backend_pid()";
+    until(&db, fencing).await;
+    eventually("it is no backlog", async || {
+        source_status(&project).await["backlog"] == 0
+    })
+    .await;
+    relay.terminate().await.ok();
+    assert_eq!(db.number(SETTLED).await, 0);
+
+    slow.exec("COMMIT").await;
+    configure(&project, &db, "");
+    project.drain().await;
+    duplicates(&db, &project).await;
+}
+
+#[tokio::test]
+async fn pruning_waits_for_every_pipeline_and_status_names_the_slowest() {
+    let db = server(&[]).await;
+    let source = db.source() + "retention = '0s'";
+    let receiver = HttpReceiver::new(|_| Reply::ok()).await;
+    let slow = Project::new(&pipeline("slow", "", &source, &[&url(&receiver.url())]));
+    slow.drain().await;
+    let quick = Project::to_file(&source);
+    db.emit_many(5, 2).await;
+    quick.drain().await;
+    assert_eq!(db.committed().await.len(), 5);
+    assert_eq!(source_status(&quick).await["pruning_waits_for"], "slow");
+
+    let _relay = slow.relay();
+    until_accepted(&receiver, 5).await;
+    until(&db, "SELECT count(*) = 0 FROM commitpost.outbox").await;
+}
+
+#[tokio::test]
+async fn the_marks_of_another_pipeline_hide_nothing() {
+    let db = server(&[]).await;
+    db.emit_many(5, 2).await;
+    let poller = pipeline("poller", "", &url(&db.url()), &[&url("stdout:")]);
+    Project::new(&poller).drain().await;
+    assert_eq!(duplicates(&db, &tailing(&db, "").await).await, 0);
+}
+
+#[tokio::test]
+async fn a_first_start_can_pass_over_the_rows_that_are_there() {
+    let db = server(&[]).await;
+    db.emit("a", "1").await;
+    let project = tailing(&db, "snapshot = 'never'").await;
+    db.emit("a", "2").await;
+    project.drain().await;
+    assert_eq!(each(&project.events(OUT), "data"), ["2"]);
+}
