@@ -170,7 +170,7 @@ pub fn write_json(event: &Event, out: &mut Vec<u8>) {
         out.extend_from_slice(b"\":");
         match name {
             "tombstone" | "schemaversion" => out.extend_from_slice(value.as_bytes()),
-            _ => serde_json::to_writer(&mut *out, &value).expect("a vector takes any write"),
+            _ => write_string(&value, out),
         }
         separator = b',';
     }
@@ -189,6 +189,17 @@ pub fn write_json(event: &Event, out: &mut Vec<u8>) {
         out.push(b'"');
     }
     out.push(b'}');
+}
+
+/// Nearly every value needs no escapes, and a test with no early exit finds that out fastest.
+fn write_string(text: &str, out: &mut Vec<u8>) {
+    let special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    if text.bytes().fold(false, |any, byte| any | special(byte)) {
+        return serde_json::to_writer(out, text).expect("a vector takes any write");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 /// Reads a structured event. The error says why the text is not one.

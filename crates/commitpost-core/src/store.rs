@@ -34,6 +34,8 @@ pub struct Context {
     pub name: String,
     /// Needs no lease, so every relay and command can use it.
     pub store: Arc<dyn Store>,
+    /// Whether any sink's format reads [`crate::Event::columns`], which are costly to fill.
+    pub wants_columns: bool,
 }
 
 /// A store for testing a source or sink without a database.

@@ -33,6 +33,7 @@ fn make<T>(
         pipeline: pipeline.to_owned(),
         name: "test".to_owned(),
         store,
+        wants_columns: false,
     };
     let made = make(&Endpoint::parse(url)?, &mut settings, &context)?;
     settings.finish().map(|()| made)

@@ -53,6 +53,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
             pipeline: name.to_owned(),
             name: String::new(),
             store: Arc::new(MemoryStore::default()),
+            wants_columns: false,
         };
         source
             .source(&context)
@@ -78,6 +79,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         pipeline: name.to_owned(),
         name: String::new(),
         store: Arc::new(store),
+        wants_columns: sinks.iter().any(Part::places_columns),
     };
 
     let mut routes: Vec<Route> = Vec::new();

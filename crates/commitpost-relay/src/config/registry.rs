@@ -44,6 +44,12 @@ impl Part {
         self.settings.finish().map(|()| sink)
     }
 
+    pub fn places_columns(&self) -> bool {
+        self.settings
+            .peek("format")
+            .is_some_and(|f| f == "debezium")
+    }
+
     /// The same for every spelling of a scheme, with or without TLS.
     pub fn kind(&self) -> &str {
         match self.url.scheme().split('+').next().unwrap_or_default() {

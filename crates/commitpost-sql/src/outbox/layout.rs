@@ -1,5 +1,7 @@
 //! How the rows of an outbox table become events, whether they are polled or read from the log.
 
+use std::collections::HashSet;
+
 use commitpost::{
     params,
     sql::{Error, ErrorKind, Executor, Statements, Value},
@@ -52,6 +54,8 @@ pub struct Layout {
     pub columns: Vec<TableColumn>,
     /// Whether an event id can come back once its row is deleted.
     pub reuses_ids: bool,
+    lean: bool,
+    shares: bool,
     name: String,
     source: String,
     roles: [Option<usize>; ROLES.len()],
@@ -82,6 +86,8 @@ impl Layout {
             own: mapping.table.is_none(),
             columns: Vec::new(),
             reuses_ids: false,
+            lean: mapping.lean,
+            shares: true,
             name: first.text(1)?.to_owned(),
             source: migrate::source(conn).await?,
             roles: [None; ROLES.len()],
@@ -96,6 +102,7 @@ impl Layout {
             }
         }
         layout.assign(mapping)?;
+        layout.shares = layout.has_shared_column();
         if layout
             .column(Role::EventId)
             .is_some_and(TableColumn::is_integer)
@@ -128,7 +135,7 @@ impl Layout {
     /// or the driver's own form for any other. A value that makes no sense gives a `defect`.
     pub fn event(&self, mut values: Vec<Value>) -> Event {
         let mut event = Event::new("", &self.source, "");
-        if !self.own {
+        if !(self.own || self.lean) {
             event.columns = self.further_columns(&values);
         }
         event.time = self
@@ -182,6 +189,17 @@ impl Layout {
             ));
         }
         event
+    }
+
+    /// Whether some column is read for two roles. An id that is the event id is read only once.
+    fn has_shared_column(&self) -> bool {
+        let own_id = self.index(Role::Id) != self.index(Role::EventId);
+        let roles = ROLES.iter().map(|&(role, ..)| role);
+        let read = roles.filter(|&role| role != Role::Order && (role != Role::Id || own_id));
+        let mut seen = HashSet::new();
+        !read
+            .filter_map(|role| self.index(role))
+            .all(|index| seen.insert(index))
     }
 
     fn assign(&mut self, mapping: &Mapping) -> Result<(), Error> {
@@ -291,10 +309,10 @@ struct Cells<'a> {
 }
 
 impl Cells<'_> {
-    /// A column of a user's table can have several roles, so only its payload is moved out.
+    /// A column of a user's table can have several roles, and then only the payload is moved out.
     fn take(&mut self, role: Role) -> Value {
         match self.layout.index(role) {
-            Some(index) if self.layout.own || role == Role::Payload => {
+            Some(index) if !self.layout.shares || role == Role::Payload => {
                 std::mem::take(&mut self.values[index])
             }
             Some(index) => self.values[index].clone(),

@@ -56,6 +56,8 @@ pub struct Mapping {
     pub table: Option<String>,
     /// An empty name leaves the role without a column.
     pub columns: Vec<(Role, String)>,
+    /// Leaves the row's further columns out of its event.
+    pub lean: bool,
 }
 
 impl Mapping {
@@ -77,6 +79,10 @@ impl Mapping {
             }
             given.finish().map_err(|fault| fault.about("columns"))?;
         }
-        Ok(Self { table, columns })
+        Ok(Self {
+            table,
+            columns,
+            lean: false,
+        })
     }
 }

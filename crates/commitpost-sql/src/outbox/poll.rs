@@ -43,7 +43,8 @@ impl Polling {
         settings: &mut Settings,
         context: &Context,
     ) -> Result<Self, Fault> {
-        let mapping = Mapping::new(settings)?;
+        let mut mapping = Mapping::new(settings)?;
+        mapping.lean = !context.wants_columns;
         let delete =
             settings.choice("after_ack", &[("mark", false), ("delete", true)])? == Some(true);
         let mut options = Options {

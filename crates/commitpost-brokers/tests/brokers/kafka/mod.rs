@@ -17,6 +17,7 @@ fn context(pipeline: &str, store: Arc<dyn Store>) -> Context {
         pipeline: pipeline.to_owned(),
         name: "kafka".to_owned(),
         store,
+        wants_columns: false,
     }
 }
 

@@ -146,6 +146,20 @@ async fn a_key_that_the_log_leaves_out_stops_the_pipeline() {
 }
 
 #[tokio::test]
+async fn a_table_whose_heirs_would_be_missed_is_refused() {
+    let db = server(&[]).await;
+    db.exec(&format!(
+        "{DEBEZIUM_TABLE} CREATE TABLE heir () INHERITS (outboxevent)"
+    ))
+    .await;
+    let project = Project::to_file(&(db.source() + TABLE));
+    project
+        .run(&["run"])
+        .await
+        .fails_with(&["inherit", "PARTITION BY"]);
+}
+
+#[tokio::test]
 async fn committed_messages_are_events_and_what_is_not_one_is_parked() {
     let db = server(&[]).await;
     let project = tailing(&db, "message_prefix = 'outbox'\nslot = 's'").await;

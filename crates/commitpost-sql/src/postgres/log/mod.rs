@@ -7,15 +7,18 @@ mod checkpoint;
 mod claim;
 mod doctor;
 mod guard;
+mod progress;
 mod publication;
+mod reading;
 mod slot;
 mod tail;
 
 use commitpost::sql::Statements;
 
 pub(super) use claim::{Claim, Needs};
+pub(super) use reading::{Change, Feed};
 pub(super) use slot::Slot;
 pub(crate) use slot::{release, slot_of};
-pub(super) use tail::{Change, Feed, Tail};
+pub(super) use tail::Tail;
 
 const SQL: Statements = Statements(include_str!("log.sql"));

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Error, Executor},
+    sql::{Error, ErrorKind, Executor},
 };
 use commitpost_core::{
     Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term,
@@ -74,6 +74,7 @@ pub fn source(
                 retention: readers::retention(settings)?,
                 delete: settings.choice("after_ack", &[("mark", false), ("delete", true)])?,
             };
+            table.mapping.lean = !context.wants_columns;
             // Rows of our own outbox go only by pruning, which waits for every pipeline.
             if table.mapping.table.is_none() && table.delete.take() == Some(true) {
                 table.retention = Duration::ZERO;
@@ -162,7 +163,7 @@ impl Tailing {
         }))
     }
 
-    /// Fails now if the backlog could not be read, or its rows not changed as the config asks.
+    /// Fails now if some of the rows could not be read, or not changed as the config asks.
     async fn try_table(
         conn: &mut Conn,
         table: &Table,
@@ -170,6 +171,19 @@ impl Tailing {
     ) -> Result<Option<AfterAck>, Error> {
         let select = format!("SELECT t.* FROM {} t LIMIT 0", layout.table);
         conn.execute(&select, &[]).await?;
+        if conn
+            .row(SQL, "has_heirs", &params![&layout.table])
+            .await?
+            .int(0)?
+            != 0
+        {
+            let text = format!(
+                "other tables inherit from {}, and the log does not give their rows as its own. \
+                 Use PARTITION BY, or mode = \"poll\"",
+                layout.table
+            );
+            return Err(Error::new(ErrorKind::Statement, text));
+        }
         match table.delete {
             Some(delete) => AfterAck::new(conn, layout, delete).await.map(Some),
             None => Ok(None),

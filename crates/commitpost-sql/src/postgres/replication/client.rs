@@ -16,9 +16,11 @@ use crate::postgres::Target;
 pub const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Makes a value's text the same on every connection, whatever the server's or role's defaults,
-/// and lifts the time limits that are meant for an application's sessions.
+/// lifts the time limits that are meant for an application's sessions, and makes a policy that
+/// would hide rows an error.
 pub const PINNED_SETTINGS: &str = "SET DateStyle = ISO; SET TimeZone = UTC; \
     SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex; \
+    SET row_security = off; \
     SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0";
 
 /// A busy walsender looks at its socket only once in half of this time, and we want to hear from
