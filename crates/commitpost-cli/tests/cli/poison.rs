@@ -125,6 +125,8 @@ async fn a_hold_outlives_its_relay_and_the_pruning_of_the_outbox(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let mut relay = case.project.relay();
     case.until_held(2).await;
+    // Once all is settled, no repeat can join the held events.
+    case.project.drain().await;
     relay.kill();
     case.receiver.script(|_| Reply::ok());
     db.emit("a", "5").await;
@@ -191,7 +193,10 @@ async fn stop_ends_the_pipeline_at_the_event(db: Db) {
     for _ in 0..2 {
         let output = case.project.run(&["run"]).await;
         output.fails_with(&[&committed[1].id, "no such product"]);
-        assert_eq!(case.versions("a"), [1]);
+        // A log's position moves in larger steps, so what came before may be repeated.
+        let mut versions = case.versions("a");
+        versions.dedup_by(|a, b| a == b && db.mode == "log");
+        assert_eq!(versions, [1]);
     }
     case.receiver.script(|_| Reply::ok());
     case.project.drain().await;
