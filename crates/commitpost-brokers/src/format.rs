@@ -6,6 +6,7 @@ use commitpost_core::{Event, Fault, Settings, cloudevents};
 
 use crate::{
     binding::Binding,
+    debezium::{self, Debezium},
     topic::{self, Naming, Template},
 };
 
@@ -17,6 +18,8 @@ pub struct Message<'a> {
     pub key: Option<Cow<'a, [u8]>>,
     /// A Kafka partition that the format chose in place of the key's.
     pub partition: Option<i32>,
+    /// A Kafka timestamp, in milliseconds, that the format chose in place of the time of sending.
+    pub timestamp: Option<i64>,
     /// Named and escaped for the sink's [`Binding`]. A protocol without nulls leaves those out.
     pub headers: Vec<(String, Option<Cow<'a, str>>)>,
     /// Not escaped: each protocol has its own place for it.
@@ -37,9 +40,9 @@ impl Message<'_> {
     }
 }
 
-#[derive(Clone, Copy)]
 enum Format {
     CloudEvents,
+    Debezium(Box<Debezium>),
 }
 
 /// A sink's `format` and `topic`. Each error is the reason to reject that one event.
@@ -51,19 +54,35 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new(settings: &mut Settings, binding: Binding, naming: Naming) -> Result<Self, Fault> {
-        let format = settings.choice("format", &[("cloudevents", Format::CloudEvents)])?;
+        let is_debezium =
+            settings.choice("format", &[("cloudevents", false), ("debezium", true)])?;
         let topic = settings.text("topic")?;
+        let (format, default) = match (is_debezium == Some(true), settings.table("debezium")?) {
+            (false, None) => (Format::CloudEvents, topic::DEFAULT),
+            (false, Some(_)) => {
+                return Err(Fault::fatal(
+                    r#"the `debezium` table needs format = "debezium""#,
+                ));
+            }
+            (true, options) => {
+                let naming = topic.is_none().then_some(naming);
+                let format = Debezium::new(options.unwrap_or_default(), naming);
+                let format = format.map_err(|fault| fault.about("debezium"))?;
+                (Format::Debezium(Box::new(format)), debezium::OUTBOX_TOPIC)
+            }
+        };
         Ok(Self {
-            format: format.unwrap_or(Format::CloudEvents),
+            format,
             binding,
-            topic: Template::parse(topic.as_deref().unwrap_or(topic::DEFAULT), naming)?,
+            topic: Template::parse(topic.as_deref().unwrap_or(default), naming)?,
         })
     }
 
     /// The event's messages, in order. A format may make none or several of one event, which is
     /// durable when all of them are.
     pub fn messages<'a>(&self, event: &'a Event) -> Result<Vec<Message<'a>>, String> {
-        match self.format {
+        match &self.format {
+            Format::Debezium(format) => format.messages(event, &self.topic, self.binding),
             Format::CloudEvents => {
                 let headers = cloudevents::attributes(event).map(|(name, value)| {
                     (self.binding.name(name), Some(self.binding.escape(value)))
@@ -73,6 +92,7 @@ impl Encoder {
                     topic: self.topic.render(event)?,
                     key: event.subject.as_ref().map(|key| key.as_bytes().into()),
                     partition: None,
+                    timestamp: None,
                     headers: headers.collect(),
                     content_type: event.content_type.as_deref(),
                     body: (!null).then(|| event.data.as_slice().into()),
@@ -84,7 +104,8 @@ impl Encoder {
     /// Appends the event's lines: JSON objects, each ending in a line feed. On an error the
     /// caller cuts off what was appended.
     pub fn lines(&self, event: &Event, out: &mut Vec<u8>) -> Result<(), String> {
-        match self.format {
+        match &self.format {
+            Format::Debezium(format) => format.lines(event, &self.topic, out),
             Format::CloudEvents => {
                 cloudevents::write_json(event, out);
                 out.push(b'\n');
@@ -97,6 +118,7 @@ impl Encoder {
     pub fn batch_content_type(&self) -> &'static str {
         match self.format {
             Format::CloudEvents => "application/cloudevents-batch+json",
+            Format::Debezium(_) => cloudevents::JSON,
         }
     }
 }

@@ -9,6 +9,7 @@ pub mod link;
 pub mod tls;
 pub mod topic;
 
+mod debezium;
 mod file;
 #[cfg(feature = "kafka")]
 mod kafka;

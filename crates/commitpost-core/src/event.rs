@@ -54,10 +54,14 @@ pub struct Event {
 }
 
 /// A column of a source row, in its database's text form.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Column {
     pub name: String,
     pub type_name: String,
+    /// PostgreSQL's type modifier, which holds a length, or a precision and a scale.
+    pub modifier: Option<i32>,
+    pub not_null: bool,
     pub value: Option<String>,
 }
 

@@ -42,6 +42,8 @@ pub struct Field {
     pub modifier: Option<i32>,
     pub array: bool,
     pub not_null: bool,
+    /// The default's expression, as `pg_get_expr` gives it.
+    pub default: Option<String>,
     /// An enum's labels, in order.
     pub labels: Vec<String>,
 }

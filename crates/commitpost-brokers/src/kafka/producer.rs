@@ -120,13 +120,13 @@ impl Producer {
         for (key, value) in own.chain(content_type) {
             headers = headers.insert(Header { key, value });
         }
-        // The record takes the time of sending: an old one would let retention delete it unread.
+        // By default the time is that of sending: an old one lets retention delete it unread.
         let record: BaseRecord<'_, [u8], [u8], _> = BaseRecord {
             topic: &message.topic,
             partition: message.partition,
             payload: message.body.as_deref(),
             key: message.key.as_deref(),
-            timestamp: None,
+            timestamp: message.timestamp,
             headers: Some(headers),
             delivery_opaque: slot,
         };
