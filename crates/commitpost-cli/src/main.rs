@@ -5,8 +5,10 @@ mod demo;
 mod doctor;
 mod drop;
 mod inbox;
+mod import;
 mod init;
 mod output;
+mod repartition;
 mod run;
 mod schema;
 mod selection;
@@ -48,6 +50,10 @@ enum Command {
     /// Check event contracts
     #[command(subcommand)]
     Schema(schema::Command),
+    /// Move a Kafka topic's keys to its new partition count, keeping their order
+    Repartition(repartition::Args),
+    /// Print the config that replaces a Debezium connector; give the sink with --to URL
+    Import(import::Args),
     /// Remove what a retired pipeline left on its servers
     Drop(drop::Args),
     /// Print a shell's completion script
@@ -84,6 +90,9 @@ async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
         Command::Dead(command) => dead::run(command, &selection).await,
         Command::Inbox(command) => inbox::run(command, &selection).await,
         Command::Schema(command) => schema::run(command),
+        Command::Dead(command) => dead::run(command, selection.load()?).await,
+        Command::Repartition(args) => repartition::run(args, selection.load()?).await,
+        Command::Import(args) => import::run(args, selection.pipeline, &selection.to),
         Command::Drop(args) => drop::run(args, selection).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

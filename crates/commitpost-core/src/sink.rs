@@ -94,8 +94,10 @@ pub enum Repartition {
         topic: Option<String>,
         groups: Option<Vec<String>>,
     },
-    /// Takes the recorded moves as far as they can go now.
-    Continue,
+    /// Takes the recorded moves as far as they can go now. The notes say where each topic stands.
+    Continue {
+        topic: Option<String>,
+    },
     Cancel {
         topic: Option<String>,
     },

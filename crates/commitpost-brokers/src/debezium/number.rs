@@ -42,7 +42,7 @@ pub fn unscaled(text: &str, scale: Option<i32>) -> Option<(Vec<u8>, i32)> {
     for byte in bytes.iter_mut().filter(|_| negative) {
         (*byte, carry) = (!*byte).overflowing_add(carry.into());
     }
-    while let [.., 0..0x80, 0] | [.., 0x80.., 0xff] = bytes[..] {
+    while let [.., 0..0x80, 0] | [.., 0x80..=0xff, 0xff] = bytes[..] {
         bytes.pop();
     }
     bytes.reverse();

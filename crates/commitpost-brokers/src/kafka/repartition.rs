@@ -23,7 +23,7 @@ pub async fn carry_out(
         Repartition::Start { topic, groups } => {
             start(routing, cluster, topic.as_deref(), groups.as_deref()).await
         }
-        Repartition::Continue => advance(routing, cluster).await,
+        Repartition::Continue { topic } => advance(routing, cluster, topic.as_deref()).await,
         Repartition::Cancel { topic } => cancel(routing, topic.as_deref()).await,
     }
 }
@@ -89,11 +89,24 @@ async fn start(
 }
 
 /// Takes every step that can be taken now.
-pub async fn advance(routing: &Routing, cluster: &Cluster) -> Result<Moves, Fault> {
+pub async fn advance(
+    routing: &Routing,
+    cluster: &Cluster,
+    only: Option<&str>,
+) -> Result<Moves, Fault> {
     loop {
         let (mut moves, mut stepped) = (Moves::default(), false);
         for (topic, (history, stored)) in routing.read().await?.0 {
-            let Some(to) = &history.moving else { continue };
+            if only.is_some_and(|only| only != topic) {
+                continue;
+            }
+            let Some(to) = &history.moving else {
+                let (epoch, count) = (history.current.epoch, history.current.partitions);
+                moves.notes.push(format!(
+                    "topic {topic:?} uses {count} partitions, in epoch {epoch}"
+                ));
+                continue;
+            };
             match step(cluster, &topic, &history, to).await? {
                 Ok(next) => {
                     // A lost swap means that another process took the step.

@@ -350,7 +350,7 @@ impl Sink for KafkaSink {
 
     async fn tend(&self) -> Result<(), Fault> {
         if let Some(routing) = &self.routing
-            && let Err(fault) = repartition::advance(routing, &self.cluster).await
+            && let Err(fault) = repartition::advance(routing, &self.cluster, None).await
         {
             // Delivery goes on, or reports the same outage itself.
             tracing::debug!("moving to a new partition count: {fault}");

@@ -75,7 +75,15 @@ fn substitute(mut rest: &str) -> Result<String, Fault> {
                 "the environment variable {name} is not set. Run `export {name}=...` first"
             ))
         };
-        done.extend([before, &std::env::var(name).map_err(unset)?]);
+        let mut value = std::env::var(name).map_err(unset)?;
+        done.push_str(before);
+        // In a password's place these would end the URL's authority.
+        if done.contains("://") && done.ends_with(':') && after.starts_with('@') {
+            for character in ['/', '?', '#', '@'] {
+                value = value.replace(character, &format!("%{:02X}", character as u8));
+            }
+        }
+        done.push_str(&value);
         rest = after;
     }
     Ok(done + rest)

@@ -23,6 +23,8 @@ pub struct TableColumn {
     /// As the database spells it, in lower case and without a length.
     pub type_name: String,
     pub not_null: bool,
+    /// PostgreSQL's type modifier.
+    pub modifier: Option<i32>,
 }
 
 impl TableColumn {
@@ -98,6 +100,9 @@ impl Layout {
                     name: row.text(2)?.to_owned(),
                     type_name: row.text(3)?.to_owned(),
                     not_null: row.int(4)? != 0,
+                    modifier: i32::try_from(row.int(5)?)
+                        .ok()
+                        .filter(|&modifier| modifier >= 0),
                 });
             }
         }
@@ -289,6 +294,8 @@ impl Layout {
         kept.map(|(index, (column, value))| Column {
             name: column.name.clone(),
             type_name: column.type_name.clone(),
+            modifier: column.modifier,
+            not_null: column.not_null,
             value: match value {
                 _ if Some(index) == self.index(Role::Payload) => None,
                 Value::Null => None,

@@ -22,6 +22,8 @@ use tokio::{sync::Notify, time::sleep};
 
 use super::{deliver, id, outage, round, try_sink};
 
+const CONTINUE: Repartition = Repartition::Continue { topic: None };
+
 fn relay(kafka: &Kafka, topic: &str, store: Arc<dyn Store>) -> Arc<dyn Sink> {
     try_sink(&kafka.url(), json!({"topic": topic}), store).unwrap()
 }
@@ -117,10 +119,7 @@ async fn overtaken_while_growing(topic: &'static str, guarded: bool) -> usize {
         kafka.grow(topic, 12).await;
         let consumer = if guarded {
             ask(&*sinks[0], start(&[topic])).await;
-            assert_eq!(
-                ask(&*sinks[0], Repartition::Continue).await.waiting.len(),
-                1
-            );
+            assert_eq!(ask(&*sinks[0], CONTINUE).await.waiting.len(), 1);
             let consumer = watch();
             eventually("the relays have finished the move", async || {
                 let tended = tokio::join!(sinks[0].tend(), sinks[1].tend());
@@ -172,7 +171,7 @@ async fn a_move_pauses_only_for_the_last_stretch_and_can_be_cancelled() {
     let store = Arc::new(MemoryStore::default());
     // Each step is taken by a new process, as if the last one had been killed.
     let next = || relay(&kafka, "steps", store.clone());
-    let waiting = async || ask(&*next(), Repartition::Continue).await.waiting.concat();
+    let waiting = async || ask(&*next(), CONTINUE).await.waiting.concat();
     deliver(&*next(), round(30, 1)).await;
     kafka.grow("steps", 12).await;
     deliver(&*next(), round(30, 2)).await;
@@ -279,7 +278,7 @@ async fn a_relay_frozen_through_a_whole_move_sends_again() {
         store.frozen.notified().await;
         catch_up(&kafka, "frozen", "frozen").await;
         ask(&*awake, start(&["frozen"])).await;
-        assert_eq!(ask(&*awake, Repartition::Continue).await, Moves::default());
+        assert_eq!(ask(&*awake, CONTINUE).await.waiting, [""; 0]);
         store.thaw.notify_one();
     };
     let third = round(1, 3);
