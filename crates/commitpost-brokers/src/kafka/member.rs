@@ -57,6 +57,8 @@ pub struct Member {
 #[derive(Default)]
 pub struct State {
     pub generation: u64,
+    /// Whether this generation has its partitions, which may be none.
+    pub assigned: bool,
     /// The generation of the open reader.
     pub reader: Option<u64>,
     pub ready: VecDeque<Record>,
@@ -306,6 +308,7 @@ impl Member {
         client.resume(&starts).map_err(outage)?;
         self.update(|state| {
             state.generation += 1;
+            state.assigned = true;
             state.partitions = partitions;
         });
         Ok(())
@@ -313,6 +316,7 @@ impl Member {
 
     fn revoke(&self, client: &Client) {
         let ending = self.update(|state| {
+            state.assigned = false;
             state.ready.clear();
             state.ready_bytes = 0;
             state.generation += 1;

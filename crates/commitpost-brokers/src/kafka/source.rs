@@ -26,6 +26,11 @@ use crate::link::locked;
 const REMEMBERED: &str = "kafka/offset/";
 const REMEMBER_EVERY: Duration = Duration::from_secs(60);
 
+/// Longer than the group takes to give up on a killed member.
+const JOINING: Duration = Duration::from_secs(45);
+/// The generation of a reader that is waiting for its assignment.
+const UNBOUND: u64 = u64::MAX;
+
 pub struct KafkaSource {
     connection: Connection,
     config: ClientConfig,
@@ -40,9 +45,6 @@ pub struct KafkaSource {
 #[derive(Default)]
 struct Seat {
     member: Option<Arc<Member>>,
-    /// The generation that ended the last term. The engine loaded its holds after it began, so the
-    /// next reader may read that generation and no later one.
-    generation: u64,
     /// The end offsets when the drain started.
     targets: Option<Offsets>,
 }
@@ -69,6 +71,20 @@ impl KafkaSource {
             store: context.store.clone(),
             seat: Arc::default(),
         })
+    }
+
+    /// The last term's member if it has stayed, or has failed since and has its fault to tell.
+    fn member(&self, remembered: &Offsets) -> Result<Arc<Member>, Fault> {
+        let mut seat = locked(&self.seat);
+        let staying = seat.member.take().filter(|member| {
+            let state = member.state();
+            !state.leaving || state.fault.is_some()
+        });
+        let member = match staying {
+            Some(member) => member,
+            None => Member::join(&self.config, &self.topics, remembered.clone())?,
+        };
+        Ok(seat.member.insert(member).clone())
     }
 
     async fn spans(&self, topic: &str) -> Result<Vec<Span>, Fault> {
@@ -138,33 +154,37 @@ impl Source for KafkaSource {
             false => Offsets::new(),
         };
         let remembered = self.remembered().await?;
-        let mut seat = locked(&self.seat);
-        // A member that failed between two terms still has its fault to tell.
-        let staying = seat.member.take().filter(|member| {
-            let state = member.state();
-            !state.leaving || state.fault.is_some()
-        });
-        let member = match staying {
-            Some(member) => member,
-            None => {
-                seat.generation = 0;
-                Member::join(&self.config, &self.topics, remembered.clone())?
-            }
-        };
+        let nothing_to_read = term.drain && targets.is_empty();
+        let member = self.member(&remembered)?;
         member.update(|state| {
-            state.reader = Some(seat.generation);
+            state.reader = Some(UNBOUND);
             state.targets = targets;
         });
-        seat.member = Some(member.clone());
-        Ok(Box::new(KafkaReader {
+        let mut reader = KafkaReader {
             member,
-            generation: seat.generation,
+            generation: UNBOUND,
             drain: term.drain,
             seat: self.seat.clone(),
             handed_on: Mutex::new(false),
             store: self.store.clone(),
             remembered: Mutex::new(remembered),
-        }))
+        };
+        // The engine loads its holds after this, so it sees all that the last owners parked.
+        let assigned = reader.until(|state| match state.fault.take() {
+            Some(fault) => Some(Err(fault)),
+            None if state.assigned || state.left || nothing_to_read => {
+                Some(Ok(*state.reader.insert(state.generation)))
+            }
+            None => None,
+        });
+        let late = |_| {
+            Fault::outage(format!(
+                "the consumer group {:?} is still rebalancing",
+                self.group
+            ))
+        };
+        reader.generation = timeout(JOINING, assigned).await.map_err(late)??;
+        Ok(Box::new(reader))
     }
 
     async fn inspect(&self) -> Vec<Finding> {
@@ -237,11 +257,11 @@ impl KafkaReader {
 impl Reader for KafkaReader {
     async fn read(&self, room: Room) -> Result<Read, Fault> {
         let read = self.until(|state| {
-            if state.generation != self.generation || state.leaving {
-                return None;
-            }
             if self.drain && state.targets.is_empty() {
                 return Some(Read::Drained);
+            }
+            if state.generation != self.generation || state.leaving {
+                return None;
             }
             let (mut records, mut bytes) = (Vec::new(), 0);
             while records.len() < room.events
@@ -273,7 +293,7 @@ impl Reader for KafkaReader {
         let ended = self.until(|state| match state.fault.take() {
             Some(fault) => Some(Err(fault)),
             None if state.left => Some(Err(Fault::outage("this relay left its consumer group"))),
-            None => (state.generation != self.generation).then_some(Ok(state.generation)),
+            None => (state.generation != self.generation).then_some(Ok(())),
         });
         let remembering = async {
             loop {
@@ -281,11 +301,10 @@ impl Reader for KafkaReader {
                 self.remember().await?;
             }
         };
-        let generation = tokio::select! {
+        tokio::select! {
             ended = ended => ended?,
             failed = remembering => return failed,
-        };
-        locked(&self.seat).generation = generation;
+        }
         *locked(&self.handed_on) = true;
         Ok(())
     }

@@ -18,3 +18,6 @@ mod tables;
 mod takeover;
 mod transactions;
 mod writing;
+mod debezium;
+mod import;
+mod kafka;

@@ -153,7 +153,7 @@ async fn a_rebalance_hands_over_what_was_not_settled_and_then_comes_to_rest() {
     second.settle(&other).await;
     let all = async || kafka.committed("handover", "handover").await == 80;
     eventually("both have committed", all).await;
-    assert!(first.terms <= 4 && second.terms <= 2);
+    assert!(first.terms == 2 && second.terms == 1);
 }
 
 #[tokio::test]

@@ -1,0 +1,259 @@
+//! `commitpost import`, on files as people have them.
+
+use std::fs;
+
+use commitpost_testkit::{Output, Process};
+use serde_json::{Value, json};
+
+use crate::{db::Db, support::Project};
+
+const BASE: &str = "\
+name=billing connector
+connector.class=io.debezium.connector.postgresql.PostgresConnector
+plugin.name=pgoutput
+topic.prefix=acme
+database.hostname=db.example
+database.user=cdc
+database.password=hunter2
+database.dbname=billing
+";
+
+const OUTBOX: &str = "\
+table.include.list=app\\\\.events
+snapshot.mode=no_data
+slot.name=billing_slot
+key.converter=org.apache.kafka.connect.storage.StringConverter
+value.converter=org.apache.kafka.connect.json.JsonConverter
+value.converter.schemas.enable=false
+transforms=router
+transforms.router.type=io.debezium.transforms.outbox.EventRouter
+transforms.router.route.by.field=kind
+transforms.router.route.topic.replacement=${routedByValue}.v1
+transforms.router.table.expand.json.payload=true
+transforms.router.table.fields.additional.placement=type:header:eventType,\\
+    tenant:header
+";
+
+async fn import_to(file: impl AsRef<[u8]>, to: &str) -> Output {
+    let project = Project::empty();
+    fs::write(project.path("connector"), file).unwrap();
+    let output = project.run(&["import", "connector", "--to", to]).await;
+    assert!(!format!("{output:?}").contains("hunter2"), "{output:?}");
+    output
+}
+
+async fn import(file: impl AsRef<[u8]>) -> Output {
+    import_to(file, "kafka://broker:9092").await
+}
+
+fn config(output: &Output) -> Value {
+    let config: Value = toml::from_str(&output.stdout).unwrap();
+    config["pipelines"]["billing_connector"].clone()
+}
+
+#[tokio::test]
+async fn an_outbox_connector_gives_one_config_in_every_syntax() {
+    let properties = format!("{BASE}{OUTBOX}");
+    let output = import(&properties).await.ok();
+    let expected = json!({
+        "source": {
+            "url": "postgres://cdc:${DATABASE_PASSWORD}@db.example:5432/billing",
+            "mode": "log", "slot": "billing_slot", "publication": "dbz_publication",
+            "snapshot": "never", "table": "app.events",
+            "columns": {
+                "event_id": "id", "aggregate_type": "kind",
+                "aggregate_id": "aggregateid", "payload": "payload",
+            },
+        },
+        "sinks": [{
+            "url": "kafka://broker:9092", "topic": "{aggregate_type}.v1", "format": "debezium",
+            "debezium": {
+                "prefix": "acme", "key": "plain", "value": "json", "expand_json": true,
+                "placement": ["type:header:eventType", "tenant:header"],
+            },
+        }],
+    });
+    assert_eq!(config(&output), expected);
+
+    let unfolded = properties.replace("\\\n    ", "").replace("\\\\", "\\");
+    let pairs = unfolded.lines().filter_map(|line| line.split_once('='));
+    let flat = Value::from_iter(pairs);
+    let windows = format!("\u{feff}{}", properties.replace('\n', "\r\n"));
+    let loose = format!(
+        "# a=b\n! c\n{}",
+        properties
+            .replace('=', " : ")
+            .replace("acme", "\\u0061cme \t")
+    );
+    let wrapped = json!({"name": flat["name"], "config": flat, "tasks": [], "type": "source"});
+    for file in [
+        windows,
+        loose,
+        flat.to_string(),
+        format!("\u{feff}{wrapped:#}"),
+    ] {
+        assert_eq!(config(&import(&file).await.ok()), expected, "{file}");
+    }
+}
+
+#[tokio::test]
+async fn debezium_servers_settings_and_variables_are_understood() {
+    let source = BASE
+        .replace("db.example", "${PG_HOST:localhost}")
+        .replace("hunter2", "${pg.secret}");
+    let source: String = source
+        .lines()
+        .map(|line| format!("debezium.source.{line}\n"))
+        .collect();
+    let file = format!(
+        "{source}debezium.source.table.include.list=public.(orders|Lines)\n\
+         debezium.source.decimal.handling.mode=double\n\
+         %prod.debezium.source.decimal.handling.mode=STRING\n\
+         debezium.source.skipped.operations=none\n\
+         debezium.format.value.schemas.enable=false\n\
+         debezium.sink.type=kafka\n\
+         debezium.sink.kafka.producer.sasl.jaas.config=password=\"hunter2\"\n\
+         quarkus.log.level=INFO\n"
+    );
+    let output = import_to(file, "kafka://me:hunter2@broker:9092").await.ok();
+    let config = config(&output);
+    assert_eq!(
+        config["source"]["url"],
+        "postgres://cdc:${PG_SECRET}@${PG_HOST}:5432/billing"
+    );
+    assert_eq!(
+        config["source"]["capture"],
+        json!(["public.orders", "public.\"Lines\""])
+    );
+    assert_eq!(config["source"]["snapshot"], "initial");
+    assert_eq!(
+        config["sinks"][0]["url"],
+        "kafka://me:${SINK_PASSWORD}@broker:9092"
+    );
+    let format = json!({
+        "prefix": "acme", "key": "json-with-schema", "value": "json", "headers": "json",
+        "decimals": "string", "skip": [],
+    });
+    assert_eq!(config["sinks"][0]["debezium"], format);
+    for name in [
+        "debezium.sink.type",
+        "producer.sasl.jaas.config",
+        "quarkus.log.level",
+    ] {
+        assert!(output.stderr.contains(name), "{}", output.stderr);
+    }
+}
+
+#[tokio::test]
+async fn a_regex_router_becomes_topics() {
+    let file = |regex: &str, to: &str| {
+        format!(
+            "{BASE}table.include.list=app.orders,app.lines\ntransforms=r\n\
+             transforms.r.type=org.apache.kafka.connect.transforms.RegexRouter\n\
+             transforms.r.regex={regex}\ntransforms.r.replacement={to}\n"
+        )
+    };
+    for (regex, to, expected) in [
+        (
+            "acme[.](.*)",
+            "cdc.$1_v2",
+            json!([["cdc.{aggregate_type}_v2", null]]),
+        ),
+        (
+            ".*[.](.*)",
+            "$1",
+            json!([["orders", ["app.orders"]], ["lines", ["app.lines"]]]),
+        ),
+    ] {
+        let config = config(&import(file(regex, to)).await.ok());
+        let sinks = config["sinks"].as_array().unwrap().iter();
+        let topics = sinks.map(|sink| json!([sink["topic"], sink["aggregate_types"]]));
+        assert_eq!(Value::from_iter(topics), expected);
+    }
+}
+
+#[tokio::test]
+async fn only_a_setting_that_changes_records_fails_and_none_goes_unmentioned() {
+    let base = format!("{BASE}table.include.list=app.orders\n");
+    let harmless = [
+        "max.batch.size",
+        "heartbeat.interval.ms",
+        "database.sslpassword",
+        "made.up",
+    ];
+    let lines: String = harmless
+        .iter()
+        .map(|key| format!("{key}=hunter2\n"))
+        .collect();
+    let output = import(format!("{base}{lines}")).await.ok();
+    for key in harmless {
+        assert!(
+            output.stderr.contains(&format!("not carried over: {key}:")),
+            "{output:?}"
+        );
+    }
+    for line in [
+        "value.converter=io.confluent.connect.avro.AvroConverter",
+        "column.mask.hash.SHA-256.with.salt.x=app.orders.email",
+        "message.key.columns=app.orders:customer",
+        "provide.transaction.metadata=true",
+        "snapshot.mode=always",
+        "table.include.list=app.order.*",
+        "column.exclude.list=.*secret",
+        "producer.override.partitioner.class=com.acme.Partitioner",
+        "transforms.u.type=io.debezium.transforms.ExtractNewRecordState\ntransforms=u",
+    ] {
+        let key = line.split('=').next().unwrap();
+        let output = import(format!("{base}{line}\n")).await;
+        assert_eq!(
+            output
+                .fails_with(&[&format!("cannot carry over: {key}:")])
+                .stdout,
+            ""
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_read_says_why() {
+    let utf16 = Vec::from_iter(BASE.encode_utf16().flat_map(u16::to_le_bytes));
+    for (file, words) in [
+        (utf16, "UTF-8"),
+        (br#"{"database.password": "hunter2",}"#.to_vec(), "line 1"),
+        (b"hunter2".to_vec(), "no Debezium connector"),
+        (vec![b' '; 2 << 20], "1 MiB"),
+        (
+            BASE.replace("Postgres", "Oracle").into(),
+            "PostgresConnector",
+        ),
+        (BASE.replace("acme", "acme\u{a0}").into(), "U+00A0"),
+        (
+            format!("{BASE}{}", OUTBOX.replace("tenant:header", "tenant")).into(),
+            "COLUMN:header",
+        ),
+    ] {
+        import(file).await.fails_with(&[words]);
+    }
+}
+
+#[tokio::test]
+async fn the_password_variable_takes_the_password_as_debezium_had_it() {
+    let mut db = Db::postgres().await;
+    db.init().await;
+    db.exec("CREATE ROLE cdc SUPERUSER LOGIN PASSWORD 'a/b?c#d@e f'")
+        .await;
+    let url = format!(
+        "postgres://cdc:${{DATABASE_PASSWORD}}@127.0.0.1:{}/postgres",
+        db.pg().port()
+    );
+    let project = Project::new(&crate::support::pipeline(
+        "p",
+        "",
+        &crate::support::url(&url),
+        &["url = 'stdout:'"],
+    ));
+    let mut drain = project.command(&["run", "--drain"]);
+    Process::run(drain.env("DATABASE_PASSWORD", "a/b?c#d@e f"))
+        .await
+        .ok();
+}

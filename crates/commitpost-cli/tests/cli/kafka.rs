@@ -1,0 +1,153 @@
+//! Kafka between real relays.
+
+use commitpost_testkit::{
+    Kafka, KafkaRecord, Process, eventually,
+    oracle::{Delivery, judge},
+    rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier},
+};
+use serde_json::Value;
+
+use crate::{
+    db::Db,
+    support::{Project, pipeline, url},
+};
+
+fn producer(db: &Db, kafka: &Kafka, topic: &str) -> Project {
+    let sink = format!("{}topic = {topic:?}", url(&kafka.url()));
+    Project::new(&pipeline(
+        "orders",
+        "max_attempts = 2",
+        &db.source(),
+        &[&sink],
+    ))
+}
+
+fn delivery(record: &KafkaRecord) -> Delivery {
+    Delivery::from_headers(&record.headers, record.value.as_deref().unwrap_or_default())
+}
+
+#[tokio::test]
+async fn an_oversized_event_is_parked_and_holds_only_its_key() {
+    let (db, kafka) = tokio::join!(Db::sqlite(), Kafka::shared());
+    db.init().await;
+    kafka.create_topic("oversized", 1, &[]).await;
+    let noise = String::from_iter((0..2 << 20).map(|_| fastrand::alphanumeric()));
+    for (key, payload) in [
+        ("a", "1"),
+        ("a", &format!("\"{noise}\"")),
+        ("a", "3"),
+        ("b", "4"),
+    ] {
+        db.emit(key, payload).await;
+    }
+    let project = producer(&db, &kafka, "oversized");
+    project.drain().await;
+    assert_eq!(kafka.count("oversized").await, 2);
+    let letters = project.run(&["dead", "list", "--json"]).await.ok().stdout;
+    assert!(letters.contains("max.message.bytes"), "{letters}");
+
+    let larger = AlterConfig::new(ResourceSpecifier::Topic("oversized"));
+    let (admin, larger) = (kafka.admin(), larger.set("max.message.bytes", "3000000"));
+    admin
+        .alter_configs([&larger], &AdminOptions::new())
+        .await
+        .unwrap();
+    eventually("the retry goes through", async || {
+        project.run(&["dead", "retry", "--all"]).await.ok();
+        project.drain().await;
+        kafka.count("oversized").await == 4
+    })
+    .await;
+    let records = kafka.records("oversized").await;
+    judge(&db.committed().await, records.iter().map(delivery)).assert_clean();
+    assert_eq!(records[2].value.as_ref().unwrap().len(), noise.len() + 2);
+}
+
+#[tokio::test]
+async fn a_killed_repartition_is_finished_by_the_relays_under_writes() {
+    let (db, kafka) = tokio::join!(Db::postgres(), Kafka::shared());
+    db.init().await;
+    kafka.create_topic("growing", 3, &[]).await;
+    let project = producer(&db, &kafka, "growing");
+    let source = format!("{}topics = [\"growing\"]", url(&kafka.url()));
+    let (state, sink) = ("state = \"sqlite://state.db\"", url("file://seen.jsonl"));
+    let consumer = Project::new(&pipeline("watching", state, &source, &[&sink]));
+    let routing = async || {
+        let status = project.run(&["status", "--json"]).await.ok().stdout;
+        let status: Value = serde_json::from_str(&status).unwrap();
+        status["pipelines"][0]["sinks"][0]["routing"][0].clone()
+    };
+    let (mut first, _second) = (project.relay(), project.relay());
+    db.emit_many(200, 40).await;
+    eventually("they are sent", async || {
+        kafka.count("growing").await >= 200
+    })
+    .await;
+    kafka.grow("growing", 12).await;
+    assert!(routing().await["note"].to_string().contains("pinned to 3"));
+    project.run(&["repartition"]).await.fails_with(&["--group"]);
+    let elsewhere = project.run(&["repartition", "--topic", "other"]).await;
+    elsewhere.fails_with(&["nothing is pinned"]);
+
+    let mut command = Process::spawn(&mut project.command(&["repartition", "--group", "watching"]));
+    command.until_logged("has committed nothing").await;
+    command.kill();
+    let mut watching = consumer.relay();
+    eventually("the topic has moved", async || {
+        db.emit_many(80, 40).await;
+        routing().await["epoch"] == 2
+    })
+    .await;
+    first.terminate().await.ok();
+    db.emit_many(200, 40).await;
+    let committed = db.committed().await;
+    let verdict = || judge(&committed, &consumer.events("seen.jsonl"));
+    watching
+        .until("it has them all", async || verdict().lost.is_empty())
+        .await;
+    verdict().assert_clean();
+    assert!(
+        kafka.spans("growing").await[3..]
+            .iter()
+            .any(|span| span.1 > 0)
+    );
+    let again = project.run(&["repartition"]).await.ok().stdout;
+    assert!(again.contains("already uses all of its 12"), "{again}");
+}
+
+#[tokio::test]
+async fn the_whole_chain_outlives_its_broker_and_a_consumer() {
+    let (db, target, mut kafka) = tokio::join!(Db::postgres(), Db::postgres(), Kafka::new());
+    tokio::join!(db.init(), target.init());
+    target
+        .exec("CREATE TABLE seen (n serial, key text, version int)")
+        .await;
+    kafka.create_topic("chain", 4, &[]).await;
+    let source = format!(
+        "{}topics = [\"chain\"]\nclient = {{ \"session.timeout.ms\" = 4000 }}",
+        url(&kafka.url())
+    );
+    let sink = format!(
+        "{}inbox = \"dedupe\"\nhandler = \"INSERT INTO seen (key, version) \
+         VALUES (:subject, CAST(:aggregateversion AS int))\"",
+        url(&target.url())
+    );
+    let (project, consumer) = (
+        producer(&db, &kafka, "chain"),
+        Project::new(&pipeline("billing", "", &source, &[&sink])),
+    );
+    let (_relay, mut first, _second) = (project.relay(), consumer.relay(), consumer.relay());
+    let seen = async || target.number("SELECT count(*) FROM seen").await;
+    db.emit_many(1000, 20).await;
+    eventually("events flow", async || seen().await > 0).await;
+    kafka.kill();
+    db.emit_many(1000, 20).await;
+    kafka.start().await;
+    eventually("events flow again", async || seen().await > 1000).await;
+    first.kill();
+    db.emit_many(1000, 20).await;
+    eventually("all have taken effect", async || seen().await >= 3000).await;
+    let misplaced = "SELECT count(*) FROM (SELECT version, \
+        row_number() OVER (PARTITION BY key ORDER BY n) AS place FROM seen) s WHERE version <> place";
+    assert_eq!((seen().await, target.number(misplaced).await), (3000, 0));
+}
