@@ -3,6 +3,7 @@
 mod routing;
 mod sink;
 mod source;
+mod suite;
 
 use std::sync::Arc;
 
