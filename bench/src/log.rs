@@ -69,7 +69,7 @@ impl Arena {
         self.exec(&format!("SELECT {call}")).await;
     }
 
-    async fn debezium(&self) -> Command {
+    pub async fn debezium(&self) -> Command {
         let mut command = debezium::postgres(&self.postgres).await;
         command.args(debezium::OUTBOX);
         command
@@ -132,7 +132,7 @@ fn figures(run: &Run) -> [f64; 4] {
     [run.rate(), run.warm_rate(), cpu, peak]
 }
 
-fn summarise(report: &Report, name: &str, rounds: &[[f64; 4]]) -> [f64; 4] {
+pub fn summarise(report: &Report, name: &str, rounds: &[[f64; 4]]) -> [f64; 4] {
     let labels = ["events/s", "second half", "CPU, s", "peak memory, MB"];
     std::array::from_fn(|index| {
         let all: Vec<_> = rounds.iter().map(|round| round[index]).collect();

@@ -5,6 +5,7 @@
 pub mod debezium;
 mod held;
 mod idle;
+mod kafka;
 mod latency;
 mod log;
 mod log_memory;
@@ -33,6 +34,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("log-single", |report| Box::pin(log::single(report))),
     ("log-latency", |report| Box::pin(log::latency(report))),
     ("log-own-outbox", |report| Box::pin(log::own_outbox(report))),
+    ("log-kafka", |report| Box::pin(kafka::run(report))),
     ("log-huge", |report| Box::pin(log_memory::huge(report))),
     ("log-outage", |report| Box::pin(log_memory::outage(report))),
 ];

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::{
     record::{Datum, Part, Record, quoted},
     schema::Schema,
-    value::{Kind, Modes},
+    value::{Kind, Modes, array},
 };
 use crate::{link::locked, topic::Template};
 
@@ -60,6 +60,17 @@ struct Change<'a> {
     before: Option<Row<'a>>,
     #[serde(borrow, default)]
     after: Option<Row<'a>>,
+    verbatim: Option<Verbatim>,
+}
+
+/// The text of the values that JSON leaves ambiguous, such as a `json` column that holds `null`.
+type Verbatim = HashMap<String, String>;
+
+#[derive(Clone, Copy)]
+enum Side<'a> {
+    Key,
+    Before(Option<&'a Verbatim>),
+    After(Option<&'a Verbatim>),
 }
 
 impl Changes {
@@ -116,13 +127,13 @@ impl Changes {
         let keyed = change.after.as_ref().or(change.before.as_ref());
         if let Some(row) = keyed.filter(|_| !table.key.is_empty()) {
             record.key = Some(Part {
-                datum: Datum::Json(self.row(&layout, table.key.iter().copied(), row, false)?),
+                datum: Datum::Json(self.row(&layout, table.key.iter().copied(), row, Side::Key)?),
                 schema: schemas[0].then(|| layout.key_schema.clone()),
             });
         }
         if let Some(other) = &origin.other_key {
             let other: Row<'_> = serde_json::from_str(other).map_err(unreadable)?;
-            let key = self.row(&layout, table.key.iter().copied(), &other, false)?;
+            let key = self.row(&layout, table.key.iter().copied(), &other, Side::Key)?;
             let name = if op == "d" {
                 "__debezium.newkey"
             } else {
@@ -131,11 +142,12 @@ impl Changes {
             record.headers.push((name.to_owned(), Datum::Json(key)));
         }
 
+        let verbatim = change.verbatim.as_ref();
         let all = || 0..table.fields.len();
         let whole = |row: &Row<'_>| table.fields.iter().all(|one| row.contains_key(&*one.name));
         let before = change.before.filter(|row| op != "u" || whole(row));
-        let json = |row: &Option<Row<'_>>, is_after| match row {
-            Some(row) => self.row(&layout, all(), row, is_after),
+        let json = |row: &Option<Row<'_>>, side| match row {
+            Some(row) => self.row(&layout, all(), row, side),
             None => Ok("null".to_owned()),
         };
         let envelope = envelope(
@@ -143,7 +155,10 @@ impl Changes {
             event,
             origin,
             op,
-            [json(&before, false)?, json(&change.after, true)?],
+            [
+                json(&before, Side::Before(verbatim.filter(|_| op == "d")))?,
+                json(&change.after, Side::After(verbatim))?,
+            ],
         );
         let partial = before.is_some_and(|row| !whole(&row));
         let tombstone = (op == "d" && self.tombstones).then(|| Record {
@@ -164,19 +179,31 @@ impl Changes {
         layout: &Layout,
         fields: impl Iterator<Item = usize>,
         row: &Row<'_>,
-        is_after: bool,
+        side: Side<'_>,
     ) -> Result<String, String> {
         let mut json = String::from("{");
         for index in fields {
             let (field, (kind, name)) = (&layout.table.fields[index], &layout.fields[index]);
             json.extend([if json.len() > 1 { "," } else { "" }, name, ":"]);
-            match row.get(field.name.as_str()) {
-                Some(value) => {
+            let text = match (side, kind) {
+                (Side::Before(Some(texts)) | Side::After(Some(texts)), Kind::Json) => {
+                    texts.get(&field.name)
+                }
+                _ => None,
+            };
+            match (text, row.get(field.name.as_str())) {
+                (Some(text), _) if field.array => {
+                    json.push_str(&array(text, kind).ok_or_else(|| unfit(&field.name))?);
+                }
+                (Some(text), _) => json.push_str(&quoted(text)),
+                (None, Some(value)) => {
                     let written = write(kind, field.array, value, &mut json);
                     written.ok_or_else(|| unfit(&field.name))?;
                 }
-                None if is_after => json.push_str(&self.placeholder(kind, field.array)),
-                None => json.push_str("null"),
+                (None, None) if matches!(side, Side::After(_)) => {
+                    json.push_str(&self.placeholder(kind, field.array))
+                }
+                (None, None) => json.push_str("null"),
             }
         }
         Ok(json + "}")

@@ -8,7 +8,7 @@ use super::{
     expand,
     record::{Datum, Part, Record, quoted},
     schema::Schema,
-    value::{Binary, Kind, Modes, until_quote, zoned},
+    value::{Binary, Kind, Modes, array, zoned},
 };
 
 pub struct Router {
@@ -240,32 +240,6 @@ fn schema_of(column: &Column, kind: &Kind) -> Schema {
         false => kind.schema(),
     };
     schema.optional(!column.not_null)
-}
-
-/// From PostgreSQL's text form, such as `{1,NULL,"a b"}`.
-fn array(text: &str, kind: &Kind) -> Option<String> {
-    let mut characters = text[text.find('{')?..].chars().peekable();
-    let mut json = String::new();
-    while let Some(character) = characters.next() {
-        match character {
-            '{' => json.push('['),
-            '}' => json.push(']'),
-            ',' => json.push(','),
-            '"' => json.push_str(&kind.json(&until_quote(&mut characters)?)?),
-            first => {
-                let mut word = String::from(first);
-                word.extend(std::iter::from_fn(|| {
-                    characters.next_if(|c| !",}".contains(*c))
-                }));
-                json.push_str(&if word == "NULL" {
-                    "null".to_owned()
-                } else {
-                    kind.json(&word)?
-                });
-            }
-        }
-    }
-    Some(json)
 }
 
 /// A column of the user's table. In our own outbox, an attribute or a header stands in for it.

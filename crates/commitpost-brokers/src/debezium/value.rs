@@ -394,8 +394,34 @@ fn hstore(text: &str) -> Option<String> {
     Some(json + "}")
 }
 
+/// From PostgreSQL's text form, such as `{1,NULL,"a b"}`.
+pub fn array(text: &str, kind: &Kind) -> Option<String> {
+    let mut characters = text[text.find('{')?..].chars().peekable();
+    let mut json = String::new();
+    while let Some(character) = characters.next() {
+        match character {
+            '{' => json.push('['),
+            '}' => json.push(']'),
+            ',' => json.push(','),
+            '"' => json.push_str(&kind.json(&until_quote(&mut characters)?)?),
+            first => {
+                let mut word = String::from(first);
+                word.extend(std::iter::from_fn(|| {
+                    characters.next_if(|c| !",}".contains(*c))
+                }));
+                json.push_str(&if word == "NULL" {
+                    "null".to_owned()
+                } else {
+                    kind.json(&word)?
+                });
+            }
+        }
+    }
+    Some(json)
+}
+
 /// The rest of a string in double quotes, with backslash escapes.
-pub fn until_quote(characters: &mut impl Iterator<Item = char>) -> Option<String> {
+fn until_quote(characters: &mut impl Iterator<Item = char>) -> Option<String> {
     let mut text = String::new();
     loop {
         match characters.next()? {

@@ -8,6 +8,7 @@ mod bad_input;
 mod contracts;
 mod crash;
 mod debezium;
+mod debezium_live;
 mod delivery;
 mod demo;
 mod embedded;
