@@ -40,6 +40,7 @@ const SOURCE: &[(&str, &str)] = &[
     ("enable.auto.offset.store", "false"),
     ("auto.offset.reset", "error"),
     ("session.timeout.ms", "10000"),
+    ("socket.timeout.ms", "15000"),
     ("heartbeat.interval.ms", "1000"),
     ("topic.metadata.refresh.interval.ms", "5000"),
     ("queued.max.messages.kbytes", "4096"),

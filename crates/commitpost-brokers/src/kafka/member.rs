@@ -68,6 +68,8 @@ pub struct State {
     pub committed: Offsets,
     /// In a drain, the ends that the whole group has yet to pass.
     pub targets: Offsets,
+    /// Rises with each turn of the thread's loop.
+    pub turns: u64,
     pub fault: Option<Fault>,
     pub leaving: bool,
     pub left: bool,
@@ -154,12 +156,13 @@ impl Member {
         let (mut paused, mut full_since) = (None, None);
         loop {
             let state = self.state();
-            let state = match paused.is_none() && is_full(&state) {
+            let mut state = match paused.is_none() && is_full(&state) {
                 true => self.wait(state, COMMIT_EVERY, |state| {
                     is_full(state) && !state.leaving
                 }),
                 false => state,
             };
+            state.turns += 1;
             if state.reader.is_some() {
                 attended = Instant::now();
             }

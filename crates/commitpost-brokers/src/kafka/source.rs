@@ -301,8 +301,21 @@ impl Reader for KafkaReader {
                 self.remember().await?;
             }
         };
+        // A commit has no deadline of its own, and the thread notices nothing while it waits.
+        let stuck = async {
+            let mut last = None;
+            loop {
+                let turns = self.member.state().turns;
+                if last.replace(turns) == Some(turns) {
+                    break Fault::outage("Kafka has stopped answering");
+                }
+                sleep(PATIENCE).await;
+            }
+        };
         tokio::select! {
+            biased;
             ended = ended => ended?,
+            fault = stuck => return Err(fault),
             failed = remembering => return failed,
         }
         *locked(&self.handed_on) = true;

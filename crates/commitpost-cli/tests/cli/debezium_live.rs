@@ -165,7 +165,7 @@ async fn compare_outboxes(settings: &str) {
         ('van', 1, '{"stops": {"n": 3, "far": 5000000000, "km": 1.5}, "by": ["é📦"]}', '\xff00',
          'Left', -0.129, '2031-01-02 03:04:05+01', 4),
         ('van', 1, NULL, NULL, NULL, NULL, NULL, 0),
-        ('bike', 9007199254740993, '"text"', '\x7b7d', 'Came', 12, now(), 1)"#;
+        ('van', 9007199254740993, '"text"', '\x7b7d', 'Came', 12, now(), 1)"#;
     let ignored = "UPDATE outbox SET kind = 'x'; DELETE FROM outbox";
     let old = "INSERT INTO outbox (stream, owner) VALUES ('old', 0)";
     let predicate = "transforms.o.predicate=p predicates=p predicates.p.pattern=.*outbox \
