@@ -4,8 +4,8 @@ mod dead;
 mod demo;
 mod doctor;
 mod drop;
-mod inbox;
 mod import;
+mod inbox;
 mod init;
 mod output;
 mod repartition;
@@ -90,7 +90,6 @@ async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
         Command::Dead(command) => dead::run(command, &selection).await,
         Command::Inbox(command) => inbox::run(command, &selection).await,
         Command::Schema(command) => schema::run(command),
-        Command::Dead(command) => dead::run(command, selection.load()?).await,
         Command::Repartition(args) => repartition::run(args, selection.load()?).await,
         Command::Import(args) => import::run(args, selection.pipeline, &selection.to),
         Command::Drop(args) => drop::run(args, selection).await,

@@ -11,7 +11,7 @@ mod transforms;
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use commitpost_core::Endpoint;
 use commitpost_relay::config::Config;
 use serde_json::{Map, Value, json};
@@ -62,11 +62,20 @@ pub fn run(args: Args, pipeline: Option<String>, to: &[String]) -> anyhow::Resul
     let prefix = connector
         .take("topic.prefix")
         .or_else(|| connector.take("database.server.name"));
-    let name = pipeline.or(given).or(prefix.clone()).unwrap_or_default();
-    let name = pipeline_name(&name);
     let prefix = prefix
         .context("`topic.prefix` is missing, and Debezium needs it")
         .context(file.clone())?;
+
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-${}".contains(c);
+    ensure!(
+        prefix.chars().all(is_legal),
+        "{file}: `topic.prefix` can only have ASCII letters, digits, dots, hyphens and underscores"
+    );
+    let given = pipeline.or(given).filter(|name| name.is_ascii());
+    let name = pipeline_name(given.as_ref().unwrap_or(&prefix));
+    if given.as_ref() != Some(&name) {
+        connector.note("name", &format!("the pipeline is called {name}"));
+    }
 
     let mut source = source::connection(&mut connector).context(file.clone())?;
     let mut format = Table::default();

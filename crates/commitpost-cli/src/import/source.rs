@@ -19,6 +19,11 @@ pub fn connection(connector: &mut Connector) -> anyhow::Result<Table> {
         .take_literal("connector.class")
         .unwrap_or_default();
     ensure!(
+        !class.starts_with(['"', '\'']),
+        "connector.class is in quotes, which a properties file takes literally. Remove them from \
+         every value"
+    );
+    ensure!(
         class.ends_with("PostgresConnector"),
         "connector.class is not Debezium's PostgresConnector, the only one that can be imported"
     );

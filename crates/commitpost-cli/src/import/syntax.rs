@@ -24,6 +24,9 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
     let text = text.trim_start_matches('\u{feff}');
     let settings = match text.trim_start().starts_with(['{', '[']) {
         true => json(text)?,
+        false if text.contains("\"connector.class\"") => {
+            bail!("it looks like JSON with something before the opening brace. Remove that")
+        }
         false => properties(text)?,
     };
     let invisible = |c: char| matches!(c, '\u{a0}' | '\u{200b}' | '\u{feff}');

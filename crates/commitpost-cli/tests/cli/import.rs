@@ -220,6 +220,11 @@ async fn a_file_that_cannot_be_read_says_why() {
     for (file, words) in [
         (utf16, "UTF-8"),
         (br#"{"database.password": "hunter2",}"#.to_vec(), "line 1"),
+        (
+            b"// mine\n{\"connector.class\": \"x\"}".to_vec(),
+            "opening brace",
+        ),
+        (b"topic.prefix=a\nconnector.class='x'".to_vec(), "in quotes"),
         (b"hunter2".to_vec(), "no Debezium connector"),
         (vec![b' '; 2 << 20], "1 MiB"),
         (
