@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use commitpost_testkit::tokio_postgres::Client;
+use commitpost_testkit::{Postgres, tokio_postgres::Client};
 
 use crate::{
     relay::{Pipe, Relay},
@@ -31,16 +31,21 @@ pub async fn hot_key(report: &mut Report) {
 async fn compare(report: &Report, keys: usize) -> (f64, f64) {
     let events = report.scaled(200_000);
     let (mut ours, mut theirs, mut cpu, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    for _ in 0..ROUNDS {
-        let (postgres, mut client) = workload::postgres().await;
-        let fill = format!(
-            "INSERT INTO textbook (aggregate, payload) \
-             SELECT (n % {keys})::text, payload(n)::jsonb FROM generate_series(1, {events}) n"
-        );
-        client.batch_execute(&fill).await.unwrap();
-        workload::fill_outbox(&client, events, keys).await;
+    let (postgres, server) = workload::postgres().await;
+    let fill = format!(
+        "INSERT INTO textbook (aggregate, payload) \
+         SELECT (n % {keys})::text, payload(n)::jsonb FROM generate_series(1, {events}) n"
+    );
+    server.batch_execute(&fill).await.unwrap();
+    workload::fill_outbox(&server, events, keys).await;
+    for round in 0..ROUNDS {
+        let copy = format!("CREATE DATABASE postgres{round} TEMPLATE postgres");
+        server.batch_execute(&copy).await.unwrap();
+        let url = format!("{}{round}", postgres.url());
+        let mut client = Postgres::connect(&url).await.unwrap();
 
-        let drained = Relay::to_stdout(&postgres.url(), "").drain().await;
+        workload::settle(&client).await;
+        let drained = Relay::to_stdout(&url, "").drain().await;
         drained.stdout.assert_in_order(events);
         ours.push(per_second(events, drained.time));
         cpu.push(drained.usage.cpu.as_secs_f64());

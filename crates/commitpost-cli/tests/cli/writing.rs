@@ -135,3 +135,14 @@ async fn optional_columns_become_attributes(db: Db) {
     });
     assert_eq!(event, expected.as_object().unwrap());
 }
+
+on!(postgres: an_insert_does_not_read_the_history_of_its_aggregate);
+async fn an_insert_does_not_read_the_history_of_its_aggregate(db: Db) {
+    db.init().await;
+    // Statistics of an empty table make the planner careless, and the trigger keeps its plans.
+    db.exec("VACUUM ANALYZE").await;
+    let inserts = db.insert("a", "{}").repeat(500);
+    let read = "SELECT pg_stat_get_xact_tuples_returned('commitpost.outbox_late'::regclass)";
+    let entries = db.number(&format!("BEGIN; {inserts} {read}; COMMIT")).await;
+    assert!(entries < 2500, "500 inserts read {entries} index entries");
+}

@@ -79,10 +79,12 @@ BEGIN
     -- Otherwise the version advances after the insert, so that ON CONFLICT DO NOTHING burns none.
     NEW.late := last IS NULL;
     IF NEW.late THEN
+        -- Not max(): planned while the table is small, that reads all of the aggregate's events.
         SELECT greatest(a.version, (
-                   SELECT max(o.aggregate_version) FROM commitpost.outbox o
+                   SELECT o.aggregate_version FROM commitpost.outbox o
                    WHERE o.late AND o.aggregate_type = NEW.aggregate_type
-                     AND o.aggregate_id = NEW.aggregate_id))
+                     AND o.aggregate_id = NEW.aggregate_id
+                   ORDER BY o.aggregate_version DESC LIMIT 1))
         INTO last FROM commitpost.aggregates a
         WHERE a.aggregate_type = NEW.aggregate_type AND a.aggregate_id = NEW.aggregate_id;
 
@@ -99,7 +101,10 @@ BEGIN
 
     NEW.previous_version := last;
     NEW.aggregate_version := coalesce(NEW.aggregate_version, last + 1);
-    NEW.event_id := coalesce(NEW.event_id, gen_random_uuid());
+    -- A UUID of version 7 starts with the time, which keeps the busy part of its index small.
+    NEW.event_id := coalesce(NEW.event_id, (
+        lpad(to_hex((date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0')
+        || '7' || substr(gen_random_uuid()::text, 16))::uuid);
     NEW.bucket := get_byte(sha256(convert_to(NEW.aggregate_id, 'UTF8')), 0) % 32;
     NEW.delivered_at := NULL;
     NEW.id := nextval('commitpost.outbox_id_seq');
@@ -113,9 +118,10 @@ AS $body$
 BEGIN
     UPDATE commitpost.aggregates a
     SET version = greatest(NEW.aggregate_version, (
-            SELECT max(o.aggregate_version) FROM commitpost.outbox o
+            SELECT o.aggregate_version FROM commitpost.outbox o
             WHERE o.late AND o.aggregate_type = NEW.aggregate_type
-              AND o.aggregate_id = NEW.aggregate_id))
+              AND o.aggregate_id = NEW.aggregate_id
+            ORDER BY o.aggregate_version DESC LIMIT 1))
     WHERE a.aggregate_type = NEW.aggregate_type AND a.aggregate_id = NEW.aggregate_id
       AND a.version < NEW.aggregate_version;
     RETURN NULL;
