@@ -12,6 +12,7 @@ mod log_memory;
 mod poll;
 pub mod relay;
 pub mod report;
+mod takeover;
 pub mod workload;
 mod writer;
 
@@ -28,6 +29,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("poll-hot-key", |report| Box::pin(poll::hot_key(report))),
     ("poll-latency", |report| Box::pin(latency::run(report))),
     ("poll-idle", |report| Box::pin(idle::run(report))),
+    ("poll-takeover", |report| Box::pin(takeover::run(report))),
     ("writer", |report| Box::pin(writer::run(report))),
     ("held-key", |report| Box::pin(held::run(report))),
     ("log", |report| Box::pin(log::batched(report))),
