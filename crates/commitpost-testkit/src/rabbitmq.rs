@@ -4,6 +4,8 @@ use std::{
     collections::BTreeMap,
     env, fs,
     sync::{Arc, Weak},
+    thread,
+    time::Duration,
 };
 
 use futures_util::StreamExt;
@@ -14,7 +16,7 @@ use lapin::{
 };
 use tempfile::TempDir;
 
-use crate::{Certificates, PATIENCE, Process, command, free_port, temp_dir};
+use crate::{Certificates, PATIENCE, Process, command, eventually, free_port, temp_dir};
 
 /// Debian's script in `PATH` would switch to the system's user and folders.
 const SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
@@ -96,6 +98,19 @@ impl RabbitMq {
         }
         let started = Arc::new(Self::new().await);
         *shared = Arc::downgrade(&started);
+        // It outlives the gap between one test's end and the next one's start.
+        let kept = started.clone();
+        thread::spawn(move || {
+            let mut unused = 0;
+            while unused < 10 {
+                thread::sleep(Duration::from_millis(50));
+                unused = if Arc::strong_count(&kept) == 1 {
+                    unused + 1
+                } else {
+                    0
+                };
+            }
+        });
         started
     }
 
@@ -147,6 +162,20 @@ impl RabbitMq {
 
     pub fn kill(&mut self) {
         self.process.take().expect("RabbitMQ is down").kill();
+    }
+
+    /// Waits until a new quorum queue would survive a kill. RabbitMQ writes the names and terms of
+    /// its Raft servers to disk only some seconds after it has begun to confirm their messages.
+    pub async fn until_registered(&self, queue: &str) {
+        let raft = self
+            .dir
+            .path()
+            .join("data/rabbit@localhost/quorum/rabbit@localhost");
+        let has = |file: &str, text: &str| {
+            String::from_utf8_lossy(&fs::read(raft.join(file)).unwrap_or_default()).contains(text)
+        };
+        let written = async || has("names.dets", queue) && has("meta.dets", "2F_");
+        eventually("the queue is registered on disk", written).await;
     }
 
     /// An orderly shutdown.

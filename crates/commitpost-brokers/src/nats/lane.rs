@@ -281,7 +281,17 @@ impl Lane {
         }
         let first = tokio::time::timeout(wait + Duration::from_secs(1), self.messages.next());
         let mut next = first.await.ok().flatten();
-        while let Some(message) = next.take().filter(|message| message.status.is_none()) {
+        while let Some(message) = next.take() {
+            if let Some(status) = message.status {
+                let text = message.description.unwrap_or_default();
+                if text.starts_with("Exceeded MaxRequest") {
+                    return Err(Fault::outage(format!(
+                        "the consumer {} refuses our pulls ({status} {text}). Lift that limit",
+                        self.ledger.route.pipeline
+                    )));
+                }
+                break;
+            }
             self.expected = self.expected.saturating_sub(1);
             if !self.take_pulled(message) {
                 return self.ask_consumer().await.map(drop);

@@ -10,7 +10,10 @@ use lapin::{
     uri::AMQPUri,
 };
 
-use crate::{link::step, tls::Tls};
+use crate::{
+    link::{STEP, step},
+    tls::Tls,
+};
 
 #[derive(Clone)]
 pub struct Server {
@@ -34,6 +37,9 @@ impl Server {
             uri.vhost = "/".to_owned();
         }
         uri.query.heartbeat.get_or_insert(heartbeat);
+        uri.query
+            .connection_timeout
+            .get_or_insert(STEP.as_millis() as u64);
         Ok(Self {
             url: url.clone(),
             tls: Tls::for_scheme(settings, url.scheme(), "amqps")?,

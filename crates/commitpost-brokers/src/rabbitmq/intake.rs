@@ -51,7 +51,6 @@ pub struct Intake {
     receipts: Mutex<Receipts>,
     /// How many records are taken and not yet settled.
     pub unsettled: watch::Sender<usize>,
-    /// Dropping a consumer would cancel it, and might return its messages before they are settled.
     consumers: Mutex<Vec<Consumer>>,
 }
 
@@ -226,6 +225,23 @@ impl Intake {
     pub async fn close(&self) -> Result<(), Fault> {
         ask(self.channel.close(200, "".into())).await?;
         ask(self.connection.0.close(200, "".into())).await
+    }
+}
+
+/// A dropped consumer is cancelled, and a quorum queue puts what was on its way to a cancelled
+/// consumer behind newer messages. Closing the channel first returns them in order.
+impl Drop for Intake {
+    fn drop(&mut self) {
+        let (channel, consumers) = (
+            self.channel.clone(),
+            std::mem::take(&mut *locked(&self.consumers)),
+        );
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                let _ = channel.close(200, "".into()).await;
+                drop(consumers);
+            });
+        }
     }
 }
 

@@ -23,7 +23,7 @@ use lapin::{
     BasicProperties, Channel, Confirmation, ExchangeKind,
     options::{BasicPublishOptions, ExchangeDeclareOptions},
     protocol::AMQPSoftError,
-    types::{AMQPValue, FieldTable, ShortString},
+    types::{AMQPValue, FieldTable, ShortString, is_sendable_short_string},
 };
 
 use super::{
@@ -41,8 +41,9 @@ const PERSISTENT: u8 = 2;
 const FRAME_RESERVE: usize = 1024;
 
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
-    let exchange = ShortString::try_new(settings.text("exchange")?.unwrap_or_default());
-    let exchange = exchange.map_err(|_| Fault::fatal("`exchange` is longer than 255 bytes"))?;
+    let exchange = short_string(&settings.text("exchange")?.unwrap_or_default());
+    let exchange =
+        exchange.ok_or_else(|| Fault::fatal("`exchange` is over 255 bytes or has a NUL"))?;
     let naming = if exchange.is_empty() {
         QUEUE
     } else {
@@ -55,6 +56,10 @@ pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<
         link: Link::default(),
         exchange,
     }))
+}
+
+fn short_string(text: &str) -> Option<ShortString> {
+    is_sendable_short_string(text).then(|| text.into())
 }
 
 struct RabbitSink {
@@ -99,7 +104,7 @@ impl Session {
             ));
         }
         let short = |what: &str, text: &str| {
-            ShortString::try_new(text).map_err(|_| format!("its {what} is longer than 255 bytes"))
+            short_string(text).ok_or_else(|| format!("its {what} is over 255 bytes or has a NUL"))
         };
         let (mut headers, mut bytes) = (FieldTable::default(), FRAME_RESERVE);
         for (name, value) in message.present_headers() {
@@ -115,9 +120,10 @@ impl Session {
                 "its attributes do not fit in RabbitMQ's frame_max of {frame} bytes"
             ));
         }
+        let id = &event.id[..event.id.floor_char_boundary(255)];
         let mut properties = BasicProperties::default()
             .with_delivery_mode(PERSISTENT)
-            .with_message_id(event.id[..event.id.floor_char_boundary(255)].into())
+            .with_message_id(id.replace('\0', " ").into())
             .with_headers(headers);
         if let Some(content_type) = message.content_type {
             properties = properties.with_content_type(short("content type", content_type)?);

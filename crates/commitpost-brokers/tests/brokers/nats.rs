@@ -175,6 +175,9 @@ async fn a_streams_limits_reject_a_large_event_and_make_the_others_wait() {
     assert_rejected(&outcomes[1], &["header"]);
     assert_eq!(outcomes[2], Outcome::Durable);
     assert_outage(&outcomes[3], &["maximum messages"]);
+    // A refused message must not count as a duplicate the next time.
+    let again = sink(&nats.url(), json!({})).send(&events[3..]).await;
+    assert_outage(&again[0], &["maximum messages"]);
 }
 
 #[tokio::test]
