@@ -6,6 +6,7 @@ pub mod support;
 
 mod bad_input;
 mod contracts;
+mod brokers;
 mod crash;
 mod debezium;
 mod debezium_live;

@@ -1,0 +1,112 @@
+//! The whole chain through each broker: outbox, relay, broker, consumer, inbox.
+
+use std::io::Read;
+
+use commitpost_testkit::{Nats, Process, RabbitMq, Redis, eventually, oracle::judge};
+
+use crate::{
+    db::Db,
+    support::{Project, json_lines, pipeline, url},
+};
+
+const ROUND: usize = 300;
+
+/// Two consumers share `source`. The reader is frozen, woken and killed while events flow, and
+/// writes each event both to an inbox and to a file, which shows the order of first deliveries.
+async fn effects_apply_once_and_in_order(sink: &str, source: &str) {
+    let (shop, bank) = (Db::sqlite().await, Db::postgres().await);
+    shop.init().await;
+    bank.init().await;
+    bank.exec("CREATE TABLE effects (id text)").await;
+    let producer = Project::new(&pipeline("orders", "", &shop.source(), &[sink]));
+    let inbox = url(&bank.url()) + "inbox = 'dedupe'\nhandler = 'INSERT INTO effects VALUES (:id)'";
+    let consumer = Project::new(&pipeline(
+        "billing",
+        "",
+        source,
+        &[&inbox, &url("file://seen.jsonl")],
+    ));
+    let applied = async |count: usize| {
+        let enough = async || bank.number("SELECT count(*) FROM effects").await >= count as i64;
+        eventually(&format!("{count} effects are applied"), enough).await;
+    };
+
+    shop.emit_many(ROUND, 7).await;
+    producer.drain().await;
+    let (mut relay, mut first) = (producer.relay(), consumer.relay());
+    applied(1).await;
+    let mut second = consumer.relay();
+    first.freeze();
+    shop.emit_many(ROUND, 7).await;
+    applied(2 * ROUND).await;
+
+    first.thaw();
+    shop.emit_many(ROUND, 7).await;
+    applied(2 * ROUND + 1).await;
+    for process in [&mut second, &mut first, &mut relay] {
+        process.kill();
+    }
+    shop.emit_many(ROUND, 7).await;
+    producer.drain().await;
+    consumer.drain().await;
+
+    let counts = bank
+        .rows("SELECT count(*), count(DISTINCT id) FROM effects")
+        .await;
+    assert_eq!(counts, [["1200", "1200"]]);
+    judge(&shop.committed().await, &consumer.events("seen.jsonl")).assert_clean();
+    consumer.run(&["doctor"]).await.ok();
+    consumer.run(&["status", "--check"]).await.ok();
+}
+
+async fn through(broker: &str) {
+    let sink = url(broker) + "create = true";
+    effects_apply_once_and_in_order(&sink, &format!("{sink}\ntopics = ['order.events']")).await;
+}
+
+#[cfg(feature = "nats")]
+#[tokio::test]
+async fn through_nats() {
+    let nats = Nats::new().await;
+    through(&nats.url()).await;
+}
+
+#[cfg(feature = "rabbitmq")]
+#[tokio::test]
+async fn through_rabbitmq() {
+    let rabbit = RabbitMq::new().await;
+    through(&rabbit.url()).await;
+}
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+async fn through_redis() {
+    let redis = Redis::new().await;
+    through(&redis.url()).await;
+}
+
+#[tokio::test]
+async fn through_a_file() {
+    let dir = Project::empty();
+    let queue = url(&format!("file://{}", dir.path("queue.jsonl").display()));
+    effects_apply_once_and_in_order(&queue, &queue).await;
+}
+
+#[tokio::test]
+async fn a_closed_pipe_ends_the_relay_and_leaves_its_events_pending() {
+    let db = Db::sqlite().await;
+    db.init().await;
+    let project = Project::new(&pipeline("orders", "", &db.source(), &[&url("stdout:")]));
+    let (mut pipe, writer) = std::io::pipe().unwrap();
+    let mut relay = Process::spawn_to(&mut project.command(&["run"]), writer);
+    db.emit("a", "1").await;
+    pipe.read_exact(&mut [0]).unwrap();
+    drop(pipe);
+    db.emit("a", "2").await;
+    relay
+        .wait()
+        .await
+        .fails_with(&["standard output was closed"]);
+    let lines = json_lines(&project.drain().await.stdout);
+    assert_eq!(lines.last().unwrap()["data"], 2);
+}
