@@ -3,6 +3,7 @@
 //! A benchmark is a module with an `async fn(&mut Report)` and a line in `BENCHMARKS`.
 
 pub mod debezium;
+mod brokers;
 mod held;
 mod idle;
 mod kafka;
@@ -31,6 +32,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("poll-idle", |report| Box::pin(idle::run(report))),
     ("poll-takeover", |report| Box::pin(takeover::run(report))),
     ("writer", |report| Box::pin(writer::run(report))),
+    ("nats", |report| Box::pin(brokers::nats(report))),
+    ("rabbitmq", |report| Box::pin(brokers::rabbitmq(report))),
+    ("redis", |report| Box::pin(brokers::redis(report))),
     ("held-key", |report| Box::pin(held::run(report))),
     ("log", |report| Box::pin(log::batched(report))),
     ("log-single", |report| Box::pin(log::single(report))),
