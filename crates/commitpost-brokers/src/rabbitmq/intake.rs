@@ -5,7 +5,7 @@
 
 use std::{
     borrow::Cow,
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -42,6 +42,9 @@ struct Receipts {
     issued: u64,
     groups: u64,
     open: HashMap<Position, Receipt>,
+    /// Every delivery tag up to this one is acknowledged, and so are those in `beyond`.
+    acknowledged: u64,
+    beyond: BTreeSet<u64>,
 }
 
 pub struct Intake {
@@ -49,6 +52,7 @@ pub struct Intake {
     channel: Channel,
     store: Arc<dyn Store>,
     receipts: Mutex<Receipts>,
+    acknowledging: tokio::sync::Mutex<()>,
     /// How many records are taken and not yet settled.
     pub unsettled: watch::Sender<usize>,
     consumers: Mutex<Vec<Consumer>>,
@@ -67,6 +71,7 @@ impl Intake {
             channel,
             store,
             receipts: Mutex::default(),
+            acknowledging: Default::default(),
             unsettled: watch::Sender::new(0),
             consumers: Mutex::default(),
         })
@@ -194,9 +199,30 @@ impl Intake {
         Record::new(event, position)
     }
 
+    /// One acknowledgement covers the tags that continue the prefix. A quorum queue writes each
+    /// to its log, and a channel that closes forgets those that still wait their turn.
     async fn acknowledge(&self, tags: Vec<u64>) -> Result<(), Fault> {
-        let ack = |tag| self.channel.basic_ack(tag, BasicAckOptions::default());
-        ask(try_join_all(tags.into_iter().map(ack))).await.map(drop)
+        // Taking turns keeps a single one from arriving after another that covers its tag.
+        let _turn = self.acknowledging.lock().await;
+        let prefix = {
+            let receipts = &mut *locked(&self.receipts);
+            receipts.beyond.extend(&tags);
+            while receipts.beyond.remove(&(receipts.acknowledged + 1)) {
+                receipts.acknowledged += 1;
+            }
+            receipts.acknowledged
+        };
+        let (covered, single): (Vec<_>, Vec<_>) = tags.into_iter().partition(|&tag| tag <= prefix);
+        let tags = covered.into_iter().max().into_iter().chain(single);
+        let ack = |tag| {
+            self.channel.basic_ack(
+                tag,
+                BasicAckOptions {
+                    multiple: tag <= prefix,
+                },
+            )
+        };
+        ask(try_join_all(tags.map(ack))).await.map(drop)
     }
 
     pub async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
@@ -221,8 +247,10 @@ impl Intake {
         self.channel.status().connected()
     }
 
-    /// The server handles the acknowledgements before it answers.
+    /// AMQP does not confirm acknowledgements. The pause lets the last ones reach a quorum queue's
+    /// log; any that do not come back as duplicates.
     pub async fn close(&self) -> Result<(), Fault> {
+        tokio::time::sleep(Duration::from_millis(200)).await;
         ask(self.channel.close(200, "".into())).await?;
         ask(self.connection.0.close(200, "".into())).await
     }

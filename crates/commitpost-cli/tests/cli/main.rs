@@ -5,8 +5,8 @@ pub mod db;
 pub mod support;
 
 mod bad_input;
-mod contracts;
 mod brokers;
+mod contracts;
 mod crash;
 mod debezium;
 mod debezium_live;
