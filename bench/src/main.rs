@@ -2,8 +2,8 @@
 //!
 //! A benchmark is a module with an `async fn(&mut Report)` and a line in `BENCHMARKS`.
 
-pub mod debezium;
 mod brokers;
+pub mod debezium;
 mod held;
 mod idle;
 mod kafka;
