@@ -171,8 +171,8 @@ async fn describe(database: &Database, template: &mut Template) -> Result<bool, 
         if conn.postgres().is_none() {
             return Ok(true);
         }
-        // Closing the connection in its transaction makes a pool discard the server's end too, and
-        // with it whatever the driver prepared in order to look up types.
+        // To look up a type that is not built in, the driver prepares statements of its own. We then
+        // close the connection in its transaction, so that a pool discards them with its server end.
         conn.begin().await?;
         let client = conn.postgres().expect("seen above");
         let error: Error = match client.prepare(&sql).await {
@@ -180,9 +180,13 @@ async fn describe(database: &Database, template: &mut Template) -> Result<bool, 
                 for (slot, kind) in template.slots.iter_mut().zip(statement.params()) {
                     slot.bytes = is_bytes(kind);
                 }
+                let builtin = |kind: &Type| Type::from_oid(kind.oid()).is_some();
                 let results = statement.columns().iter().map(|column| column.type_());
-                let mut kinds = statement.params().iter().chain(results);
-                return Ok(kinds.all(|kind| Type::from_oid(kind.oid()).is_some()));
+                if !statement.params().iter().chain(results).all(builtin) {
+                    return Ok(false);
+                }
+                drop(statement);
+                return conn.rollback().await.map(|()| true);
             }
             Err(error) => error.into(),
         };

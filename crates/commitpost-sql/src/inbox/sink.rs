@@ -18,7 +18,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use commitpost::sql::{Error, ErrorKind};
+use commitpost::sql::{Dialect, Error, ErrorKind};
 use commitpost_core::{Event, Fault, Finding, Key, Limits, Order, Outcome, Report, Sink, bisect};
 use tokio::sync::Mutex;
 
@@ -195,7 +195,12 @@ impl InboxSink {
             conn.commit().await
         };
         let Err(error) = work.await else {
-            self.adjust(events.len(), started.elapsed());
+            let took = started.elapsed();
+            self.adjust(events.len(), took);
+            // SQLite's writers poll for its lock, and would starve behind batches with no break.
+            if self.database.dialect() == Dialect::Sqlite && took > Duration::from_millis(10) {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
             return Ok(());
         };
         if error.kind == ErrorKind::Unavailable {

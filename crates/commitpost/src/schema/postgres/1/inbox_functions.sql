@@ -167,6 +167,7 @@ BEGIN
                     WHERE (a.consumer, a.aggregate_type, a.aggregate_id) = (who, e.kind, e.subject));
         END IF;
         IF parked IS NOT NULL THEN
+            -- The || keeps the planner to the primary key, and off the indexes by state.
             PERFORM FROM commitpost.inbox_parked p
             WHERE p.id = parked AND p.state || '' IN ('waiting', 'ready') FOR UPDATE;
             EXIT WHEN NOT FOUND;
