@@ -6,6 +6,7 @@ mod brokers;
 pub mod debezium;
 mod held;
 mod idle;
+mod inbox;
 mod kafka;
 mod latency;
 mod log;
@@ -36,6 +37,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("rabbitmq", |report| Box::pin(brokers::rabbitmq(report))),
     ("redis", |report| Box::pin(brokers::redis(report))),
     ("held-key", |report| Box::pin(held::run(report))),
+    ("inbox", |report| Box::pin(inbox::apply(report))),
+    ("inbox-release", |report| Box::pin(inbox::release(report))),
     ("log", |report| Box::pin(log::batched(report))),
     ("log-single", |report| Box::pin(log::single(report))),
     ("log-latency", |report| Box::pin(log::latency(report))),
