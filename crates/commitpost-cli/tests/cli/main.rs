@@ -16,7 +16,6 @@ mod embedded;
 mod handler;
 mod import;
 mod inbox;
-mod inbox;
 mod kafka;
 mod log;
 mod poison;
