@@ -117,6 +117,35 @@ async fn a_relay_that_wakes_after_a_takeover_can_park_nothing(db: Db) {
     assert_eq!(db.number(&parked).await, 0);
 }
 
+on!(postgres: the_fence_stops_a_relay_that_has_not_yet_noticed_its_loss);
+async fn the_fence_stops_a_relay_that_has_not_yet_noticed_its_loss(db: Db) {
+    db.init().await;
+    db.emit_many(3, 1).await;
+    let receiver = HttpReceiver::new(|_| Reply::status(503)).await;
+    let (settings, sink) = ("max_attempts = 1", url(&receiver.url()));
+    let project = Project::new(&pipeline("orders", settings, &db.source(), &[&sink]));
+    let mut relay = project.relay();
+    let sent = async || !receiver.requests().is_empty();
+    relay.until("it has its leases", sent).await;
+
+    // A takeover that commits only once the relay is trying to park an event.
+    let rival = db.session().await;
+    let takeover = "BEGIN; UPDATE commitpost.leases SET fence = fence + 1";
+    rival.exec(takeover).await;
+    receiver.script(|_| Reply::status(400));
+    let waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+    eventually("it waits", async || db.number(waiting).await > 0).await;
+    receiver.script(|_| Reply::ok());
+    rival.exec("COMMIT").await;
+
+    eventually("all are delivered", async || {
+        let parked = db.number("SELECT count(*) FROM commitpost.parked").await;
+        assert_eq!(parked, 0);
+        receiver.accepted().len() == 3
+    })
+    .await;
+}
+
 on!(postgres, postgres_log, sqlite: sigterm_finishes_what_is_in_flight_and_gives_up_the_leases);
 async fn sigterm_finishes_what_is_in_flight_and_gives_up_the_leases(db: Db) {
     let slow = Reply::ok().after(Duration::from_millis(700));
