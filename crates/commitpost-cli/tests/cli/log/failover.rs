@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use commitpost_testkit::{Postgres, Process};
+use commitpost_testkit::{Postgres, Process, eventually};
 
 use super::{
     DEBEZIUM_TABLE, assert_says, complaint, duplicates, logged, row, server, streaming, tailing,
@@ -79,6 +79,7 @@ async fn a_failover_slot_carries_a_source_with_no_archive_across_a_promotion() {
     let settings = [
         "primary_slot_name = standby",
         "hot_standby_feedback = on",
+        "sync_replication_slots = on",
         "synchronized_standby_slots = ''",
         "wal_receiver_status_interval = 1s",
     ];
@@ -89,15 +90,10 @@ async fn a_failover_slot_carries_a_source_with_no_archive_across_a_promotion() {
     let fleeting = |number| row(number) + "DELETE FROM outboxevent";
     primary.exec(&fleeting(1)).await;
     project.until_events(OUT, 1).await;
-    let session = standby.session().await;
-    commitpost_testkit::eventually("the standby has the slot", async || {
+    eventually("the standby has the slot", async || {
         primary.exec("SELECT pg_log_standby_snapshot()").await;
-        let ready = "SELECT pg_sync_replication_slots(); \
-                     SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary";
-        session
-            .attempt(ready)
-            .await
-            .is_ok_and(|rows| rows[1] == ["1"])
+        let ready = "SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary";
+        standby.number(ready).await == 1
     })
     .await;
 

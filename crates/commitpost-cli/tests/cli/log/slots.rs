@@ -134,11 +134,9 @@ async fn another_programs_slot_is_taken_over_at_its_position_once_it_is_free() {
     assert!(other.is_running());
     other.kill();
     db.exec(&row(4)).await;
-    let events = each(&project.until_events(OUT, 1).await, "data");
-    assert_eq!(events[0], "2");
+    let events = project.until_events(OUT, 3).await;
+    assert_eq!(each(&events, "data"), ["2", "3", "4"]);
     relay.terminate().await.ok();
-    project.drain().await;
-    assert_eq!(each(&project.events(OUT), "data"), ["2", "3", "4"]);
 
     project.run(&["drop", "orders"]).await.ok();
     assert_eq!(counts(&db).await, [0, 1]);
