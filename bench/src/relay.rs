@@ -14,6 +14,7 @@ use std::{
 };
 
 use commitpost_testkit::{Output, Process, TempDir, Usage, command, temp_dir};
+use nix::fcntl::{FcntlArg, fcntl};
 use serde_json::Value;
 
 /// No run of a benchmark may take longer.
@@ -87,6 +88,8 @@ pub struct Pipe {
 impl Pipe {
     pub fn new() -> (Self, PipeWriter) {
         let (mut pipe, writer) = io::pipe().unwrap();
+        // With the usual 64 KiB, taking turns with this thread would be much of what is measured.
+        fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(1 << 20)).unwrap();
         let lines = Arc::new(AtomicUsize::new(0));
         let count = lines.clone();
         let reader = thread::spawn(move || {

@@ -28,7 +28,11 @@ struct Stdout(Arc<Encoder>);
 #[async_trait]
 impl Sink for Stdout {
     fn limits(&self) -> Limits {
-        super::LIMITS
+        // With no sync to share, a batch that stays in the cache is quicker than a large one.
+        Limits {
+            batch: 1024,
+            ..super::LIMITS
+        }
     }
 
     async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {

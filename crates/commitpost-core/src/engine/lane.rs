@@ -261,7 +261,12 @@ impl Lane {
     fn enqueue(&mut self, entry: Entry) {
         let queue = self.queues.entry(entry.key).or_insert_with(|| {
             self.fresh.push(Reverse((entry.rank, entry.key)));
-            Queue::default()
+            // Most keys have only one event here at a time.
+            let entries = VecDeque::with_capacity(1);
+            Queue {
+                entries,
+                ..Queue::default()
+            }
         });
         queue.entries.push_back(entry);
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use commitpost::{
     params,
-    sql::{Error, ErrorKind, Statements},
+    sql::{Dialect, Error, ErrorKind, Executor, Statements},
 };
 use commitpost_core::{AD_HOC_PIPELINE, Fault, Report, Settings};
 
@@ -94,12 +94,12 @@ pub(super) async fn join_as_poller(
         if reader.polls && reader.pipeline != pipeline {
             leave(conn, &reader.pipeline).await?;
         } else if !reader.polls && reader.pipeline == pipeline && layout.own {
-            // It read the log until now, which marks no rows.
-            while conn
-                .run(SQL, "mark_settled", &params![reader.settled_id])
-                .await?
-                > 0
+            // It read the log until now, which marks no rows. Any marks are an earlier poller's.
+            let settled = params![reader.settled_id];
+            while conn.dialect() == Dialect::Postgres
+                && conn.run(SQL, "unmark_unsettled", &settled).await? > 0
             {}
+            while conn.run(SQL, "mark_settled", &settled).await? > 0 {}
         }
     }
     let joined = join(conn, layout, pipeline, "poll", retention).await;

@@ -11,6 +11,10 @@ DELETE FROM commitpost.outbox_readers WHERE pipeline = $1;
 -- name: has_parked
 SELECT EXISTS (SELECT 1 FROM commitpost.parked WHERE scope = $1 AND state <> 'discarded');
 
+-- name: unmark_unsettled postgres
+UPDATE commitpost.outbox SET delivered_at = NULL WHERE id = ANY(ARRAY(
+    SELECT id FROM commitpost.outbox WHERE delivered_at IS NOT NULL AND id > $1::bigint LIMIT 20000));
+
 -- name: mark_settled postgres
 UPDATE commitpost.outbox SET delivered_at = created_at WHERE id = ANY(ARRAY(
     SELECT id FROM commitpost.outbox WHERE delivered_at IS NULL AND id + 0 <= $1::bigint

@@ -158,8 +158,17 @@ async fn the_marks_of_another_pipeline_hide_nothing() {
     let db = server(&[]).await;
     db.emit_many(5, 2).await;
     let poller = pipeline("poller", "", &url(&db.url()), &[&url("stdout:")]);
-    Project::new(&poller).drain().await;
-    assert_eq!(duplicates(&db, &tailing(&db, "").await).await, 0);
+    let poller = Project::new(&poller);
+    poller.drain().await;
+    let project = tailing(&db, "").await;
+    assert_eq!(duplicates(&db, &project).await, 0);
+
+    db.emit_many(5, 2).await;
+    poller.drain().await;
+    poller.run(&["drop", "poller"]).await.ok();
+    configure(&project, &db, "");
+    project.drain().await;
+    assert_eq!(duplicates(&db, &project).await, 0);
 }
 
 #[tokio::test]
