@@ -64,7 +64,7 @@ impl Relay {
     ///     [pipelines.billing.source]
     ///     url = "file://events.jsonl"
     ///     [[pipelines.billing.sinks]]
-    ///     url = "postgres://localhost/billing"
+    ///     url = "postgres://app@localhost/billing"
     ///     inbox = "ordered"
     ///     function = "bill"
     /// "#;
