@@ -8,10 +8,12 @@ mod import;
 mod inbox;
 mod init;
 mod output;
+mod progress;
 mod repartition;
 mod run;
 mod schema;
 mod selection;
+mod snapshot;
 mod status;
 
 use std::{io::Write, process::ExitCode};
@@ -54,6 +56,10 @@ enum Command {
     Repartition(repartition::Args),
     /// Print the config that replaces a Debezium connector; give the sink with --to URL
     Import(import::Args),
+    /// Have a captured table's rows delivered again, while its changes flow
+    Snapshot(snapshot::Args),
+    /// Deliver the captured tables afresh after a gap, and remove the rows that have gone
+    Rebuild(snapshot::RebuildArgs),
     /// Remove what a retired pipeline left on its servers
     Drop(drop::Args),
     /// Print a shell's completion script
@@ -92,6 +98,8 @@ async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
         Command::Schema(command) => schema::run(command),
         Command::Repartition(args) => repartition::run(args, selection.load()?).await,
         Command::Import(args) => import::run(args, selection.pipeline, &selection.to),
+        Command::Snapshot(args) => snapshot::run(args, selection).await,
+        Command::Rebuild(args) => snapshot::rebuild(args, selection).await,
         Command::Drop(args) => drop::run(args, selection).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -4,7 +4,9 @@ use std::io::{ErrorKind, Write};
 
 use commitpost_core::Endpoint;
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::progress;
 
 /// Like `println!`, but a closed pipe is an error and not a panic.
 macro_rules! say {
@@ -17,13 +19,14 @@ pub(crate) use say;
 /// Client libraries are left out: their logs can hold URLs with passwords.
 pub fn start_logging() {
     let format = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
+        .with_writer(|| progress::Above)
         .with_target(false)
         .log_internal_errors(false);
     let ours = Targets::new().with_target("commitpost", Level::INFO);
+    let steps = Targets::new().with_target(commitpost_sql::PROGRESS, Level::TRACE);
     tracing_subscriber::registry()
-        .with(format)
-        .with(ours)
+        .with(format.with_filter(ours))
+        .with(progress::Bars::default().with_filter(steps))
         .init();
 }
 

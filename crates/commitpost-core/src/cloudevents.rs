@@ -121,6 +121,7 @@ pub fn from_attributes(
         return Err(format!("the attribute `{name}` is missing or empty"));
     }
     event.subject = event.subject.or(partition_key);
+    event.barrier = crate::change::is_about_table(&event);
     event.extensions.sort();
     event.data = data.to_vec();
     Ok(event)

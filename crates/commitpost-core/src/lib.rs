@@ -2,6 +2,7 @@
 //!
 //! This crate has no stable API. Applications depend on `commitpost` or `commitpost-relay`.
 
+pub mod change;
 pub mod cloudevents;
 mod endpoint;
 pub mod engine;
@@ -22,6 +23,8 @@ pub use health::{Finding, Level, Report};
 pub use origin::{Field, Origin, Table};
 pub use settings::{Settings, parse_duration};
 pub use sink::{Limits, Moves, Order, Outcome, Repartition, Sink, bisect};
-pub use source::{BUCKETS, Lease, Position, Read, Reader, Record, Room, Sharing, Source, Term};
+pub use source::{
+    BUCKETS, Lease, Position, Read, Reader, Record, Request, Room, Sharing, Source, Term,
+};
 pub use store::{AD_HOC_PIPELINE, Context, MemoryStore, Store};
 pub use tracker::Tracker;

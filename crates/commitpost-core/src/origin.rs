@@ -35,6 +35,8 @@ pub struct Table {
 #[serde(default)]
 pub struct Field {
     pub name: String,
+    /// The type as `CREATE TABLE` takes it.
+    pub declared: String,
     /// The catalog's name, such as `int4`: of the base type for a domain, and of the element type
     /// for an array.
     pub type_name: String,

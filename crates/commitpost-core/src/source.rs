@@ -81,6 +81,15 @@ pub struct Term {
     pub drain: bool,
 }
 
+/// Work that an operator records for whichever relay holds the lease.
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// Deliver this table's rows again. The name is as the operator typed it.
+    Snapshot(String),
+    /// Start a new generation, with all rows of all tables.
+    Rebuild,
+}
+
 /// Making a source does no I/O.
 #[async_trait]
 pub trait Source: Send + Sync {
@@ -94,6 +103,11 @@ pub trait Source: Send + Sync {
     /// that relay has settled all that was committed at the first call.
     async fn drained_elsewhere(&self) -> Result<bool, Fault> {
         Ok(false)
+    }
+
+    /// Records a request and names it, unless it is about nothing that this source captures.
+    async fn request(&self, _: &Request) -> Result<Option<String>, Fault> {
+        Ok(None)
     }
 
     /// For `doctor`.

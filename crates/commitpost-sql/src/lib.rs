@@ -3,11 +3,13 @@
 //! This crate has no stable API. Applications depend on `commitpost` or `commitpost-relay`.
 
 mod calls;
+mod capture;
 mod connection;
 mod database;
 pub mod inbox;
 pub mod lease;
 pub mod migrate;
+mod mirror;
 pub mod outbox;
 pub mod parking;
 mod postgres;
@@ -17,6 +19,7 @@ mod store;
 use std::sync::Arc;
 
 pub use calls::Calls;
+pub use capture::PROGRESS;
 use commitpost::sql::Dialect;
 use commitpost_core::{Context, Fault, Settings, Source};
 pub use connection::Conn;
@@ -30,8 +33,16 @@ pub fn source(
     settings: &mut Settings,
     context: &Context,
 ) -> Result<Arc<dyn Source>, Fault> {
-    let log = settings.choice("mode", &[("poll", false), ("log", true)])? == Some(true);
-    match (log, database.dialect()) {
+    let captures = settings.peek("capture").is_some();
+    let log = settings.choice("mode", &[("poll", false), ("log", true)])?;
+    match (log.unwrap_or(captures), database.dialect()) {
+        (_, Dialect::Sqlite) if captures => Err(Fault::fatal(
+            "SQLite has no log to `capture` from. Write events to an outbox",
+        )),
+        (false, _) if captures => Err(Fault::fatal("`capture` needs mode = \"log\"")),
+        (true, Dialect::Postgres) if captures => {
+            postgres::capture::source(database, settings, context)
+        }
         (false, _) => Ok(Arc::new(outbox::Polling::new(database, settings, context)?)),
         (true, Dialect::Postgres) => postgres::outbox::source(database, settings, context),
         (true, Dialect::Sqlite) => Err(Fault::fatal(

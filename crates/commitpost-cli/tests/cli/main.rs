@@ -6,6 +6,7 @@ pub mod support;
 
 mod bad_input;
 mod brokers;
+mod capture;
 mod contracts;
 mod crash;
 mod debezium;

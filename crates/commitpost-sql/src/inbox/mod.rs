@@ -5,6 +5,7 @@ mod attribute;
 mod handler;
 pub mod letters;
 mod sink;
+mod sweep;
 mod template;
 
 use std::{sync::Arc, time::Duration};
@@ -17,7 +18,7 @@ use commitpost::{
 use commitpost_core::{Context, Event, Fault, Settings, Sink};
 pub use sink::InboxSink;
 
-use crate::{Conn, Database};
+use crate::{Conn, Database, mirror::Mirror};
 
 /// What a database sink does with the events that its inbox lets through.
 #[async_trait]
@@ -30,6 +31,25 @@ pub trait Effect: Send + Sync {
     /// Applies events in order, in the open transaction. An error of the kind `Data` blames one of
     /// the events, `Contention` is retried at once, and any other is an outage.
     async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error>;
+
+    /// Under `latest`, takes a captured table's schema change in place of [`Effect::apply`].
+    async fn reshape(&self, _: &mut Conn, _: &Event) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Under `latest`, a truncate or rebuild comes as a delete for each row that it removes. This
+    /// follows if no row of the table is left.
+    async fn empty(&self, _: &mut Conn, _: &Event) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Words an error that is no event's fault, and that only a person can mend.
+    fn obstacle(&self, database: &Database, error: &Error) -> String {
+        format!(
+            "the handler cannot run on {database}: {error}. Fix `handler`, or create or GRANT \
+             what it needs; its events wait until then"
+        )
+    }
 }
 
 /// The sink that writes to a database. It takes the keys that it knows out of `settings`.
@@ -39,6 +59,9 @@ pub fn sink(
     context: &Context,
 ) -> Result<Arc<dyn Sink>, Fault> {
     let options = Options::read(settings, context)?;
+    if let Some(mirror) = Mirror::read(&options, settings)? {
+        return Ok(sink_with(database, options, Arc::new(mirror)));
+    }
     if let Some(function) = settings.text("function")? {
         if settings.peek("handler").is_some() {
             return Err(Fault::fatal("give `handler` or `function`, not both"));

@@ -18,8 +18,13 @@ use std::{
 };
 
 use async_trait::async_trait;
-use commitpost::sql::{Dialect, Error, ErrorKind};
-use commitpost_core::{Event, Fault, Finding, Key, Limits, Order, Outcome, Report, Sink, bisect};
+use commitpost::{
+    inbox::Policy,
+    sql::{Dialect, Error, ErrorKind},
+};
+use commitpost_core::{
+    Event, Fault, Finding, Key, Limits, Order, Outcome, Report, Sink, bisect, change,
+};
 use tokio::sync::Mutex;
 
 use super::{Effect, Options, admin};
@@ -28,14 +33,14 @@ use crate::{Conn, Database, migrate};
 /// How long a transaction should take at most. Batches shrink to fit a slow handler.
 const PACE: Duration = Duration::from_millis(500);
 /// A call answers after about this long, well before its deadline, and leaves the rest untried.
-const SHIFT: Duration = Duration::from_secs(5);
+pub(super) const SHIFT: Duration = Duration::from_secs(5);
 const CONTENTION_TRIES: u32 = 5;
 const RELEASE_ATTEMPTS: u32 = 3;
 const CHORES_EVERY: Duration = Duration::from_secs(60);
 
 pub struct InboxSink {
     database: Database,
-    options: Options,
+    pub(super) options: Options,
     effect: OnceLock<Arc<dyn Effect>>,
     /// The name under which an application gives the effect.
     function: Option<String>,
@@ -47,10 +52,12 @@ pub struct InboxSink {
     /// Held while releasing. It counts the failures in a row of one event released alone.
     releasing: Mutex<u32>,
     last_chores: Mutex<Option<Instant>>,
+    /// The event whose sweep ran out of time, and the subject to go on from.
+    pub(super) sweeping: Mutex<Option<(String, String)>>,
 }
 
 /// Why a transaction did not commit.
-enum Failure {
+pub(super) enum Failure {
     /// The effect refused one of these events.
     Events(Vec<Arc<Event>>, String),
     Contention(String),
@@ -69,6 +76,7 @@ impl InboxSink {
             installed: AtomicBool::new(false),
             releasing: Mutex::default(),
             last_chores: Mutex::default(),
+            sweeping: Mutex::default(),
         }
     }
 
@@ -88,12 +96,23 @@ impl InboxSink {
         self.effect.get_or_init(|| effect);
     }
 
+    pub(super) fn effect(&self) -> &dyn Effect {
+        &**self
+            .effect
+            .get()
+            .expect("a relay runs no sink that lacks one")
+    }
+
+    pub(super) fn stride(&self) -> usize {
+        self.stride.load(Relaxed)
+    }
+
     async fn deliver(&self, events: Vec<Arc<Event>>) -> Outcome {
         let mut tries = 0;
         loop {
             tries += 1;
             return match self.try_deliver(&events).await {
-                Ok(()) => Outcome::Durable,
+                Ok(outcome) => outcome,
                 Err(Failure::Events(_, cause)) => Outcome::Rejected(cause),
                 Err(Failure::Contention(_)) if tries < CONTENTION_TRIES => continue,
                 Err(Failure::Contention(cause) | Failure::Outage(cause)) => {
@@ -103,7 +122,7 @@ impl InboxSink {
         }
     }
 
-    async fn try_deliver(&self, events: &[Arc<Event>]) -> Result<(), Failure> {
+    async fn try_deliver(&self, events: &[Arc<Event>]) -> Result<Outcome, Failure> {
         let mut conn = self.begin().await?;
         let admitted = self.options.inbox.admit(&mut conn, events).await;
         let admitted = admitted.map_err(|error| match error.kind {
@@ -120,7 +139,12 @@ impl InboxSink {
             );
         }
         self.woke.fetch_or(admitted.woke, Relaxed);
-        Ok(())
+        for floor in events.iter().filter(|event| change::raises_floor(event)) {
+            if self.options.policy == Policy::Latest && !self.sweep(floor).await? {
+                return Ok(Outcome::NotTried);
+            }
+        }
+        Ok(Outcome::Durable)
     }
 
     /// One transaction's worth of parked events. Says whether there may be more.
@@ -166,7 +190,7 @@ impl InboxSink {
         Ok(true)
     }
 
-    async fn begin(&self) -> Result<Conn, Failure> {
+    pub(super) async fn begin(&self) -> Result<Conn, Failure> {
         let installed = self.check_tables().await;
         installed.map_err(|fault| Failure::Outage(fault.to_string()))?;
         if let Some(effect) = self.effect.get() {
@@ -182,15 +206,22 @@ impl InboxSink {
     }
 
     /// Applies and commits. A deferred constraint fails at the commit, so that is the effect's too.
-    async fn finish(&self, mut conn: Conn, events: Vec<Arc<Event>>) -> Result<(), Failure> {
+    pub(super) async fn finish(
+        &self,
+        mut conn: Conn,
+        events: Vec<Arc<Event>>,
+    ) -> Result<(), Failure> {
         let started = Instant::now();
         let work = async {
-            if !events.is_empty() {
-                let effect = self
-                    .effect
-                    .get()
-                    .expect("a relay runs no sink that lacks one");
-                effect.apply(&mut conn, &events).await?;
+            let is_own = |event: &Event| {
+                self.options.policy == Policy::Latest && change::is_about_table(event)
+            };
+            for run in events.chunk_by(|a, b| !is_own(a) && !is_own(b)) {
+                match &run[0] {
+                    first if !is_own(first) => self.effect().apply(&mut conn, run).await?,
+                    floor if change::raises_floor(floor) => {}
+                    schema => self.effect().reshape(&mut conn, schema).await?,
+                }
             }
             conn.commit().await
         };
@@ -232,7 +263,7 @@ impl InboxSink {
     }
 
     /// A failure of one of the inbox's own statements.
-    fn ours(&self, error: Error) -> Failure {
+    pub(super) fn ours(&self, error: Error) -> Failure {
         match error.kind {
             ErrorKind::Contention => Failure::Contention(error.message),
             _ => Failure::Outage(self.database.fault(error).to_string()),
@@ -240,7 +271,7 @@ impl InboxSink {
     }
 
     /// A failure of the effect.
-    fn theirs(&self, error: Error, events: Vec<Arc<Event>>) -> Failure {
+    pub(super) fn theirs(&self, error: Error, events: Vec<Arc<Event>>) -> Failure {
         // A COMMIT inside a procedure, or a function that ends with no RETURN, fails on any event.
         let class = error.code.as_deref().filter(|code| code.len() == 5);
         let miswritten = matches!(
@@ -251,11 +282,7 @@ impl InboxSink {
             ErrorKind::Data if !miswritten => Failure::Events(events, error.message),
             ErrorKind::Unavailable | ErrorKind::Login | ErrorKind::Contention => self.ours(error),
             ErrorKind::Data | ErrorKind::Missing | ErrorKind::Denied | ErrorKind::Statement => {
-                Failure::Outage(format!(
-                    "the handler cannot run on {}: {error}. Fix `handler`, or create or GRANT what \
-                     it needs; its events wait until then",
-                    self.database
-                ))
+                Failure::Outage(self.effect().obstacle(&self.database, &error))
             }
         }
     }

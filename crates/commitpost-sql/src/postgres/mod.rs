@@ -1,5 +1,6 @@
 //! What is particular to PostgreSQL.
 
+pub(crate) mod capture;
 pub(crate) mod log;
 mod options;
 pub(crate) mod outbox;

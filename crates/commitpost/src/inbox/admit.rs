@@ -16,7 +16,7 @@ use std::{
 };
 
 use super::{
-    Inbox, Policy,
+    Inbox, Policy, floor,
     rule::{self, Memory, Refusal, Verdict},
     tables::{Tables, Versions, aggregate, clipped, link, padded, parked},
 };
@@ -53,7 +53,9 @@ impl Inbox {
         let mut tables = self.tables(db);
         let (mut keys, mut candidates) = (Vec::new(), Vec::new());
         for event in events {
-            if self.policy != Policy::Dedupe && rule::flaw(self.policy, event).is_none() {
+            let has_own =
+                self.policy != Policy::Dedupe && !floor::is_about_table(self.policy, event);
+            if has_own && rule::flaw(self.policy, event).is_none() {
                 keys.push(aggregate(event));
             }
             let event = event.clone();
@@ -70,6 +72,9 @@ impl Inbox {
         mut versions: Versions,
         candidates: &[Candidate],
     ) -> Result<Admitted, Error> {
+        let events = candidates.iter().map(|candidate| &candidate.event);
+        let shared = events.filter_map(|event| floor::shared(self.policy, event));
+        versions.extend(tables.lock(shared.collect()).await?);
         let mut known = self.known_ids(tables, &versions, candidates).await?;
         let horizon = tables.number("horizon", &[]).await?;
 
@@ -77,13 +82,16 @@ impl Inbox {
         let (mut ids, mut moved) = (Vec::new(), BTreeMap::new());
         let (mut to_park, mut to_unpark, mut to_restate) = (Vec::new(), Vec::new(), Vec::new());
         for Candidate { event, row } in candidates {
-            let (key, id) = (aggregate(event), (event.id.as_str(), event.source.as_str()));
+            let key = floor::own(self.policy, event);
+            let id = (event.id.as_str(), event.source.as_str());
+            let shared = floor::shared(self.policy, event);
             let time = event.time.map(|time| time.as_millisecond());
             let before = versions.get(&key).copied().flatten();
             let mut version = before;
             let memory = Memory {
                 version: &mut version,
                 id_known: known.contains(&id),
+                floor: shared.and_then(|shared| *versions.get(&shared)?),
                 horizon,
             };
             let mut verdict = match rule::flaw(self.policy, event) {

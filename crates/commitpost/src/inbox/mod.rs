@@ -25,6 +25,7 @@
 //! ```
 
 mod admit;
+mod floor;
 mod message;
 mod release;
 mod rule;

@@ -1,7 +1,7 @@
 //! What a policy makes of one event. `commitpost.inbox_judge` says the same in PL/pgSQL, and
 //! tests/library/inbox_vectors.txt holds the two together.
 
-use super::{Inbox, Policy, Start};
+use super::{Inbox, Policy, Start, floor};
 use crate::{Event, Version};
 
 #[derive(Debug)]
@@ -32,6 +32,8 @@ pub(super) struct Memory<'a> {
     /// Where the event's aggregate stands. Judging may fix where its chain starts.
     pub version: &'a mut Option<Version>,
     pub id_known: bool,
+    /// For a raw change, the version below which its table's rows are gone.
+    pub floor: Option<Version>,
     pub horizon: Option<i64>,
 }
 
@@ -69,6 +71,7 @@ pub(super) fn flaw(policy: Policy, event: &Event) -> Option<String> {
     }
     let lacking = match (policy, subject, event.version, event.previous) {
         (Policy::Dedupe, ..) | (Policy::Latest, Some(_), Some(_), _) => return None,
+        (_, _, Some(_), _) if floor::is_about_table(policy, event) => return None,
         (_, None, ..) => "subject",
         (_, _, None, _) => "aggregateversion",
         (Policy::Ordered, _, _, None) => "previousversion",
@@ -92,6 +95,7 @@ pub(super) fn judge(inbox: &Inbox, event: &Event, memory: Memory<'_>) -> Verdict
         // The id of an event with no time is never pruned.
         Policy::Dedupe if forgotten && time.is_some() => return refuse(BEYOND_HORIZON.into()),
         Policy::Latest if event.version <= *memory.version => return Verdict::Drop,
+        Policy::Latest if event.version < memory.floor => return Verdict::Drop,
         Policy::Latest if forgotten && memory.version.is_none() => {
             return refuse(BEYOND_HORIZON.into());
         }

@@ -31,6 +31,14 @@ WHERE consumer = $1 AND state = 'dead' AND needs IS NOT NULL;
 UPDATE commitpost.inbox_parked SET state = 'ready'
 WHERE consumer = $1 AND state = 'dead' AND event_type = $2 AND needs = $3;
 
+-- name: subjects
+SELECT aggregate_id, version, stamp FROM commitpost.inbox_aggregates
+WHERE consumer = $1 AND aggregate_type = $2 AND aggregate_id >= $3 ORDER BY aggregate_id LIMIT $4;
+
+-- name: sweep
+DELETE FROM commitpost.inbox_aggregates
+WHERE consumer = $1 AND aggregate_type = $2 AND aggregate_id {in $3};
+
 -- name: old_ids
 SELECT max(stamp) FROM (
     SELECT stamp FROM commitpost.inbox_ids

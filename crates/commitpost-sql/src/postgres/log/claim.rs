@@ -37,7 +37,9 @@ pub struct Needs {
     pub actions: &'static [&'static str],
     /// Whether the feed's backlog covers whatever a lost slot held.
     pub refills: bool,
-    /// What to do about a gap, if it does not.
+    /// Whether the operator has accepted a gap, and the feed starts afresh after one.
+    pub rebuilds: bool,
+    /// What to do about a gap otherwise.
     pub repair: String,
     /// Whether the pipeline's first start owes the rows that are already there.
     pub backlog: bool,
@@ -55,6 +57,11 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Where the stream will start.
+    pub fn start(&self) -> Lsn {
+        self.checkpoint.lsn.expect("a claimed slot has a position")
+    }
+
     /// While rows from before the slot are due: the feed's last settled progress, at first "".
     pub fn backlog(&self) -> Option<&str> {
         self.checkpoint.backlog.as_deref()
@@ -123,6 +130,9 @@ impl Slot {
                     Continuity::Gap(cause) if needs.refills => {
                         tracing::warn!("{cause}. Making a new slot, and refilling from the outbox");
                     }
+                    Continuity::Gap(cause) if needs.rebuilds => {
+                        tracing::info!("{cause}. Making a new slot for the rebuild");
+                    }
                     Continuity::Gap(cause) => return Err(self.gap(&cause, &needs)),
                 }
             }
@@ -132,7 +142,7 @@ impl Slot {
                 // Whoever had a named slot has dealt with what came before it.
                 checkpoint.backlog.take_if(|_| self.named && !needs.refills);
             }
-            (None, Some(_)) if !needs.refills => {
+            (None, Some(_)) if !needs.refills && !needs.rebuilds => {
                 let name = &self.name;
                 return Err(Fault::Fatal(format!(
                     "the slot {name} was invalidated, so changes are missing from it. To accept \

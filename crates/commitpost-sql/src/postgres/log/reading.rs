@@ -29,7 +29,6 @@ const GATHER: Duration = Duration::from_millis(1);
 /// An insert, update, delete, truncate or emitted message, or a type's name.
 pub struct Change<'a> {
     pub message: Message<'a>,
-    #[allow(dead_code, reason = "an outbox row carries its own identity")]
     pub at: Lsn,
     /// None only for a message that was emitted outside any transaction.
     pub transaction: Option<&'a Transaction>,

@@ -121,6 +121,7 @@ impl Tailing {
             tables: layout.iter().map(|layout| layout.table.clone()).collect(),
             actions: &["insert"],
             refills: layout.is_some_and(|layout| layout.own),
+            rebuilds: false,
             repair: format!(
                 "To accept that and start over, run `commitpost drop {pipeline}` and then \
                  `commitpost run`{rest}"

@@ -94,6 +94,7 @@ BEGIN
     END LOOP;
     name := CASE
         WHEN policy = 'dedupe' THEN NULL
+        WHEN policy = 'latest' AND type LIKE 'commitpost.table.%' AND version IS NOT NULL THEN NULL
         WHEN subject IS NULL THEN 'subject'
         WHEN version IS NULL THEN 'aggregateversion'
         WHEN previous IS NULL AND policy = 'ordered' THEN 'previousversion' END;
@@ -146,6 +147,7 @@ DECLARE
     e         record;
     was       text;
     reached   text;
+    lowest    text;
     horizon   bigint;
     seen      boolean;
     forgotten boolean;
@@ -158,6 +160,13 @@ BEGIN
         was := NULL;
         seen := false;
         wanted := NULL;
+        lowest := NULL;
+        -- A table's floor and its schema are aggregates of their own.
+        IF e.flaw IS NULL AND policy = 'latest' AND e.type LIKE 'commitpost.table.%' THEN
+            e.subject := e.kind;
+            e.kind := CASE WHEN e.type IN ('commitpost.table.truncate', 'commitpost.table.rebuild')
+                           THEN 'commitpost.floor' ELSE 'commitpost.schema' END;
+        END IF;
         IF e.flaw IS NULL AND policy <> 'dedupe' THEN
             -- A real update: under REPEATABLE READ a bare lock would not notice an event parked
             -- meanwhile. And there a tombstone pruned since the snapshot shows beside our new row.
@@ -165,6 +174,11 @@ BEGIN
             ON CONFLICT (consumer, aggregate_type, aggregate_id) DO UPDATE SET version = a.version;
             was := (SELECT max(a.version) FROM commitpost.inbox_aggregates a
                     WHERE (a.consumer, a.aggregate_type, a.aggregate_id) = (who, e.kind, e.subject));
+        END IF;
+        IF e.flaw IS NULL AND policy = 'latest' AND e.type LIKE 'commitpost.row.%' THEN
+            INSERT INTO commitpost.inbox_aggregates AS a VALUES (who, 'commitpost.floor', e.kind)
+            ON CONFLICT (consumer, aggregate_type, aggregate_id) DO UPDATE SET version = a.version
+            RETURNING a.version INTO lowest;
         END IF;
         IF parked IS NOT NULL THEN
             -- The || keeps the planner to the primary key, and off the indexes by state.
@@ -186,7 +200,7 @@ BEGIN
         END IF;
         verdict := CASE
             WHEN e.flaw IS NOT NULL THEN 'flawed'
-            WHEN seen OR (policy = 'latest' AND e.version <= reached) THEN 'drop'
+            WHEN seen OR (policy = 'latest' AND e.version <= reached) OR e.version < lowest THEN 'drop'
             WHEN policy = 'ordered' AND e.previous > reached THEN 'wait'
             WHEN forgotten AND (reached IS NULL OR e.version <= reached) THEN 'forgotten'
             WHEN policy = 'ordered' AND e.previous < reached THEN 'stray'

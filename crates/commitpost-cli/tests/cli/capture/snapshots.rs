@@ -1,0 +1,223 @@
+//! Rows that already exist: the first load, later ones, and rebuilds.
+
+use commitpost_testkit::{Process, eventually};
+use serde_json::Value;
+
+use super::{FILE, Rig, flat, story, version};
+use crate::{db::Session, support::url};
+
+const ROWS: &str = "CREATE TABLE t (id int PRIMARY KEY, n int, body text); \
+    ALTER TABLE t ALTER body SET STORAGE EXTERNAL; INSERT INTO t SELECT generate_series(1, 16000), 0";
+
+const TRAP: &str = "CREATE FUNCTION trap() RETURNS trigger LANGUAGE plpgsql AS \
+    'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END'; \
+    CREATE TRIGGER trap BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.id = 4000) EXECUTE FUNCTION trap(); \
+    SELECT pg_advisory_lock(1)";
+const RELEASE: &str = "SELECT pg_advisory_unlock(1)";
+
+/// A relay whose mirror is stuck at a row near the start of the first load, until the session that
+/// is returned runs `RELEASE`.
+async fn stuck_in_first_load(rig: &Rig) -> (Process, Session) {
+    let blocker = rig.copy().await;
+    blocker
+        .exec("CREATE TABLE t (id int PRIMARY KEY, n int, body text, c int)")
+        .await;
+    blocker.exec(TRAP).await;
+    rig.configure("capture = ['t']", &[FILE, &rig.mirror()]);
+    let mut relay = rig.project.relay();
+    let progress = async || {
+        let status = rig.project.run(&["status", "--json"]).await.stdout;
+        let rows = status
+            .split_once("\"snapshot_rows\":")
+            .map(|(_, rest)| rest.trim_start());
+        rows.is_some_and(|rows| !rows.starts_with('0'))
+    };
+    relay
+        .until("some of the snapshot is settled", progress)
+        .await;
+    (relay, blocker)
+}
+
+#[tokio::test]
+async fn a_killed_first_load_goes_on_where_it_was() {
+    let rig = Rig::new(ROWS).await;
+    let (mut relay, blocker) = stuck_in_first_load(&rig).await;
+    relay.until_logged("of about").await;
+    relay.kill();
+    blocker.exec(RELEASE).await;
+    blocker.exec("ALTER TABLE t DROP c").await;
+    rig.db
+        .exec("UPDATE t SET n = 1 WHERE id IN (2, 15000); DELETE FROM t WHERE id IN (3, 15001)")
+        .await;
+    let rest = story(&rig.drain().await);
+    assert!(!rest.contains(&"snapshot 1".to_owned()));
+    assert_eq!(rest.last().unwrap(), "snapshot 16000");
+    rig.assert_mirrored("t").await;
+}
+
+#[tokio::test]
+async fn the_first_load_makes_way_for_a_schema_change_and_still_ends_whole() {
+    let rig = Rig::new(ROWS).await;
+    let (mut relay, blocker) = stuck_in_first_load(&rig).await;
+    rig.db
+        .exec("ALTER TABLE t ADD c int; INSERT INTO t VALUES (0, 0, 'new', 5)")
+        .await;
+    blocker.exec(RELEASE).await;
+    relay.until_logged("read all").await;
+    relay.terminate().await.ok();
+    rig.project.drain().await;
+    rig.assert_mirrored("t").await;
+    let told = story(&rig.project.events("out.jsonl"));
+    let schema = told.iter().position(|line| line == "schema").unwrap();
+    assert_eq!(told[schema + 1], "insert 0");
+}
+
+#[tokio::test]
+async fn a_backfill_beside_partial_updates_leaves_whole_rows() {
+    let rig = Rig::new(&format!(
+        "{ROWS}; UPDATE t SET body = repeat('x', 9000) WHERE id % 1000 = 0"
+    ))
+    .await;
+    let copy = rig.copy().await;
+    copy.exec("CREATE TABLE t (id int PRIMARY KEY, n int, body text)")
+        .await;
+    rig.configure("capture = ['t']\nsnapshot = 'never'", &[&rig.mirror()]);
+    rig.project.drain().await;
+    let (mut relay, writer) = (rig.project.relay(), rig.db.session().await);
+    rig.project.run(&["snapshot", "public.t"]).await.ok();
+    eventually("the backfill has ended", async || {
+        for _ in 0..50 {
+            writer.exec("UPDATE t SET n = n + 1 WHERE id = ANY (ARRAY(SELECT generate_series(0, 16000, 500)))").await;
+        }
+        relay.stderr().contains("read all")
+    })
+    .await;
+    relay.terminate().await.ok();
+    rig.project.drain().await;
+    rig.assert_mirrored("t").await;
+}
+
+#[tokio::test]
+async fn a_chunk_waits_for_a_commit_that_was_streamed_and_is_not_yet_visible() {
+    let rig = Rig::to_file(
+        "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old')",
+    )
+    .await;
+    rig.drain().await;
+    rig.db
+        .exec("ALTER ROLE ALL SET synchronous_commit = local")
+        .await;
+    rig.db
+        .exec("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
+        .await;
+    rig.db.exec("SELECT pg_reload_conf()").await;
+    let stuck = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    let writer = rig.db.session().await;
+    let update = tokio::spawn(async move {
+        // The server takes a moment to apply the setting, and until then nothing waits.
+        writer
+            .exec("SET synchronous_commit = on; SELECT pg_sleep(0.5)")
+            .await;
+        writer.exec("UPDATE t SET v = 'new'").await;
+    });
+    let count = format!("SELECT count(*) {stuck}");
+    eventually("the commit waits", async || {
+        rig.db.number(&count).await == 1
+    })
+    .await;
+    assert_eq!(story(&rig.drain().await), ["update 1"]);
+
+    rig.project.run(&["snapshot", "t"]).await.ok();
+    let mut relay = rig.project.relay();
+    relay.until_logged("waits for the transaction").await;
+    rig.db
+        .exec(&format!("SELECT pg_cancel_backend(pid) {stuck}"))
+        .await;
+    update.await.unwrap();
+    let events = rig.project.until_events("out.jsonl", 3).await;
+    assert_eq!(events[2]["data"]["after"]["v"], "new");
+}
+
+#[tokio::test]
+async fn a_table_added_later_is_loaded_with_what_an_open_transaction_had_written() {
+    let rig =
+        Rig::to_file("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (LIKE t INCLUDING ALL)")
+            .await;
+    rig.drain().await;
+    let writer = rig.db.session().await;
+    writer.exec("BEGIN; INSERT INTO u VALUES (1)").await;
+    rig.configure("capture = ['t', 'u']", &[FILE]);
+    let mut relay = rig.project.relay();
+    relay.until_logged("waits for the transaction").await;
+    rig.db.exec("INSERT INTO t VALUES (5)").await;
+    rig.project.until_events("out.jsonl", 1).await;
+    writer.exec("COMMIT").await;
+    let events = rig.project.until_events("out.jsonl", 2).await;
+    assert_eq!(story(&events), ["insert 5", "snapshot 1"]);
+}
+
+#[tokio::test]
+async fn a_lost_slot_stops_the_pipeline_and_a_rebuild_removes_what_was_deleted_meanwhile() {
+    let table = "CREATE TABLE t (id int PRIMARY KEY, v text)";
+    let rig = Rig::new(&format!(
+        "{table}; INSERT INTO t SELECT generate_series(1, 3000), 'a'"
+    ))
+    .await;
+    let copy = rig.copy().await;
+    copy.exec(&format!("{table}; CREATE TABLE names (id int PRIMARY KEY)"))
+        .await;
+    let handler = format!(
+        "{}name = 'names'\ninbox = 'latest'\nhandler = '''DELETE FROM names WHERE id = :subject; \
+         INSERT INTO names SELECT CAST(:subject AS int) WHERE NOT CAST(:tombstone AS boolean)'''",
+        url(&rig.copy_url)
+    );
+    rig.configure("capture = ['t']", &[FILE, &rig.mirror(), &handler]);
+    let first = rig.drain().await;
+    rig.lose_slot().await;
+    rig.db
+        .exec("DELETE FROM t WHERE id > 2; UPDATE t SET v = 'b' WHERE id = 2")
+        .await;
+    rig.project
+        .run(&["run", "--drain"])
+        .await
+        .fails_with(&["commitpost rebuild cdc"]);
+
+    rig.project.run(&["rebuild", "cdc"]).await.ok();
+    let rebuilt = rig.drain().await;
+    assert_eq!(story(&rebuilt), ["snapshot 1", "snapshot 2", "rebuild"]);
+    let generation = |event: &Value| version(event) >> 96;
+    assert!(generation(&rebuilt[0]) > generation(&first[0]));
+    rig.assert_mirrored("t").await;
+    assert_eq!(
+        flat(copy.rows("SELECT id FROM names ORDER BY id").await),
+        ["1", "2"]
+    );
+
+    // A pipeline that is made anew must not fall back below its consumers' floors.
+    rig.project.run(&["drop", "cdc"]).await.ok();
+    rig.db.exec("UPDATE t SET v = 'c'").await;
+    rig.drain().await;
+    rig.assert_mirrored("t").await;
+}
+
+#[tokio::test]
+async fn a_running_relay_rebuilds_and_a_sound_slot_keeps_its_changes() {
+    let rig = Rig::to_file("CREATE TABLE t (id int PRIMARY KEY)").await;
+    rig.drain().await;
+    rig.db
+        .exec("INSERT INTO t VALUES (1), (2); DELETE FROM t WHERE id = 2")
+        .await;
+    rig.project.run(&["rebuild"]).await.ok();
+    let _relay = rig.project.relay();
+    let events = rig.project.until_events("out.jsonl", 5).await;
+    assert_eq!(
+        story(&events),
+        ["insert 1", "insert 2", "delete 2", "snapshot 1", "rebuild"]
+    );
+    assert_eq!(version(&events[2]) >> 96, 0);
+    assert!((version(&events[2])..=version(&events[3])).contains(&version(&events[4])));
+
+    rig.project.run(&["rebuild"]).await.ok();
+    let events = rig.project.until_events("out.jsonl", 7).await;
+    assert_eq!(story(&events[5..]), ["snapshot 1", "rebuild"]);
+}

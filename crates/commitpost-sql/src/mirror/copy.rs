@@ -1,0 +1,308 @@
+//! A table of the mirror: whether it fits an event, and how a value is handed to it.
+
+use commitpost::{
+    params,
+    sql::{Dialect, Error, ErrorKind, Executor, Row, Statements, Value},
+};
+use commitpost_core::Event;
+use serde_json::value::RawValue;
+
+use super::unreadable;
+use crate::{
+    Conn,
+    capture::{Data, Outline, split_table_name},
+    migrate,
+};
+
+const SQL: Statements = Statements(include_str!("mirror.sql"));
+
+/// It is read afresh for each batch, so an `ALTER` takes effect at once.
+pub(super) struct Copy {
+    dialect: Dialect,
+    /// For SQL.
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns`.
+    pub key: Vec<usize>,
+}
+
+pub(super) struct Column {
+    pub name: String,
+    place_in_key: i64,
+    is_array: bool,
+    is_binary: bool,
+    is_required: bool,
+    is_computed: bool,
+    pub is_fixed: bool,
+}
+
+fn pause(text: String) -> Error {
+    Error::new(ErrorKind::Missing, text)
+}
+
+impl Copy {
+    pub async fn find(conn: &mut Conn, event: &Event) -> Result<Self, Error> {
+        let (dialect, source) = (
+            conn.dialect(),
+            event.aggregate_type.as_deref().unwrap_or_default(),
+        );
+        let [schema, table] =
+            split_table_name(source).ok_or_else(|| unreadable("it names no table"))?;
+        let Some(found) = conn
+            .rows(SQL, "find", &params![&schema, &table])
+            .await?
+            .pop()
+        else {
+            let create = creation(dialect, event, &schema, &table);
+            return Err(pause(format!("it has no table for {source}. Run {create}")));
+        };
+        let name = found.text(0)?.to_owned();
+        if found.int(1)? != 0 && migrate::source(conn).await? == event.source {
+            let text =
+                format!("{name} is the captured table itself. Point the sink at another database");
+            return Err(pause(text));
+        }
+        let column = |row: &Row| {
+            Ok(Column {
+                name: row.text(0)?.to_owned(),
+                place_in_key: row.int(1)?,
+                is_array: row.int(2)? != 0,
+                is_binary: row.int(3)? != 0,
+                is_required: row.int(4)? != 0,
+                is_computed: row.int(5)? != 0,
+                is_fixed: row.int(6)? != 0,
+            })
+        };
+        let rows = conn.rows(SQL, "columns", &params![&name]).await?;
+        let columns = rows.iter().map(column).collect::<Result<Vec<_>, Error>>()?;
+        let mut key = Vec::from_iter((0..columns.len()).filter(|&at| columns[at].place_in_key > 0));
+        key.sort_by_key(|&at| columns[at].place_in_key);
+        let mut copy = Self {
+            dialect,
+            name,
+            columns,
+            key,
+        };
+
+        // Through a broker a row's event does not name its key, and the copy's own must do.
+        let wanted = outline(event)
+            .map(|outline| outline.key)
+            .unwrap_or_default();
+        if copy.key.is_empty() {
+            let (name, key) = (&copy.name, quoted(dialect, &wanted));
+            let key = if key.is_empty() {
+                "the source's key"
+            } else {
+                &key
+            };
+            return Err(pause(match dialect == Dialect::Sqlite {
+                true => {
+                    format!("{name} has no primary key. Create it anew with PRIMARY KEY ({key})")
+                }
+                false => format!(
+                    "{name} has no primary key. Run ALTER TABLE {name} ADD PRIMARY KEY ({key});"
+                ),
+            }));
+        }
+        if !wanted.is_empty() {
+            let wanted = Vec::from_iter(wanted.iter().map(String::as_str));
+            copy.key = copy
+                .fit(event, &wanted, false)?
+                .into_iter()
+                .flatten()
+                .collect();
+        }
+        Ok(copy)
+    }
+
+    /// The copy's column for each name, unless it computes that one itself. `whole` says that the
+    /// names are all that the source has.
+    pub fn fit(
+        &self,
+        event: &Event,
+        names: &[&str],
+        whole: bool,
+    ) -> Result<Vec<Option<usize>>, Error> {
+        let places = Vec::from_iter(names.iter().map(|name| self.place(name)));
+        let (table, dialect) = (&self.name, self.dialect);
+        let lacking = names
+            .iter()
+            .zip(&places)
+            .filter(|(_, place)| place.is_none());
+        let lacking = Vec::from_iter(lacking.map(|(name, _)| *name));
+        let is_spare =
+            |at: &usize| whole && !places.contains(&Some(*at)) && !self.columns[*at].is_computed;
+        let mut spare = (0..self.columns.len())
+            .filter(is_spare)
+            .map(|at| &self.columns[at]);
+        if let Some(first) = lacking.first() {
+            let add = |name: &&str| {
+                format!(
+                    "ALTER TABLE {table} ADD COLUMN {};",
+                    declaration(dialect, event, name, true)
+                )
+            };
+            let statements = Vec::from_iter(lacking.iter().map(add)).join(" ");
+            let renamed = spare
+                .next()
+                .map(|old| format!(" If {:?} was renamed, rename it here instead.", old.name));
+            let renamed = renamed.unwrap_or_default();
+            return Err(pause(format!(
+                "{table} lacks the column {first:?}.{renamed} Run {statements}"
+            )));
+        }
+        if let Some(column) = spare.find(|column| column.is_required) {
+            let name = dialect.quote(&column.name);
+            return Err(pause(format!(
+                "{table} requires a value for {name}, which the source does not send. Give it a \
+                 default, or run ALTER TABLE {table} DROP COLUMN {name};"
+            )));
+        }
+        let writable = |place: Option<usize>| place.filter(|&at| !self.columns[at].is_computed);
+        Ok(places.into_iter().map(writable).collect())
+    }
+
+    fn place(&self, name: &str) -> Option<usize> {
+        self.columns
+            .iter()
+            .position(|column| self.is_named(column, name))
+    }
+
+    pub fn is_named(&self, column: &Column, name: &str) -> bool {
+        column.name == name
+            || (self.dialect != Dialect::Postgres && column.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Undoes the source's converter. `verbatim` is the value's text, if the event has that.
+    pub fn value(
+        &self,
+        at: usize,
+        json: &RawValue,
+        verbatim: Option<&String>,
+    ) -> Result<Value, Error> {
+        let (column, json) = (&self.columns[at], json.get());
+        let is_postgres = self.dialect == Dialect::Postgres;
+        Ok(match (json.bytes().next().unwrap_or(b'n'), verbatim) {
+            (_, Some(text)) => text.into(),
+            (b'n', _) => Value::Null,
+            (b'"', _) => {
+                let text: String = serde_json::from_str(json).map_err(unreadable)?;
+                let bytes = column.is_binary.then(|| from_hex(&text)).flatten();
+                bytes.map_or(Value::Text(text), Value::Bytes)
+            }
+            (b'[', _) if column.is_array => array_literal(json).map_err(unreadable)?.into(),
+            (first @ (b't' | b'f'), _) if !is_postgres => (first == b't').into(),
+            _ if !is_postgres && let Ok(number) = json.parse() => Value::Int(number),
+            _ => json.into(),
+        })
+    }
+}
+
+fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+    text.strip_prefix("\\x")?
+        .as_bytes()
+        .chunks(2)
+        .map(byte)
+        .collect()
+}
+
+fn array_literal(json: &str) -> Result<String, serde_json::Error> {
+    let (mut literal, mut rest) = (String::with_capacity(json.len()), json);
+    while let Some(first) = rest.chars().next() {
+        let mut used = first.len_utf8();
+        match first {
+            '[' => literal.push('{'),
+            ']' => literal.push('}'),
+            '"' => {
+                let mut texts = serde_json::Deserializer::from_str(rest).into_iter::<String>();
+                let text = texts.next().transpose()?.unwrap_or_default();
+                literal.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]);
+                used = texts.byte_offset();
+            }
+            // Numbers, `true`, `false` and `null` read the same in both.
+            other => literal.push(other),
+        }
+        rest = &rest[used..];
+    }
+    Ok(literal)
+}
+
+/// The source's columns, where the event says them.
+fn outline(event: &Event) -> Option<Outline> {
+    match &event.origin {
+        Some(origin) => Some(Outline::of(&origin.table)),
+        None => serde_json::from_slice(&event.data).ok(),
+    }
+}
+
+fn quoted(dialect: Dialect, names: &[String]) -> String {
+    Vec::from_iter(names.iter().map(|name| dialect.quote(name))).join(", ")
+}
+
+fn creation(dialect: Dialect, event: &Event, schema: &str, table: &str) -> String {
+    let Some(outline) = outline(event) else {
+        return "the CREATE TABLE that the source's was made with".to_owned();
+    };
+    let columns = outline
+        .columns
+        .iter()
+        .map(|column| declaration(dialect, event, &column.name, false));
+    let (columns, key) = (
+        Vec::from_iter(columns).join(", "),
+        quoted(dialect, &outline.key),
+    );
+    let (quoted_schema, table) = (dialect.quote(schema), dialect.quote(table));
+    let start = match (dialect == Dialect::Postgres, schema) {
+        (false, _) => format!("CREATE TABLE {table}"),
+        (true, "public") => format!("CREATE TABLE public.{table}"),
+        (true, _) => format!(
+            "CREATE SCHEMA IF NOT EXISTS {quoted_schema}; CREATE TABLE {quoted_schema}.{table}"
+        ),
+    };
+    format!("{start} ({columns}, PRIMARY KEY ({key}));")
+}
+
+/// A column as `CREATE TABLE` takes it. One that is `added` gets its default if that is a
+/// constant, since the source's existing rows got it without a trace in the log.
+fn declaration(dialect: Dialect, event: &Event, name: &str, added: bool) -> String {
+    let outline = outline(event);
+    let declared = outline.as_ref().and_then(|outline| outline.declared(name));
+    let declared = declared.unwrap_or_else(|| guess_type(event, name));
+    let mut fields = event.origin.iter().flat_map(|origin| &origin.table.fields);
+    let field = fields.find(|field| field.name == name);
+    let base = field.filter(|field| !field.array);
+    let default = field.and_then(|field| field.default.as_deref());
+    let default = default.filter(|text| added && (text.starts_with('\'') || !text.contains('(')));
+    let (kind, default) = match dialect == Dialect::Postgres {
+        true => (declared, default),
+        false => {
+            let kind = match base.map_or(declared, |field| &field.type_name) {
+                "smallint" | "integer" | "bigint" | "boolean" | "int2" | "int4" | "int8"
+                | "bool" => "INTEGER",
+                "real" | "double precision" | "float4" | "float8" => "REAL",
+                "bytea" => "BLOB",
+                _ => "TEXT",
+            };
+            let uncast = |text| str::rsplit_once(text, "::").map_or(text, |(literal, _)| literal);
+            (kind, default.map(uncast))
+        }
+    };
+    let default = default.filter(|text| !text.starts_with("CURRENT_"));
+    let default = default
+        .map(|text| format!(" DEFAULT {text}"))
+        .unwrap_or_default();
+    format!("{} {kind}{default}", dialect.quote(name))
+}
+
+/// A row can overtake its schema change in a broker.
+fn guess_type(event: &Event, name: &str) -> &'static str {
+    let data = serde_json::from_slice::<Data<'_>>(&event.data).ok();
+    let value = data.and_then(|data| data.after?.remove(name));
+    match value.and_then(|value| value.get().bytes().next()) {
+        Some(b't' | b'f') => "boolean",
+        Some(b'{' | b'[') => "jsonb",
+        Some(b'-' | b'0'..=b'9') => "numeric",
+        Some(_) | None => "text",
+    }
+}

@@ -1,0 +1,28 @@
+-- The table of that name in the same schema, or else on the search path. The last value says
+-- whether it is the very table that the changes come from.
+-- name: find postgres
+SELECT format('%I.%I', n.nspname, c.relname),
+       EXISTS (SELECT FROM pg_catalog.pg_publication_rel WHERE prrelid = c.oid)
+       AND EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE database = current_database())
+FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE c.oid = coalesce(to_regclass(format('%I.%I', $1::text, $2::text)), to_regclass(quote_ident($2::text)));
+
+-- name: find sqlite
+SELECT '"' || replace(name, '"', '""') || '"', false FROM sqlite_schema
+WHERE type = 'table' AND name COLLATE NOCASE IN ($1 || '.' || $2, $2) ORDER BY length(name) DESC LIMIT 1;
+
+-- Name, place in the primary key or 0, and whether it is: an array, binary, required, computed,
+-- closed to updates.
+-- name: columns postgres
+SELECT a.attname,
+       coalesce((SELECT array_position(conkey, a.attnum) FROM pg_catalog.pg_constraint
+                 WHERE conrelid = a.attrelid AND contype = 'p'), 0),
+       t.typcategory = 'A', false, a.attnotnull AND NOT a.atthasdef AND a.attidentity = '',
+       a.attgenerated <> '', a.attidentity = 'a'
+FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
+WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum;
+
+-- name: columns sqlite
+SELECT name, pk, false, type LIKE '%blob%' OR type LIKE 'bytea', "notnull" AND dflt_value IS NULL,
+       hidden <> 0, false
+FROM pragma_table_xinfo(replace(substr($1, 2, length($1) - 2), '""', '"'));

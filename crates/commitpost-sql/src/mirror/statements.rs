@@ -1,0 +1,221 @@
+//! Turns changes into statements, in order. Neighbours that are alike share one.
+
+use std::collections::HashSet;
+
+use commitpost::sql::{Dialect, Error, ErrorKind, Value};
+use commitpost_core::Event;
+
+use super::{copy::Copy, unreadable};
+use crate::{
+    Calls,
+    capture::{Data, Row},
+};
+
+/// Of one statement. SQLite limits both the depth of an expression and its parameters.
+const MOST_ROWS: usize = 250;
+const MOST_PARAMS: usize = 30_000;
+
+pub(super) struct Statements<'a> {
+    dialect: Dialect,
+    calls: Calls,
+    run: Option<Run<'a>>,
+}
+
+/// Upserts of the same columns, or deletes.
+struct Run<'a> {
+    copy: &'a Copy,
+    /// None for deletes.
+    columns: Option<Vec<usize>>,
+    subjects: HashSet<Option<&'a str>>,
+    params: Vec<Value>,
+}
+
+impl<'a> Statements<'a> {
+    pub fn new(dialect: Dialect) -> Self {
+        let (calls, run) = (Calls::default(), None);
+        Self {
+            dialect,
+            calls,
+            run,
+        }
+    }
+
+    /// Returns a statement that must be run next and change a row, if the change needs one.
+    pub fn add(
+        &mut self,
+        copy: &'a Copy,
+        event: &'a Event,
+        data: &Data<'_>,
+    ) -> Result<Option<(String, Vec<Value>)>, Error> {
+        let Some(after) = &data.after else {
+            let before = data
+                .before
+                .as_ref()
+                .ok_or_else(|| unreadable("it has no row"))?;
+            let old = key(copy, before, data)?;
+            if let Some(new) = &data.moved_to {
+                let params = [key(copy, new, data)?, old.clone()].concat();
+                self.push(self.relocation(copy), params);
+            }
+            self.join(copy, None, event, old);
+            return Ok(None);
+        };
+        let names = Vec::from_iter(after.keys().map(String::as_str));
+        let places = copy.fit(event, &names, data.unchanged.is_empty())?;
+        let (mut columns, mut values) = (Vec::new(), Vec::new());
+        for ((name, json), place) in after.iter().zip(places) {
+            if let Some(at) = place {
+                columns.push(at);
+                values.push(copy.value(at, json, data.verbatim.get(name))?);
+            }
+        }
+        if data.unchanged.is_empty() && copy.key.iter().all(|at| columns.contains(at)) {
+            self.join(copy, Some(columns), event, values);
+            return Ok(None);
+        }
+        // Part of a row cannot be inserted. If the copy lacks the row, a snapshot is yet to bring it.
+        let changed = columns
+            .into_iter()
+            .zip(values)
+            .filter(|&(at, _)| !copy.columns[at].is_fixed);
+        let (columns, mut values): (Vec<_>, Vec<_>) = changed.unzip();
+        values.extend(key(copy, after, data)?);
+        if columns.is_empty() {
+            return Ok(None);
+        }
+        let assignments = self.equalities(copy, &columns, 0, ", ");
+        let condition = self.equalities(copy, &copy.key, columns.len(), " AND ");
+        let update = format!("UPDATE {} SET {assignments} WHERE {condition}", copy.name);
+        if data.op == "insert" {
+            return Ok(Some((update, values)));
+        }
+        self.push(update, values);
+        Ok(None)
+    }
+
+    pub fn take(&mut self) -> Calls {
+        self.end_run();
+        std::mem::take(&mut self.calls)
+    }
+
+    fn push(&mut self, statement: String, params: Vec<Value>) {
+        self.end_run();
+        self.calls.calls.push((self.calls.statements.len(), params));
+        self.calls.statements.push(statement);
+    }
+
+    /// One upsert cannot change a row twice.
+    fn join(
+        &mut self,
+        copy: &'a Copy,
+        columns: Option<Vec<usize>>,
+        event: &'a Event,
+        values: Vec<Value>,
+    ) {
+        let subject = event.subject.as_deref();
+        let takes = |run: &Run<'_>| {
+            std::ptr::eq(run.copy, copy)
+                && run.columns == columns
+                && !run.subjects.contains(&subject)
+                && run.subjects.len() < MOST_ROWS
+                && run.params.len() + values.len() <= MOST_PARAMS
+        };
+        if !self.run.as_ref().is_some_and(takes) {
+            self.end_run();
+        }
+        let run = self.run.get_or_insert_with(|| Run {
+            copy,
+            columns,
+            subjects: HashSet::new(),
+            params: Vec::new(),
+        });
+        run.subjects.insert(subject);
+        run.params.extend(values);
+    }
+
+    fn end_run(&mut self) {
+        let Some(Run {
+            copy,
+            columns,
+            subjects,
+            params,
+        }) = self.run.take()
+        else {
+            return;
+        };
+        let statement = match columns {
+            Some(columns) => self.upsert(copy, &columns, subjects.len()),
+            None => {
+                let row = |row| self.equalities(copy, &copy.key, row * copy.key.len(), " AND ");
+                let rows = Vec::from_iter((0..subjects.len()).map(row));
+                format!("DELETE FROM {} WHERE {}", copy.name, rows.join(" OR "))
+            }
+        };
+        self.push(statement, params);
+    }
+
+    fn upsert(&self, copy: &Copy, columns: &[usize], rows: usize) -> String {
+        let name = |&at: &usize| self.dialect.quote(&copy.columns[at].name);
+        let names = |columns: &[usize]| Vec::from_iter(columns.iter().map(name)).join(", ");
+        let open = columns
+            .iter()
+            .filter(|&at| !copy.key.contains(at) && !copy.columns[*at].is_fixed);
+        let assignments = Vec::from_iter(open.map(|at| format!("{0} = excluded.{0}", name(at))));
+        let action = match assignments.join(", ") {
+            none if none.is_empty() => "NOTHING".to_owned(),
+            some => format!("UPDATE SET {some}"),
+        };
+        let overriding = if self.dialect == Dialect::Postgres {
+            "OVERRIDING SYSTEM VALUE"
+        } else {
+            ""
+        };
+        let (table, values) = (&copy.name, self.dialect.tuples(columns.len(), rows));
+        let (columns, key) = (names(columns), names(&copy.key));
+        format!(
+            "INSERT INTO {table} ({columns}) {overriding} VALUES {values} ON CONFLICT ({key}) DO {action}"
+        )
+    }
+
+    /// Moves a row to its new key, the first parameters, unless a later row has got there first.
+    fn relocation(&self, copy: &Copy) -> String {
+        let (table, key) = (&copy.name, &copy.key);
+        let (assignments, new) = (
+            self.equalities(copy, key, 0, ", "),
+            self.equalities(copy, key, 0, " AND "),
+        );
+        let old = self.equalities(copy, key, key.len(), " AND ");
+        format!(
+            "UPDATE {table} SET {assignments} WHERE {old} AND NOT EXISTS (SELECT 1 FROM {table} WHERE {new})"
+        )
+    }
+
+    /// `a = $1` and so on, after `skipped` parameters.
+    fn equalities(
+        &self,
+        copy: &Copy,
+        columns: &[usize],
+        skipped: usize,
+        separator: &str,
+    ) -> String {
+        let equality = |(&at, number): (&usize, usize)| {
+            let name = self.dialect.quote(&copy.columns[at].name);
+            format!("{name} = {}", self.dialect.param(number))
+        };
+        Vec::from_iter(columns.iter().zip(skipped + 1..).map(equality)).join(separator)
+    }
+}
+
+fn key(copy: &Copy, row: &Row<'_>, data: &Data<'_>) -> Result<Vec<Value>, Error> {
+    let value = |&at: &usize| {
+        let column = &copy.columns[at];
+        let Some((name, json)) = row.iter().find(|(name, _)| copy.is_named(column, name)) else {
+            let (table, name) = (&copy.name, &column.name);
+            let text =
+                format!("the source's key has no {name:?}. Give {table} the source's primary key");
+            return Err(Error::new(ErrorKind::Missing, text));
+        };
+        copy.value(at, json, data.verbatim.get(name))
+    };
+    copy.key.iter().map(value).collect()
+}
