@@ -14,6 +14,7 @@ mod log_memory;
 mod poll;
 pub mod relay;
 pub mod report;
+mod snapshot;
 mod takeover;
 pub mod workload;
 mod writer;
@@ -46,6 +47,11 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("log-kafka", |report| Box::pin(kafka::run(report))),
     ("log-huge", |report| Box::pin(log_memory::huge(report))),
     ("log-outage", |report| Box::pin(log_memory::outage(report))),
+    ("snapshot", |report| {
+        Box::pin(snapshot::beside_debezium(report))
+    }),
+    ("snapshot-large", |report| Box::pin(snapshot::large(report))),
+    ("snapshot-later", |report| Box::pin(snapshot::later(report))),
 ];
 
 /// Runs benchmarks, and exits non-zero if one misses a target.
