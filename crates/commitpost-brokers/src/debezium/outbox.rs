@@ -126,7 +126,9 @@ impl Router {
             record.timestamp = Some(millis(find(event, name)?.as_ref())?);
         }
 
-        if event.data.is_empty() && (self.tombstone_on_empty || event.tombstone) {
+        // The router takes NULL and empty text for empty, but not a `bytea` of no bytes.
+        let is_binary = event.content_type.as_deref() == Some("application/octet-stream");
+        if event.data.is_empty() && (event.tombstone || self.tombstone_on_empty && !is_binary) {
             return Ok(record);
         }
         let enveloped = self

@@ -165,7 +165,7 @@ async fn compare_outboxes(settings: &str) {
         ('van', 1, '{"stops": {"n": 3, "far": 5000000000, "km": 1.5}, "by": ["é📦"]}', '\xff00',
          'Left', -0.129, '2031-01-02 03:04:05+01', 4),
         ('van', 1, NULL, NULL, NULL, NULL, NULL, 0),
-        ('van', 9007199254740993, '"text"', '\x7b7d', 'Came', 12, now(), 1)"#;
+        ('van', 9007199254740993, '"text"', '', 'Came', 12, now(), 1)"#;
     let ignored = "UPDATE outbox SET kind = 'x'; DELETE FROM outbox";
     let old = "INSERT INTO outbox (stream, owner) VALUES ('old', 0)";
     let predicate = "transforms.o.predicate=p predicates=p predicates.p.pattern=.*outbox \
@@ -193,8 +193,8 @@ async fn the_router_expands_json_alike() {
 #[tokio::test]
 #[ignore = "needs Debezium"]
 async fn the_router_sends_bytes_alike() {
-    let raw =
-        "transforms.o.table.field.event.payload=raw transforms.o.route.topic.replacement=x.$1";
+    let raw = "transforms.o.table.field.event.payload=raw transforms.o.route.topic.replacement=x.$1 \
+        transforms.o.route.tombstone.on.empty.payload=true";
     compare_outboxes(&format!("{BARE} {raw}")).await;
 }
 
@@ -243,7 +243,8 @@ async fn switch(settings: &str, topic: &str, write: fn(i64) -> String, number: f
     db.exec("CREATE TABLE stock (id serial, name text, n int, PRIMARY KEY (id, name))")
         .await;
     db.exec(&write(0)).await;
-    let mut settings = connector(&mut db, "debezium", settings);
+    let settings = format!("{settings} publication.autocreate.mode=all_tables");
+    let mut settings = connector(&mut db, "debezium", &settings);
     let project = imported(&settings, &kafka.url()).await;
     settings.push(format!("runner.kafka={}", kafka.address()));
     settings.push("offset.flush.interval.ms=100".to_owned());
