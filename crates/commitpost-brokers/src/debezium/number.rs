@@ -5,11 +5,13 @@ const MOST_DIGITS: usize = 150_000;
 
 /// A decimal's unscaled value, in big-endian two's complement, and its scale. With `scale` given,
 /// the value is brought to that scale, which the column's type guarantees to be exact.
+/// Without it the scale is the least that holds the value, as in Debezium.
 pub fn unscaled(text: &str, scale: Option<i32>) -> Option<(Vec<u8>, i32)> {
     let (negative, digits) = text
         .strip_prefix('-')
         .map_or((false, text), |rest| (true, rest));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let fraction = fraction.trim_end_matches('0');
     let mut digits = [whole, fraction].concat().into_bytes();
     if !(1..MOST_DIGITS).contains(&digits.len()) || !digits.iter().all(u8::is_ascii_digit) {
         return None;
@@ -69,6 +71,7 @@ mod tests {
             assert_eq!(unscaled(&value.to_string(), None), Some((expected, 0)));
         }
         assert_eq!(unscaled("-0.01", None), Some((vec![0xff], 2)));
+        assert_eq!(unscaled("10.500", None), Some((vec![105], 1)));
         assert_eq!(unscaled("1.2", Some(2)), Some((vec![120], 2)));
         assert_eq!(unscaled("1200", Some(-2)), Some((vec![12], -2)));
         assert_eq!(unscaled("1.25", Some(1)), None);
