@@ -114,6 +114,19 @@ impl Encoder {
         }
     }
 
+    /// Whether its messages can be read back as the events that they were made of.
+    pub fn is_reversible(&self) -> bool {
+        matches!(self.format, Format::CloudEvents)
+    }
+
+    /// The event's topic or, without an event, the only one.
+    pub fn topic_of(&self, event: Option<&Event>) -> Option<String> {
+        match event {
+            Some(event) => self.topic.render(event).ok(),
+            None => self.topic.fixed().map(str::to_owned),
+        }
+    }
+
     /// The media type of a JSON array of such lines.
     pub fn batch_content_type(&self) -> &'static str {
         match self.format {

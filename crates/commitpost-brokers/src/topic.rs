@@ -102,6 +102,11 @@ impl Template {
         !self.parts.contains(&Part::EventType)
     }
 
+    /// Whether each key gets a name of its own.
+    pub fn names_key(&self) -> bool {
+        self.parts.contains(&Part::AggregateId)
+    }
+
     /// The name with `*` for each token that a placeholder is part of.
     pub fn pattern(&self) -> String {
         let marked = self.parts.iter().map(|part| match part {

@@ -30,6 +30,8 @@ pub enum Command {
         #[arg(long, conflicts_with = "key", required_unless_present = "key")]
         all: bool,
     },
+    /// Make a consumer forget every event, so that `replay` can rebuild what it made
+    Reset(crate::reset::Args),
 }
 
 #[derive(clap::Args)]
@@ -48,6 +50,7 @@ pub async fn run(command: Command, selection: &Selection) -> anyhow::Result<()> 
     let config = selection.load()?;
     let (inboxes, faults) = inboxes(&config.pipelines, selection.is_whole()).await;
     match command {
+        Command::Reset(args) => return crate::reset::run(args, config).await,
         Command::Gaps { which, json } => list(&find(&inboxes, &which, PAGE).await?, json)?,
         Command::Skip { which, all } => skip(&inboxes, &which, all).await?,
     }

@@ -1,20 +1,28 @@
 //! The `commitpost` command.
 
+mod audit;
 mod dead;
 mod demo;
 mod doctor;
 mod drop;
+mod events;
 mod import;
 mod inbox;
 mod init;
+mod logs;
+mod monitor;
 mod output;
 mod progress;
 mod repartition;
+mod replay;
+mod reset;
 mod run;
 mod schema;
 mod selection;
 mod snapshot;
 mod status;
+mod trace;
+mod web;
 
 use std::{io::Write, process::ExitCode};
 
@@ -29,6 +37,9 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     selection: Selection,
+    /// How to write logs and errors on standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: logs::Format,
 }
 
 #[derive(Subcommand)]
@@ -60,6 +71,12 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Deliver the captured tables afresh after a gap, and remove the rows that have gone
     Rebuild(snapshot::RebuildArgs),
+    /// Compare the archive with what each sink holds, and name what is missing or unknown
+    Audit(audit::Args),
+    /// Follow an event from its commit to its effects, or to where it waits
+    Trace(trace::Args),
+    /// Ask the relay to send delivered events again, from the archive: all, unless flags narrow it
+    Replay(replay::Args),
     /// Remove what a retired pipeline left on its servers
     Drop(drop::Args),
     /// Print a shell's completion script
@@ -68,7 +85,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| output::refuse_arguments(&error));
-    output::start_logging();
+    let log_format = cli.log_format;
+    logs::start(log_format);
     let result = tokio::runtime::Runtime::new()
         .map_err(Into::into)
         .and_then(|runtime| {
@@ -80,13 +98,17 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            output::complain(&error);
+            logs::complain(log_format, &error);
             ExitCode::FAILURE
         }
     }
 }
 
-async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
+async fn dispatch(
+    Cli {
+        command, selection, ..
+    }: Cli,
+) -> anyhow::Result<()> {
     match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Init(args) => init::run(args).await,
@@ -100,6 +122,9 @@ async fn dispatch(Cli { command, selection }: Cli) -> anyhow::Result<()> {
         Command::Import(args) => import::run(args, selection.pipeline, &selection.to),
         Command::Snapshot(args) => snapshot::run(args, selection).await,
         Command::Rebuild(args) => snapshot::rebuild(args, selection).await,
+        Command::Audit(args) => audit::run(args, selection.load()?).await,
+        Command::Trace(args) => trace::run(args, selection.load()?).await,
+        Command::Replay(args) => replay::run(args, selection.load()?).await,
         Command::Drop(args) => drop::run(args, selection).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,12 +1,8 @@
 //! Results go to standard output; logs and errors go to standard error.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 
 use commitpost_core::Endpoint;
-use tracing::Level;
-use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
-
-use crate::progress;
 
 /// Like `println!`, but a closed pipe is an error and not a panic.
 macro_rules! say {
@@ -15,30 +11,6 @@ macro_rules! say {
     };
 }
 pub(crate) use say;
-
-/// Client libraries are left out: their logs can hold URLs with passwords.
-pub fn start_logging() {
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(|| progress::Above)
-        .with_target(false)
-        .log_internal_errors(false);
-    let ours = Targets::new().with_target("commitpost", Level::INFO);
-    let steps = Targets::new().with_target(commitpost_sql::PROGRESS, Level::TRACE);
-    tracing_subscriber::registry()
-        .with(format.with_filter(ours))
-        .with(progress::Bars::default().with_filter(steps))
-        .init();
-}
-
-pub fn complain(error: &anyhow::Error) {
-    if error
-        .downcast_ref::<std::io::Error>()
-        .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
-    {
-        let message = without_secrets(format!("{error:#}"));
-        let _ = writeln!(std::io::stderr(), "error: {message}");
-    }
-}
 
 /// Exits with clap's message, which quotes the argument that it did not expect.
 pub fn refuse_arguments(error: &clap::Error) -> ! {
@@ -51,7 +23,7 @@ pub fn refuse_arguments(error: &clap::Error) -> ! {
 }
 
 /// A URL typed in the wrong place is taken for a file or a name, and those are quoted in errors.
-fn without_secrets(mut message: String) -> String {
+pub fn without_secrets(mut message: String) -> String {
     for argument in std::env::args_os() {
         let argument = argument.to_string_lossy();
         let flag = argument

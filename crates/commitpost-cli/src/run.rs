@@ -1,13 +1,20 @@
 //! `commitpost run`
 
+use std::sync::Arc;
+
 use commitpost_relay::{Relay, config::Config};
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::monitor;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Carry out recorded requests, deliver all that is committed now, and exit
     #[arg(long)]
     drain: bool,
+    /// Serve the dashboard, /metrics, /healthz and /readyz here, in place of the config's `listen`
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "drain")]
+    listen: Option<String>,
 }
 
 pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
@@ -24,10 +31,19 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
             std::process::exit(130);
         });
     };
-    let relay = Relay::from_config(config);
-    Ok(if args.drain {
-        relay.drain(shutdown).await
-    } else {
-        relay.run(shutdown).await
-    }?)
+    let pipelines: Vec<_> = config.pipelines.into_iter().map(Arc::new).collect();
+    let monitoring = config.monitoring;
+    // A drain often runs beside a relay that has the port.
+    if let Some(address) = args.listen.or(monitoring.listen).filter(|_| !args.drain) {
+        monitor::listen(&address, monitoring.token, &pipelines).await?;
+    }
+    let exporter = monitoring
+        .otlp
+        .map(|url| monitor::Exporter::start(&url, &monitoring.otlp_headers, &pipelines))
+        .transpose()?;
+    let result = Relay::drive(pipelines, args.drain, shutdown).await;
+    if let Some(exporter) = exporter {
+        exporter.flush().await;
+    }
+    Ok(result?)
 }

@@ -43,6 +43,9 @@ fn print(status: &Status) -> anyhow::Result<()> {
     for sink in &status.sinks {
         print_part(&format!("sink {:?}", sink.name), &sink.facts)?;
     }
+    if status.events_to_replay > 0 {
+        say!("  {} events are left to replay", status.events_to_replay);
+    }
     for problem in &status.problems {
         say!("  PROBLEM  {}", inert(problem));
     }

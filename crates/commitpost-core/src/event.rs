@@ -51,6 +51,11 @@ pub struct Event {
     /// Why the message could not be read. Such an event is parked, never delivered.
     #[doc(hidden)]
     pub defect: Option<String>,
+    /// The replay that sends it again, or zero. It is no attribute, and only gets the event past a
+    /// broker's own deduplication.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub replay: u64,
 }
 
 /// A column of a source row, in its database's text form.

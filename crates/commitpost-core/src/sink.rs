@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use crate::{Event, Fault, Finding, Key, Report};
+use crate::{Event, Fault, Finding, Journal, Key, Report};
 
 /// A sink's answer about one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,16 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Why the event failed, if it did.
+    pub fn trouble(&self) -> Option<&str> {
+        match self {
+            Self::Unavailable { reason, .. } | Self::Rejected(reason) | Self::Unclear(reason) => {
+                Some(reason)
+            }
+            Self::Durable | Self::NotTried => None,
+        }
+    }
+
     pub fn unavailable(reason: impl ToString) -> Self {
         Self::Unavailable {
             reason: reason.to_string(),
@@ -47,7 +57,8 @@ pub struct Limits {
     pub order: Order,
     /// Events in one call of [`Sink::send`].
     pub batch: usize,
-    /// Calls of [`Sink::send`] at once. They never share a key.
+    /// Calls of [`Sink::send`] at once. They never share a key. A replay makes one more call,
+    /// of events that were delivered before.
     pub concurrency: usize,
     /// How long a call may take, unless the config's `timeout` says otherwise. `None` suits a
     /// sink whose write cannot be called back.
@@ -77,6 +88,11 @@ pub trait Sink: std::any::Any + Send + Sync {
     /// For `status`.
     async fn report(&self) -> Result<Report, Fault> {
         Ok(Report::default())
+    }
+
+    /// For `audit` and `trace`. Nothing from a sink that cannot be read back.
+    fn journal(&self) -> Option<&dyn Journal> {
+        None
     }
 
     /// For `repartition`. Nothing from a sink that does not pin its routing.

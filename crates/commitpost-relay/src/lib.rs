@@ -20,6 +20,8 @@ pub mod operations;
 #[doc(hidden)]
 pub mod pipeline;
 mod run;
+#[doc(hidden)]
+pub mod vitals;
 
 use std::{fmt, path::Path, sync::Arc};
 
@@ -45,11 +47,6 @@ impl Relay {
     /// Reads the text of a config.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
         Ok(Self(Config::from_toml(text)?))
-    }
-
-    #[doc(hidden)]
-    pub fn from_config(config: Config) -> Self {
-        Self(config)
     }
 
     /// Makes a Rust function the handler of each database sink that has `function = "NAME"`.
@@ -121,7 +118,22 @@ impl Relay {
     }
 
     async fn pursue(self, goal: Goal, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        for pipeline in &self.0.pipelines {
+        if self.0.monitoring.listen.is_some() || self.0.monitoring.otlp.is_some() {
+            tracing::warn!("`listen` and `otlp` apply only to the `commitpost` command");
+        }
+        let pipelines = self.0.pipelines.into_iter().map(Arc::new).collect();
+        Self::drive(pipelines, goal == Goal::Drain, shutdown).await
+    }
+
+    /// Runs pipelines that the caller goes on looking at.
+    #[doc(hidden)]
+    pub async fn drive(
+        pipelines: Vec<Arc<pipeline::Pipeline>>,
+        drain: bool,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let goal = if drain { Goal::Drain } else { Goal::Follow };
+        for pipeline in &pipelines {
             if let Some(name) = pipeline
                 .routes
                 .iter()
@@ -136,8 +148,8 @@ impl Relay {
         }
         let stop = CancellationToken::new();
         let mut running = JoinSet::new();
-        for pipeline in self.0.pipelines {
-            running.spawn(run::supervise(Arc::new(pipeline), goal, stop.clone()));
+        for pipeline in pipelines {
+            running.spawn(run::supervise(pipeline, goal, stop.clone()));
         }
         let (mut faults, mut shutdown) = (Vec::new(), std::pin::pin!(shutdown));
         while !running.is_empty() {

@@ -7,6 +7,8 @@ use commitpost_sql::{Database, SqlStore, inbox::InboxSink, parking::Parking};
 
 use crate::contracts::Contracts;
 
+use crate::vitals::Vitals;
+
 /// The name in the store of the fault that last stopped the pipeline.
 pub(crate) const STOPPED: &str = "stopped";
 
@@ -22,10 +24,15 @@ pub struct Pipeline {
     pub source: Arc<dyn Source>,
     pub source_url: Endpoint,
     pub source_database: Option<Database>,
+    /// Whether the source is our own outbox, whose rows stay as the archive.
+    pub archived: bool,
+    /// What a broker source reads.
+    pub topics: Vec<String>,
     pub state: Database,
     /// Whether the config names the state database. The relay then sets it up by itself.
     pub separate_state: bool,
     pub routes: Vec<Route>,
+    pub vitals: Vitals,
 }
 
 /// A sink and what the pipeline knows about it.

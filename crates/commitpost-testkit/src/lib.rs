@@ -4,6 +4,7 @@
 //! Whatever goes wrong panics with the cause: a test never skips. Nothing here uses the product's
 //! code, so it can judge the product. To add a server, copy the shape of `nats.rs`.
 
+mod browser;
 mod certificates;
 mod http;
 mod kafka;
@@ -18,6 +19,7 @@ mod redis_server;
 mod wait;
 
 pub use async_nats;
+pub use browser::{Browser, Page, fetch, http_client};
 pub use certificates::Certificates;
 pub use http::{HttpReceiver, Reply, Request};
 pub use kafka::{Kafka, KafkaRecord};
@@ -32,6 +34,7 @@ pub use rabbitmq::{RabbitMessage, RabbitMq};
 pub use rdkafka;
 pub use redis;
 pub use redis_server::{Redis, RedisEntry};
+pub use reqwest;
 pub use tempfile::TempDir;
 pub use tokio_postgres;
 pub use wait::{PATIENCE, eventually, eventually_within};

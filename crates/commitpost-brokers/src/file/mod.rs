@@ -1,6 +1,7 @@
 //! `file://` and `stdout:`: one JSON object a line.
 
 mod append;
+mod journal;
 mod scan;
 mod sink;
 mod source;

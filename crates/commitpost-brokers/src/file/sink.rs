@@ -9,8 +9,10 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Fault, Finding, Limits, Outcome, Report, Settings, Sink,
+    Context, Endpoint, Event, Expiry, Fault, Finding, Journal, Limits, Outcome, Report, Settings,
+    Sink, Visitor,
 };
+use jiff::Timestamp;
 
 use super::append::{append, folder};
 use crate::{format::Encoder, link::locked};
@@ -51,6 +53,10 @@ impl Sink for FileSink {
         Ok(())
     }
 
+    fn journal(&self) -> Option<&dyn Journal> {
+        self.encoder.is_reversible().then_some(self)
+    }
+
     async fn inspect(&self) -> Vec<Finding> {
         let path = &self.path;
         let usable = match path.metadata() {
@@ -68,6 +74,22 @@ impl Sink for FileSink {
         let mut report = Report::default();
         report.fact("size_bytes", self.path.metadata().map_or(0, |m| m.len()));
         Ok(report)
+    }
+}
+
+#[async_trait]
+impl Journal for FileSink {
+    fn topic(&self, _: Option<&Event>) -> Option<String> {
+        Some(String::new())
+    }
+
+    async fn read(
+        &self,
+        _: &str,
+        _: Option<Timestamp>,
+        visit: Visitor<'_>,
+    ) -> Result<Option<Expiry>, Fault> {
+        super::journal::read(&self.path, visit).await.map(|()| None)
     }
 }
 

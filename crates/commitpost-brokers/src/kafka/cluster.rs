@@ -53,6 +53,10 @@ impl Cluster {
         Self { config }
     }
 
+    pub fn config(&self) -> &ClientConfig {
+        &self.config
+    }
+
     pub async fn brokers(&self) -> Result<Vec<i32>, Fault> {
         let ids = |client: &BaseConsumer<Watch>| {
             // Naming a topic keeps the answer small on a cluster with thousands.

@@ -371,7 +371,7 @@ impl Member {
     }
 }
 
-fn decode(message: &BorrowedMessage<'_>) -> Event {
+pub fn decode(message: &BorrowedMessage<'_>) -> Event {
     let body = message.payload().unwrap_or_default();
     let place = || {
         let (topic, partition) = (message.topic(), message.partition());

@@ -3,6 +3,7 @@
 mod client;
 mod cluster;
 mod inspect;
+mod journal;
 mod member;
 mod producer;
 mod repartition;

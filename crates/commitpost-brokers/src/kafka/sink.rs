@@ -11,9 +11,10 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Fault, Finding, Limits, Moves, Order, Outcome, Repartition, Report,
-    Settings, Sink,
+    Context, Endpoint, Event, Expiry, Fault, Finding, Journal, Limits, Moves, Order, Outcome,
+    Repartition, Report, Settings, Sink, Visitor,
 };
+use jiff::Timestamp;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{
@@ -358,6 +359,10 @@ impl Sink for KafkaSink {
         Ok(())
     }
 
+    fn journal(&self) -> Option<&dyn Journal> {
+        self.encoder.is_reversible().then_some(self)
+    }
+
     async fn inspect(&self) -> Vec<Finding> {
         let mut topics = Vec::from_iter(self.encoder.topic.fixed().map(str::to_owned));
         if let Some(routing) = self.routing.as_ref().filter(|_| topics.is_empty()) {
@@ -388,5 +393,21 @@ impl Sink for KafkaSink {
         };
         let moves = repartition::carry_out(routing, &self.cluster, request);
         moves.await.map(Some)
+    }
+}
+
+#[async_trait]
+impl Journal for KafkaSink {
+    fn topic(&self, event: Option<&Event>) -> Option<String> {
+        self.encoder.topic_of(event)
+    }
+
+    async fn read(
+        &self,
+        topic: &str,
+        since: Option<Timestamp>,
+        visit: Visitor<'_>,
+    ) -> Result<Option<Expiry>, Fault> {
+        super::journal::read(&self.cluster, topic, since, visit).await
     }
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod connection;
+mod journal;
 mod lane;
 mod sink;
 mod source;

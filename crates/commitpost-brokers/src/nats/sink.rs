@@ -7,10 +7,11 @@ use async_nats::{HeaderMap, HeaderName, HeaderValue, RequestErrorKind, header::N
 use async_trait::async_trait;
 use bytes::Bytes;
 use commitpost_core::{
-    Context, Endpoint, Event, Fault, Finding, Fingerprint, Limits, Order, Outcome, Report,
-    Settings, Sink, describe,
+    Context, Endpoint, Event, Expiry, Fault, Finding, Fingerprint, Journal, Limits, Order, Outcome,
+    Report, Settings, Sink, Visitor, describe,
 };
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -54,10 +55,9 @@ enum Answer {
 }
 
 /// What JetStream drops repeats by. It compares nothing else, so the id covers the whole event
-/// and the subject: only a retry of the same message has the same id. Whatever should make the
-/// stream store an event again, as a replay must, belongs in this id.
+/// and the subject: only a retry of the same message has the same id. A replay has ids of its own.
 fn message_id(event: &Event, message: &Message, index: u64) -> String {
-    let place = xxh3_64_with_seed(message.topic.as_bytes(), index);
+    let place = xxh3_64_with_seed(message.topic.as_bytes(), index ^ (event.replay << 8));
     format!("{:032x}{place:016x}", Fingerprint::of(event).0)
 }
 
@@ -225,6 +225,10 @@ impl Sink for NatsSink {
         self.link.reset();
     }
 
+    fn journal(&self) -> Option<&dyn Journal> {
+        self.encoder.is_reversible().then_some(self)
+    }
+
     async fn inspect(&self) -> Vec<Finding> {
         let findings = async {
             let connection = self.server.connect().await?;
@@ -249,5 +253,25 @@ impl Sink for NatsSink {
         }
         report.fact("streams", streams);
         Ok(report)
+    }
+}
+
+#[async_trait]
+impl Journal for NatsSink {
+    /// The subjects of all keys are read as one.
+    fn topic(&self, event: Option<&Event>) -> Option<String> {
+        match self.encoder.topic.names_key() {
+            true => Some(self.pattern.clone()),
+            false => self.encoder.topic_of(event),
+        }
+    }
+
+    async fn read(
+        &self,
+        topic: &str,
+        _: Option<Timestamp>,
+        visit: Visitor<'_>,
+    ) -> Result<Option<Expiry>, Fault> {
+        super::journal::read(&self.server.connect().await?, topic, visit).await
     }
 }

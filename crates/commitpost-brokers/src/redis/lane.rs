@@ -103,7 +103,7 @@ impl Extent {
 
 pub struct Entry {
     pub id: Id,
-    fields: Vec<Vec<u8>>,
+    pub fields: Vec<Vec<u8>>,
 }
 
 /// The entries in an `XREAD` reply for one stream.

@@ -2,6 +2,7 @@
 
 mod connection;
 mod durability;
+mod journal;
 mod lane;
 mod sink;
 mod source;

@@ -14,9 +14,11 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Fault, Finding, Key, Limits, Order, Outcome, Report, Settings, Sink,
+    Context, Endpoint, Event, Expiry, Fault, Finding, Journal, Key, Limits, Order, Outcome, Report,
+    Settings, Sink, Visitor,
 };
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use redis::{Cmd, Pipeline};
 
 use super::{
@@ -186,6 +188,10 @@ impl Sink for RedisSink {
         self.link.reset();
     }
 
+    fn journal(&self) -> Option<&dyn Journal> {
+        self.encoder.is_reversible().then_some(self)
+    }
+
     async fn inspect(&self) -> Vec<Finding> {
         let look =
             async { durability::findings(&self.server.connect().await?, Some(self.wanted)).await };
@@ -206,5 +212,28 @@ impl Sink for RedisSink {
         report.fact("confirms_fsync", fsync);
         report.fact("confirming_replicas", replicas);
         Ok(report)
+    }
+}
+
+#[async_trait]
+impl Journal for RedisSink {
+    fn topic(&self, event: Option<&Event>) -> Option<String> {
+        self.encoder.topic_of(event)
+    }
+
+    async fn read(
+        &self,
+        topic: &str,
+        since: Option<Timestamp>,
+        visit: Visitor<'_>,
+    ) -> Result<Option<Expiry>, Fault> {
+        super::journal::read(
+            &self.server.connect().await?,
+            topic,
+            since,
+            self.max_len,
+            visit,
+        )
+        .await
     }
 }

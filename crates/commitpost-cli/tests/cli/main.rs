@@ -4,11 +4,13 @@
 pub mod db;
 pub mod support;
 
+mod audit;
 mod bad_input;
 mod brokers;
 mod capture;
 mod contracts;
 mod crash;
+mod dashboard;
 mod debezium;
 mod debezium_live;
 mod delivery;
@@ -19,8 +21,12 @@ mod import;
 mod inbox;
 mod kafka;
 mod log;
+mod monitoring;
 mod poison;
+mod replay;
+mod spans;
 mod tables;
 mod takeover;
+mod trace;
 mod transactions;
 mod writing;

@@ -6,7 +6,7 @@ use commitpost_core::{
     Context, Endpoint, Fault, MemoryStore, Settings,
     engine::{OnPoison, Policy},
 };
-use commitpost_sql::{Database, SqlStore};
+use commitpost_sql::{Database, SqlStore, outbox::Archive};
 
 use super::registry::Part;
 use crate::{
@@ -37,6 +37,9 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     let source =
         source.ok_or_else(|| settings.missing("source", &format!("[pipelines.{name}.source]")))?;
     let mut source = Part::new(source).map_err(|fault| fault.about("source"))?;
+    let archived = source.database.is_some() && Archive::is_read_by(&source.settings);
+    let topics = source.settings.peek("topics").cloned();
+    let topics = topics.and_then(|list| serde_json::from_value(list).ok());
     let sinks = sinks.into_iter().zip(1..);
     let sinks = sinks.map(|(sink, number)| {
         Part::new(sink).map_err(|fault| fault.about(format!("sink {number}")))
@@ -109,9 +112,12 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
             .map_err(|fault| fault.about("source"))?,
         source_url: source.url,
         source_database: source.database,
+        archived,
+        topics: topics.unwrap_or_default(),
         state,
         separate_state,
         routes,
+        vitals: Default::default(),
     })
 }
 

@@ -1,18 +1,21 @@
 //! From a config file or flags to pipelines that are ready to run.
 
 mod build;
+mod monitoring;
 mod registry;
 mod text;
 
 use std::{io::ErrorKind, path::Path};
 
 use commitpost_core::{Fault, Settings};
+pub use monitoring::Monitoring;
 use serde_json::{Map, Value};
 
 use crate::pipeline::Pipeline;
 
 pub struct Config {
     pub pipelines: Vec<Pipeline>,
+    pub monitoring: Monitoring,
 }
 
 impl Config {
@@ -40,6 +43,7 @@ impl Config {
     pub fn from_values(values: Map<String, Value>) -> Result<Self, Fault> {
         let mut settings = Settings::new(values);
         let tables = settings.named_tables("pipelines")?.unwrap_or_default();
+        let monitoring = Monitoring::read(&mut settings)?;
         settings.finish()?;
         if tables.is_empty() {
             return Err(Fault::fatal(
@@ -51,6 +55,7 @@ impl Config {
         };
         Ok(Self {
             pipelines: tables.into_iter().map(build).collect::<Result<_, _>>()?,
+            monitoring,
         })
     }
 

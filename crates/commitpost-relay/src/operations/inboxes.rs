@@ -1,5 +1,7 @@
 //! The inboxes that a config can reach.
 
+use std::borrow::Borrow;
+
 use commitpost_core::Fault;
 use commitpost_sql::{Database, inbox::admin};
 
@@ -17,9 +19,13 @@ pub struct Inbox {
 /// The inboxes of the pipelines' sinks. With `others`, also every other consumer that has parked
 /// events in a source's or sink's database. A database that cannot be read is left out, and is one
 /// of the faults.
-pub async fn inboxes(pipelines: &[Pipeline], others: bool) -> (Vec<Inbox>, Vec<Fault>) {
+pub async fn inboxes(
+    pipelines: &[impl Borrow<Pipeline>],
+    others: bool,
+) -> (Vec<Inbox>, Vec<Fault>) {
     let (mut own, mut databases) = (Vec::new(), Vec::new());
     for pipeline in pipelines {
+        let pipeline: &Pipeline = pipeline.borrow();
         databases.extend(pipeline.source_database.iter().filter(|_| others));
         for route in &pipeline.routes {
             let (Some(sink), Some(database)) = (route.inbox(), &route.database) else {

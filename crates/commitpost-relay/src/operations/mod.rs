@@ -1,19 +1,26 @@
 //! What an operator can ask of a pipeline. All of it works from the servers, with or without a
 //! running relay.
 
+pub mod audit;
 mod doctor;
 mod inboxes;
+mod links;
+pub(crate) mod replay;
+mod reset;
 mod retire;
 mod shelves;
 mod status;
+pub mod trace;
 
 use std::time::Duration;
 
 pub use doctor::doctor;
 pub use inboxes::{Inbox, inboxes};
+pub use replay::Replay;
+pub use reset::Reset;
 pub use retire::retire;
 pub use shelves::{Shelf, shelves};
-pub use status::{SinkStatus, Stall, Status, status};
+pub use status::{SinkStatus, Stall, Status, status, status_within};
 
 /// How long a source or sink may take to answer an operator.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -1,5 +1,7 @@
 //! One face for the two places where dead letters lie.
 
+use std::borrow::Borrow;
+
 use commitpost_core::{Event, Fault};
 use commitpost_sql::{
     Database,
@@ -24,12 +26,18 @@ pub enum Shelf {
 }
 
 /// The pipelines' own, then those of [`inboxes`], with that function's faults.
-pub async fn shelves(pipelines: &[Pipeline], others: bool) -> (Vec<Shelf>, Vec<Fault>) {
-    let own = pipelines.iter().map(|pipeline| Shelf::Relay {
-        state: pipeline.state.clone(),
-        scope: pipeline.scope.clone(),
-        pipeline: pipeline.name.clone(),
-    });
+pub async fn shelves(
+    pipelines: &[impl Borrow<Pipeline>],
+    others: bool,
+) -> (Vec<Shelf>, Vec<Fault>) {
+    let own = pipelines
+        .iter()
+        .map(Borrow::borrow)
+        .map(|pipeline: &Pipeline| Shelf::Relay {
+            state: pipeline.state.clone(),
+            scope: pipeline.scope.clone(),
+            pipeline: pipeline.name.clone(),
+        });
     let mut shelves = Vec::from_iter(own);
     let (inboxes, faults) = inboxes(pipelines, others).await;
     shelves.extend(inboxes.into_iter().map(Shelf::Inbox));

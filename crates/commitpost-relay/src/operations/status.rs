@@ -1,6 +1,6 @@
 //! A pipeline's backlog and problems. These types are the format of `status --json`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use commitpost_core::{Fault, Report, Store};
 use commitpost_sql::{
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::PATIENCE;
+use super::{PATIENCE, Replay};
 use crate::pipeline::{Pipeline, STOPPED};
 
 #[derive(Default, Serialize)]
@@ -23,6 +23,8 @@ pub struct Status {
     pub sinks: Vec<SinkStatus>,
     /// The sinks that keep the position from moving.
     pub held_back_by: Vec<Stall>,
+    /// What recorded replays have left to do.
+    pub events_to_replay: u64,
     pub problems: Vec<String>,
 }
 
@@ -33,7 +35,7 @@ pub struct SinkStatus {
     pub facts: Map<String, Value>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stall {
     pub sink: String,
     pub seconds: u64,
@@ -49,6 +51,11 @@ struct Note {
 
 /// Whatever cannot be read is one of the problems.
 pub async fn status(pipeline: &Pipeline) -> Status {
+    status_within(pipeline, PATIENCE).await
+}
+
+/// [`status`] that gives each sink only so long to answer.
+pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
     let mut status = Status {
         name: pipeline.name.clone(),
         ..Status::default()
@@ -60,7 +67,9 @@ pub async fn status(pipeline: &Pipeline) -> Status {
             BTreeMap::new()
         });
 
-    status.source = status.absorb("source", pipeline.source.report()).await;
+    status.source = status
+        .absorb("source", pipeline.source.report(), PATIENCE)
+        .await;
     status
         .source
         .insert("url".into(), pipeline.source_url.to_string().into());
@@ -81,7 +90,11 @@ pub async fn status(pipeline: &Pipeline) -> Status {
 
     for route in &pipeline.routes {
         let mut facts = status
-            .absorb(&format!("sink {:?}", route.name), route.sink.report())
+            .absorb(
+                &format!("sink {:?}", route.name),
+                route.sink.report(),
+                patience,
+            )
             .await;
         facts.insert("url".into(), route.url.to_string().into());
         status.add_sink(
@@ -96,36 +109,43 @@ pub async fn status(pipeline: &Pipeline) -> Status {
     status
 }
 
+/// The number of running relays, and the sinks that hold any of them back.
+pub(super) async fn relays(pipeline: &Pipeline) -> Result<(usize, Vec<Stall>), Fault> {
+    let notes = |mut conn| async move { lease::notes(&mut conn, &pipeline.scope).await };
+    let notes = pipeline.lease_database().with(notes).await?;
+    let mut stalls: Vec<Stall> = Vec::new();
+    for note in &notes {
+        for stall in serde_json::from_str::<Note>(note)
+            .unwrap_or_default()
+            .stalls
+        {
+            if stalls.iter().all(|known| known.sink != stall.sink) {
+                stalls.push(stall);
+            }
+        }
+    }
+    Ok((notes.len(), stalls))
+}
+
 async fn read_state(
     pipeline: &Pipeline,
     status: &mut Status,
 ) -> Result<BTreeMap<String, Counts>, Fault> {
     migrate::check(&pipeline.state).await?;
     let scope = &pipeline.scope;
-    let notes = |mut conn| async move { lease::notes(&mut conn, scope).await };
-    for note in pipeline.lease_database().with(notes).await? {
-        status.relays += 1;
-        for stall in serde_json::from_str::<Note>(&note)
-            .unwrap_or_default()
-            .stalls
-        {
-            if status
-                .held_back_by
-                .iter()
-                .all(|known| known.sink != stall.sink)
-            {
-                let Stall {
-                    sink,
-                    seconds,
-                    error,
-                } = &stall;
-                status.problems.push(format!(
-                    "sink {sink:?} has held the pipeline back for {seconds} s: {error}"
-                ));
-                status.held_back_by.push(stall);
-            }
-        }
+    (status.relays, status.held_back_by) = relays(pipeline).await?;
+    for Stall {
+        sink,
+        seconds,
+        error,
+    } in &status.held_back_by
+    {
+        status.problems.push(format!(
+            "sink {sink:?} has held the pipeline back for {seconds} s: {error}"
+        ));
     }
+    let left = |replay: &Replay| replay.events.saturating_sub(replay.done);
+    status.events_to_replay = Replay::waiting(pipeline).await?.iter().map(left).sum();
     if let Some(fault) = pipeline.store(None).get(STOPPED).await? {
         status.problems.push(format!("a relay stopped: {fault}"));
     }
@@ -141,9 +161,10 @@ impl Status {
         &mut self,
         part: &str,
         report: impl Future<Output = Result<Report, Fault>>,
+        patience: Duration,
     ) -> Map<String, Value> {
-        let silent = |_| Fault::outage(format!("no answer within {PATIENCE:?}"));
-        let report = timeout(PATIENCE, report).await.map_err(silent).flatten();
+        let silent = |_| Fault::outage(format!("no answer within {patience:?}"));
+        let report = timeout(patience, report).await.map_err(silent).flatten();
         let report = report.unwrap_or_else(|fault| Report {
             problems: vec![fault.to_string()],
             ..Report::default()

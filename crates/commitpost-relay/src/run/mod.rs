@@ -2,6 +2,7 @@
 
 mod prepare;
 mod pump;
+mod replay;
 mod send;
 mod term;
 mod watch;
@@ -10,11 +11,17 @@ use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{Fault, Store};
 use commitpost_sql::lease::Member;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 use watch::{Complaints, Watch};
 
-use crate::pipeline::{Pipeline, STOPPED};
+use crate::{
+    operations::Replay,
+    pipeline::{Pipeline, STOPPED},
+};
 
 /// How long a drain tries to reach a source that it has never reached.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -32,6 +39,8 @@ struct Run {
     stop: CancellationToken,
     member: Member,
     watch: Watch,
+    /// Those that a drain has to carry out.
+    replays: OnceCell<Vec<Replay>>,
 }
 
 /// How a term without a fault ends.
@@ -57,8 +66,10 @@ pub(crate) async fn supervise(
         goal,
         stop,
         member,
+        replays: OnceCell::new(),
     };
     let result = run.terms().await;
+    run.pipeline.vitals.end(result.as_ref().err());
     let farewell = async {
         if let (Err(fault), false) = (&result, run.stop.is_cancelled()) {
             let _ = run
@@ -92,6 +103,7 @@ impl Run {
                         failures = 0;
                     }
                     failures += 1;
+                    self.pipeline.vitals.interrupt(&reason);
                     if complaints.is_news(&reason) {
                         tracing::warn!("pipeline {name:?}: {reason}; trying again");
                     }

@@ -170,6 +170,7 @@ impl<'a> Pump<'a> {
 
     fn take_answers(&mut self, Answered { batch, outcomes }: Answered) {
         self.run.watch.record(batch.sink, &outcomes);
+        self.run.pipeline.vitals.record(&batch, &outcomes);
         if let Err(fault) = self
             .engine
             .answered(batch.id, &outcomes, self.epoch.elapsed())

@@ -12,12 +12,17 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Complaints, End, Goal, Run, prepare::prepare, pump::Pump};
-use crate::pipeline::{Route, STOPPED};
+use crate::{
+    pipeline::{Route, STOPPED},
+    vitals::Phase,
+};
 
 impl Run {
     pub(super) async fn term(&self) -> Result<End, Fault> {
         let claim = async {
             prepare(&self.pipeline).await?;
+            self.pipeline.note_new_sinks().await?;
+            self.due_replays().await?;
             self.member.claim().await
         };
         let Some(lease) = self.stop.run_until_cancelled(claim).await.transpose()? else {
@@ -44,7 +49,7 @@ impl Run {
         loop {
             sleep(BEAT).await;
             match self.member.beat(lease, &self.watch.note()).await {
-                Ok(Standing::Unchanged) => {}
+                Ok(Standing::Unchanged) => self.pipeline.vitals.beat(self.watch.stalls()),
                 Ok(Standing::Rebalance) => ending.cancel(),
                 Ok(Standing::Lost) => return Fault::outage("another relay has taken over"),
                 Err(fault) => return fault,
@@ -58,12 +63,14 @@ impl Run {
             self.pipeline.name
         );
         self.watch.start();
+        self.pipeline.vitals.begin(Phase::StandingBy);
         let parking = self.pipeline.parking(None);
         while self.goal == Goal::Follow
             || !(self.pipeline.source.drained_elsewhere().await? && parking.is_at_rest().await?)
         {
             sleep(BEAT).await;
         }
+        self.drain_replays(None).await?;
         Ok(End::Drained)
     }
 
@@ -134,6 +141,7 @@ impl Run {
             result = pump => result?,
             result = tend_source => return result,
             Err(fault) = tend_sinks => return Err(fault),
+            never = self.keep_replaying(lease.as_ref()) => match never {},
         };
 
         let silent = |_| Fault::outage("the source did not answer while closing");
@@ -144,6 +152,10 @@ impl Run {
             .flatten();
         deferred.map_or(closed, Err)?;
         if end == End::Drained {
+            let replays = ending.run_until_cancelled(self.drain_replays(lease.as_ref()));
+            if replays.await.transpose()?.is_none() {
+                return Ok(End::Interrupted);
+            }
             self.finish_drain().await?;
         }
         Ok(end)
@@ -152,6 +164,7 @@ impl Run {
     fn announce(&self, lease: Option<&Lease>) {
         self.watch.start();
         let pipeline = &self.pipeline;
+        pipeline.vitals.begin(Phase::Delivering);
         let sinks: Vec<_> = pipeline
             .routes
             .iter()

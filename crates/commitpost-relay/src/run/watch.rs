@@ -112,6 +112,10 @@ impl Watch {
 
     /// The sinks that hold the pipeline back, as JSON.
     pub fn note(&self) -> String {
+        serde_json::json!({ "stalls": self.stalls() }).to_string()
+    }
+
+    pub fn stalls(&self) -> Vec<Stall> {
         let stall = |sink: &SinkWatch| {
             let silent = sink.waiting.filter(|since| since.elapsed() > SILENCE);
             let silent = silent.map(|since| (since, "it has not answered".to_owned()));
@@ -122,8 +126,7 @@ impl Watch {
                 error,
             })
         };
-        let stalls: Vec<_> = self.sinks().iter().filter_map(stall).collect();
-        serde_json::json!({ "stalls": stalls }).to_string()
+        self.sinks().iter().filter_map(stall).collect()
     }
 
     fn sinks(&self) -> MutexGuard<'_, Vec<SinkWatch>> {

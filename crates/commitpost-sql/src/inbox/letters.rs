@@ -105,14 +105,13 @@ async fn discard(conn: &mut Conn, consumer: &str, letter: DeadLetter) -> Result<
 fn choose(conn: &Conn, statement: &str, consumer: &str, choice: &Choice) -> (String, Vec<Value>) {
     let chosen = SQL.get(conn.dialect(), "chosen");
     let sql = SQL.get(conn.dialect(), statement);
-    let (kind, text) = match choice {
-        Choice::All => ("all", ""),
-        Choice::Key(key) => ("key", key.as_str()),
-        Choice::Id(id) => ("id", id.as_str()),
+    let numbered = |id: &str| id.strip_prefix(PREFIX)?.parse().ok();
+    let (kind, text, number) = match choice {
+        Choice::All => ("all", "", 0),
+        Choice::Key(key) => ("key", key.as_str(), 0),
+        Choice::Id(id) => ("id", id.as_str(), numbered(id).unwrap_or(0)),
+        Choice::Number(number) => ("number", "", *number),
     };
-    let number = text
-        .strip_prefix(PREFIX)
-        .and_then(|n| n.parse::<i64>().ok());
-    let values = params![consumer, kind, text, number.unwrap_or(0)];
+    let values = params![consumer, kind, text, number];
     (sql.replace("{chosen}", &chosen), values.into())
 }

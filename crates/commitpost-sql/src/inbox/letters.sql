@@ -12,7 +12,7 @@ ORDER BY id LIMIT 1000;
 UPDATE commitpost.inbox_parked SET state = 'ready' WHERE consumer = $1 AND state = 'dead' AND {chosen};
 
 -- name: chosen
-($2 = 'all' OR ($2 = 'key' AND aggregate_id = $3) OR ($2 = 'id' AND (event_id = $3 OR id = $4)));
+($2 = 'all' OR ($2 = 'key' AND aggregate_id = $3) OR ($2 = 'id' AND event_id = $3) OR id = $4);
 
 -- name: event
 SELECT event, payload FROM commitpost.inbox_parked WHERE id = $1;

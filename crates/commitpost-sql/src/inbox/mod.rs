@@ -4,6 +4,7 @@ pub mod admin;
 mod attribute;
 mod handler;
 pub mod letters;
+pub mod recall;
 mod sink;
 mod sweep;
 mod template;

@@ -80,6 +80,10 @@ impl InboxSink {
         }
     }
 
+    pub fn policy(&self) -> commitpost::inbox::Policy {
+        self.options.policy
+    }
+
     pub fn consumer(&self) -> &str {
         self.options.inbox.consumer()
     }

@@ -61,12 +61,14 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// What `table` can call our own outbox.
+    pub(super) const OWN: [&str; 2] = ["commitpost.outbox", "commitpost_outbox"];
+
     /// Takes `table` and `columns`.
     pub fn new(settings: &mut Settings) -> Result<Self, Fault> {
-        let own = ["commitpost.outbox", "commitpost_outbox"];
         let table = settings
             .text("table")?
-            .filter(|name| !own.contains(&name.as_str()));
+            .filter(|name| !Self::OWN.contains(&name.as_str()));
         let mut columns = Vec::new();
         if let Some(mut given) = settings.table("columns")? {
             if table.is_none() {

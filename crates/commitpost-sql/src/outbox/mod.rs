@@ -1,5 +1,6 @@
 //! Outbox tables, ours and users' own: what their rows mean, polling them, and pruning ours.
 
+mod archive;
 mod flight;
 mod layout;
 mod mapping;
@@ -8,6 +9,7 @@ mod queries;
 pub mod readers;
 mod scan;
 
+pub use archive::{Archive, Entry, Selector, Shortfall};
 pub use layout::{Layout, TableColumn};
 pub use mapping::{Mapping, Role};
 pub use poll::Polling;

@@ -20,6 +20,7 @@ pub enum Choice {
     Key(String),
     /// An event id, or a dead letter's number.
     Id(String),
+    Number(i64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,13 +138,11 @@ fn choose(
     let sql = SQL
         .get(dialect, statement)
         .replace("{chosen}", &SQL.get(dialect, "chosen"));
-    let (kind, text) = match choice {
-        Choice::All => ("all", ""),
-        Choice::Key(key) => ("key", key.as_str()),
-        Choice::Id(id) => ("id", id.as_str()),
+    let (kind, text, number) = match choice {
+        Choice::All => ("all", "", 0),
+        Choice::Key(key) => ("key", key.as_str(), 0),
+        Choice::Id(id) => ("id", id.as_str(), id.parse().unwrap_or(0)),
+        Choice::Number(number) => ("number", "", *number),
     };
-    (
-        sql,
-        params![scope, kind, text, text.parse::<i64>().unwrap_or(0), last],
-    )
+    (sql, params![scope, kind, text, number, last])
 }

@@ -13,7 +13,7 @@ UPDATE commitpost.parked SET state = $5
 WHERE scope = $1 AND state <> 'held' AND state IN ('dead', 'skipped', 'retry') AND {chosen};
 
 -- name: chosen
-($2 = 'all' OR ($2 = 'key' AND aggregate_id = $3) OR ($2 = 'id' AND (event_id = $3 OR id = $4)));
+($2 = 'all' OR ($2 = 'key' AND aggregate_id = $3) OR ($2 = 'id' AND event_id = $3) OR id = $4);
 
 -- name: event
 SELECT event FROM commitpost.parked WHERE id = $1;

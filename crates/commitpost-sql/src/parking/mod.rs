@@ -4,6 +4,7 @@
 //! operator's commands, in [`letters`], only change a dead letter's state to ask for that.
 
 pub mod letters;
+pub mod lookup;
 mod owner;
 
 pub use owner::{Loaded, Parking};

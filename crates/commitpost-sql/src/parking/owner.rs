@@ -288,7 +288,7 @@ fn label(text: &str) -> String {
     text[..text.floor_char_boundary(4096)].replace('\0', "\u{fffd}")
 }
 
-fn hex(hash: u128) -> String {
+pub(super) fn hex(hash: u128) -> String {
     format!("{hash:032x}")
 }
 

@@ -128,7 +128,7 @@ pub fn stored(event: &str, payload: Option<&str>) -> Event {
 }
 
 /// Makes parking idempotent. `commitpost.inbox_park` computes the same.
-pub(super) fn fingerprint(event: &Event) -> String {
+pub fn fingerprint(event: &Event) -> String {
     let (kind, id) = aggregate(event);
     let version = event.version.map(padded).unwrap_or_default();
     let parts = [&event.source, &event.id, &kind, &id, &version];

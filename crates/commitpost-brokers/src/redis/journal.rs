@@ -1,0 +1,76 @@
+//! Reads a stream back by ranges, which no consumer group notices.
+
+use commitpost_core::{Expiry, Fault, Stored, Visitor};
+use jiff::Timestamp;
+
+use super::{
+    DATA,
+    connection::Connection,
+    lane::{Entries, Entry, Extent},
+};
+use crate::binding::Binding;
+
+const WANTED_BYTES: usize = 2 << 20;
+
+/// `max_len` is the length that the sink trims to.
+pub(super) async fn read(
+    connection: &Connection,
+    stream: &str,
+    since: Option<Timestamp>,
+    max_len: Option<usize>,
+    visit: Visitor<'_>,
+) -> Result<Option<Expiry>, Fault> {
+    if !connection
+        .run::<bool>(redis::cmd("EXISTS").arg(stream))
+        .await?
+    {
+        return Ok(None);
+    }
+    let mut info = redis::cmd("XINFO");
+    info.arg("STREAM").arg(stream);
+    let last = connection.run::<Extent>(&info).await?.last;
+    let mut after = since
+        .map_or(0, |time| time.as_millisecond().max(0))
+        .to_string();
+    let mut count = 16;
+    loop {
+        let mut next = redis::cmd("XREAD");
+        next.arg("COUNT")
+            .arg(count)
+            .arg("STREAMS")
+            .arg(stream)
+            .arg(&after);
+        let Entries(mut entries) = connection.run(&next).await?;
+        entries.retain(|entry| entry.id <= last);
+        let Some(end) = entries.last() else { break };
+        after = end.id.to_string();
+        let sizes = entries
+            .iter()
+            .map(|entry| entry.fields.iter().map(Vec::len).sum());
+        count = (WANTED_BYTES / sizes.fold(1, usize::max)).clamp(1, 1000);
+        for Entry { id, fields } in entries {
+            let pairs = fields.as_chunks().0.iter();
+            let pairs =
+                pairs.filter_map(|[name, value]| Some((str::from_utf8(name).ok()?, &value[..])));
+            let body = pairs
+                .clone()
+                .find(|(name, _)| *name == DATA)
+                .unwrap_or_default()
+                .1;
+            let place = format!("{stream} entry {id}");
+            let event = Binding::Bytes.decode(pairs, body, || place.clone());
+            visit(Stored {
+                event,
+                partition: 0,
+                place,
+            });
+        }
+    }
+    // Read last, since trimming goes on meanwhile.
+    let Extent { length, first, .. } = connection.run(&info).await?;
+    let first = first.filter(|_| max_len.is_some_and(|most| length >= most as u64));
+    Ok(first.map(|first| Expiry {
+        until: Timestamp::from_millisecond(first.millis as i64).unwrap_or(Timestamp::MAX),
+        cause: "the sink's max_len trims the stream",
+    }))
+}

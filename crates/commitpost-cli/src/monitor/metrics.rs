@@ -1,0 +1,219 @@
+//! `/metrics`: this process's counts, and the figures of `status`.
+
+use std::{fmt, sync::Arc};
+
+use commitpost_relay::{
+    pipeline::Pipeline,
+    vitals::{LATENCY_BOUNDS, Phase, Reading, Tally},
+};
+use futures_util::future::join_all;
+use hyper::StatusCode;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text},
+    metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},
+    registry::Registry,
+};
+use serde_json::Value;
+
+use super::observer::{Observer, Sample};
+use crate::web::{self, Response};
+
+/// A gauge's name, the fact of `status` that it shows, and its help.
+type Fact = (&'static str, &'static str, &'static str);
+
+#[rustfmt::skip]
+const SOURCE_FACTS: [Fact; 7] = [
+    ("backlog_events", "backlog", "Events that the source has yet to deliver."),
+    ("backlog_age_seconds", "oldest_pending_seconds", "The age of the oldest of those events."),
+    ("backlog_bytes", "backlog_bytes", "What is left to read of a file."),
+    ("slot_lag_bytes", "lag_bytes", "Log that is written and not confirmed."),
+    ("slot_retained_bytes", "retained_bytes", "Log that the slot keeps on the server's disk."),
+    ("slot_limit_bytes", "wal_limit_bytes", "The most log that the slot may keep."),
+    ("slot_exhaustion_seconds", "exhaustion_seconds", "Time until that limit, at the present growth."),
+];
+
+#[rustfmt::skip]
+const SINK_FACTS: [Fact; 7] = [
+    ("dead_letters", "dead_letters", "Events that the sink refused."),
+    ("held_keys", "held_keys", "Keys that wait for a dead letter."),
+    ("held_events", "held_events", "Events that wait behind a dead letter."),
+    ("inbox_dead_letters", "inbox_dead_letters", "Events that the inbox took and cannot apply."),
+    ("inbox_parked_events", "inbox_parked", "Events that wait in the inbox for an earlier version."),
+    ("inbox_gaps", "gaps", "Aggregates that wait for an earlier version."),
+    ("inbox_gap_age_seconds", "oldest_gap_seconds", "The age of the oldest gap."),
+];
+
+/// Every series, with those of one metric side by side.
+#[derive(Debug, Default)]
+struct Scrape(Vec<Metric>);
+
+#[derive(Debug)]
+struct Metric {
+    name: &'static str,
+    help: &'static str,
+    series: Vec<(Labels, Measure)>,
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Debug)]
+enum Measure {
+    Counter(u64),
+    Gauge(f64),
+    Histogram { sum: f64, buckets: Vec<(f64, u64)> },
+}
+
+pub async fn scrape(observers: &[Arc<Observer>]) -> Response {
+    let mut scrape = Scrape::default();
+    let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
+    scrape.add(
+        "build_info",
+        "The version that is running.",
+        &version,
+        flag(true),
+    );
+    let samples = join_all(observers.iter().map(|observer| observer.fresh_sample())).await;
+    for (observer, sample) in observers.iter().zip(samples) {
+        let pipeline = &observer.pipeline;
+        scrape.add_vitals(pipeline, &pipeline.vitals.read());
+        if let Some(sample) = sample {
+            scrape.add_status(pipeline, &sample);
+        }
+    }
+    let (mut registry, mut text) = (Registry::with_prefix("commitpost"), String::new());
+    registry.register_collector(Box::new(scrape));
+    prometheus_text::encode(&mut text, &registry).expect("a string takes any write");
+    web::respond(
+        StatusCode::OK,
+        "text/plain; version=0.0.4; charset=utf-8",
+        text,
+    )
+}
+
+fn flag(value: bool) -> Measure {
+    Measure::Gauge(value.into())
+}
+
+fn labels(pipeline: &Pipeline, sink: Option<&str>) -> Labels {
+    let sink = sink.map(|sink| ("sink", sink.to_owned()));
+    [("pipeline", pipeline.name.clone())]
+        .into_iter()
+        .chain(sink)
+        .collect()
+}
+
+fn histogram(tally: &Tally) -> Measure {
+    let bounds = LATENCY_BOUNDS.into_iter().chain([f64::MAX]);
+    Measure::Histogram {
+        sum: tally.latency_sum,
+        buckets: bounds.zip(tally.latencies).collect(),
+    }
+}
+
+impl Scrape {
+    fn add(&mut self, name: &'static str, help: &'static str, labels: &Labels, measure: Measure) {
+        let series = (labels.clone(), measure);
+        match self.0.iter_mut().find(|metric| metric.name == name) {
+            Some(metric) => metric.series.push(series),
+            None => self.0.push(Metric {
+                name,
+                help,
+                series: vec![series],
+            }),
+        }
+    }
+
+    #[rustfmt::skip]
+    fn add_vitals(&mut self, pipeline: &Pipeline, reading: &Reading) {
+        use Measure::{Counter, Gauge};
+        let own = labels(pipeline, None);
+        let mut add = |name, help, measure| self.add(name, help, &own, measure);
+        add("ready", "1 while /readyz has nothing to say of the pipeline.", flag(reading.obstacles().is_empty()));
+        add("active", "1 while this relay delivers, and 0 for a standby.", flag(reading.phase == Phase::Delivering));
+        add("stopped", "1 once a fault that needs a person has stopped the pipeline.", flag(reading.phase == Phase::Stopped));
+        add("reconnects", "Times that an outage made the pipeline start over.", Counter(reading.interruptions));
+        add("max_lag_seconds", "The config's max_lag.", Gauge(pipeline.max_lag.as_secs_f64()));
+        for (index, route) in pipeline.routes.iter().enumerate() {
+            let (own, tally) = (labels(pipeline, Some(&route.name)), reading.sink(index));
+            let stall = reading.stalls.iter().find(|stall| stall.sink == route.name);
+            let mut add = |name, help, measure| self.add(name, help, &own, measure);
+            add("events_delivered", "Events that the sink acknowledged.", Counter(tally.delivered));
+            add("events_rejected", "Attempts that failed because of the event.", Counter(tally.rejected));
+            add("events_retried", "Attempts that failed because of the sink.", Counter(tally.unavailable));
+            add("delivery_latency_seconds", "From an event's time to its acknowledgement.", histogram(&tally));
+            add("sink_stall_seconds", "How long the sink has held the pipeline back.", Gauge(stall.map_or(0.0, |stall| stall.seconds as f64)));
+        }
+    }
+
+    #[rustfmt::skip]
+    fn add_status(&mut self, pipeline: &Pipeline, Sample { status, taken, .. }: &Sample) {
+        use Measure::Gauge;
+        let own = labels(pipeline, None);
+        let mut add = |name, help, measure| self.add(name, help, &own, measure);
+        add("relays", "Relays that run the pipeline, standbys included.", Gauge(status.relays as f64));
+        add("problems", "The problems that `commitpost status` lists.", Gauge(status.problems.len() as f64));
+        add("status_age_seconds", "The age of the figures that are read from servers.", Gauge(taken.elapsed().as_secs_f64()));
+        if let Some(state) = status.source.get("slot_state") {
+            add("slot_lost", "1 if the slot is gone or invalid.", flag(state == "lost"));
+        }
+        self.add_facts(&SOURCE_FACTS, &status.source, &own);
+        for sink in &status.sinks {
+            self.add_facts(&SINK_FACTS, &sink.facts, &labels(pipeline, Some(&sink.name)));
+        }
+    }
+
+    fn add_facts(
+        &mut self,
+        wanted: &[Fact],
+        facts: &serde_json::Map<String, Value>,
+        labels: &Labels,
+    ) {
+        let is_zero = |fact| facts.get(fact).is_some_and(|count| count == 0);
+        for &(name, fact, help) in wanted {
+            let value = match (fact, facts.get(fact)) {
+                ("oldest_pending_seconds", None) if is_zero("backlog") => Some(0.0),
+                ("oldest_gap_seconds", None) if is_zero("gaps") => Some(0.0),
+                ("exhaustion_seconds", Some(Value::Null)) => Some(f64::INFINITY),
+                (_, value) => value.and_then(Value::as_f64),
+            };
+            if let Some(value) = value {
+                self.add(name, help, labels, Measure::Gauge(value));
+            }
+        }
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for Metric { name, help, series } in &self.0 {
+            let mut family =
+                encoder.encode_descriptor(name, help, None, series[0].1.metric_type())?;
+            for (labels, measure) in series {
+                measure.encode(family.encode_family(labels)?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl EncodeMetric for Measure {
+    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
+        match self {
+            Self::Counter(count) => ConstCounter::new(*count).encode(encoder),
+            Self::Gauge(value) => ConstGauge::new(*value).encode(encoder),
+            Self::Histogram { sum, buckets } => {
+                let count = buckets.iter().map(|(_, count)| count).sum();
+                encoder.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
+            }
+        }
+    }
+
+    fn metric_type(&self) -> MetricType {
+        match self {
+            Self::Counter(_) => MetricType::Counter,
+            Self::Gauge(_) => MetricType::Gauge,
+            Self::Histogram { .. } => MetricType::Histogram,
+        }
+    }
+}

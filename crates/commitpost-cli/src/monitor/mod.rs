@@ -1,0 +1,76 @@
+//! What a running relay shows of itself: health, metrics, the dashboard and spans.
+
+mod api;
+mod metrics;
+mod observer;
+mod spans;
+
+use std::sync::Arc;
+
+use commitpost_relay::pipeline::Pipeline;
+use hyper::StatusCode;
+use observer::Observer;
+pub use spans::Exporter;
+
+use crate::web::{self, Files, Request, Response, Server};
+
+const PAGE: Files = &[
+    ("/", include_str!("page/index.html")),
+    ("/dashboard.css", include_str!("page/dashboard.css")),
+    ("/dashboard.js", include_str!("page/dashboard.js")),
+    ("/chart.js", include_str!("page/chart.js")),
+    ("/events.js", include_str!("page/events.js")),
+    ("/parked.js", include_str!("page/parked.js")),
+    ("/pipelines.js", include_str!("page/pipelines.js")),
+];
+
+/// Opens the port, and serves it until the process ends.
+pub async fn listen(
+    address: &str,
+    token: Option<String>,
+    pipelines: &[Arc<Pipeline>],
+) -> anyhow::Result<()> {
+    let server = Server::bind(address, token).await?;
+    tracing::info!("the dashboard is at http://{}", server.address);
+    let observers: Arc<[_]> = pipelines.iter().cloned().map(Observer::start).collect();
+    tokio::spawn(server.serve(PAGE, move |request| answer(observers.clone(), request)));
+    Ok(())
+}
+
+async fn answer(observers: Arc<[Arc<Observer>]>, request: Request) -> Response {
+    let pipelines = Vec::from_iter(observers.iter().map(|observer| observer.pipeline.clone()));
+    match (request.method.as_str(), request.path.as_str()) {
+        ("GET", "/healthz") => web::text(StatusCode::OK, "ok"),
+        ("GET", "/readyz") => readiness(&observers, request.authorized),
+        _ if !request.authorized => web::text(
+            StatusCode::UNAUTHORIZED,
+            "send the config's `token` as Authorization: Bearer TOKEN",
+        ),
+        ("GET", "/metrics") => metrics::scrape(&observers).await,
+        ("GET", "/api/pipelines") => web::json(Ok(api::pipelines(&observers))),
+        ("GET", "/api/dead") => web::json(Ok(api::dead_letters(&pipelines).await)),
+        ("GET", "/api/dead/event") => web::json(api::dead_event(&pipelines, &request).await),
+        ("POST", "/api/dead") => web::json(api::decide(&pipelines, &request).await),
+        ("GET", "/api/gaps") => web::json(Ok(api::gaps(&pipelines).await)),
+        ("GET", "/api/events") => web::json(Ok(api::events(&pipelines, &request).await)),
+        ("GET", "/api/trace") => web::json(Ok(api::traces(&pipelines, &request).await)),
+        _ => web::text(StatusCode::NOT_FOUND, "not found"),
+    }
+}
+
+/// A probe needs no token, and without one gets nothing that a server said.
+fn readiness(observers: &[Arc<Observer>], with_causes: bool) -> Response {
+    let mut lines = Vec::new();
+    for observer in observers {
+        let Pipeline { name, vitals, .. } = &*observer.pipeline;
+        for obstacle in vitals.read().obstacles() {
+            let cause = obstacle.cause.filter(|_| with_causes);
+            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+            lines.push(format!("pipeline {name:?}: {}{cause}", obstacle.summary));
+        }
+    }
+    match lines.is_empty() {
+        true => web::text(StatusCode::OK, "ready"),
+        false => web::text(StatusCode::SERVICE_UNAVAILABLE, lines.join("\n")),
+    }
+}

@@ -1,0 +1,58 @@
+//! `commitpost inbox reset`
+
+use std::io::Write;
+
+use commitpost_relay::{config::Config, operations::Reset};
+
+use crate::output::say;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The consumer's name, which `status` shows
+    consumer: String,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    yes: bool,
+    /// Even if the archive cannot rebuild it
+    #[arg(long)]
+    force: bool,
+}
+
+pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
+    let reset = Reset::plan(&config.pipelines, &args.consumer).await?;
+    let Reset {
+        consumer, database, ..
+    } = &reset;
+    if let Some(obstacle) = reset.obstacle.as_ref().filter(|_| !args.force) {
+        anyhow::bail!(
+            "a replay could not rebuild consumer {consumer:?}: {obstacle}. Nothing was changed. If \
+             you have another way to rebuild it, add --force"
+        );
+    }
+    reset
+        .warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("consumer {consumer:?}: {warning}"));
+    if !args.yes {
+        write!(
+            std::io::stderr(),
+            "Consumer {consumer:?} in {database} will forget every event, and apply each again when \
+             it is replayed. Go on? [y/N] "
+        )?;
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer)?;
+        anyhow::ensure!(
+            ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+                || answer.trim() == consumer,
+            "not confirmed, so nothing was changed. A script can add --yes"
+        );
+    }
+    let count = reset.carry_out().await?;
+    say!(
+        "consumer {consumer:?}: deleted {count} inbox records. Empty the tables that it writes, and then run:"
+    );
+    for command in &reset.replays {
+        say!("  {command}");
+    }
+    Ok(())
+}

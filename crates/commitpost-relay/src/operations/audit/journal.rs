@@ -1,0 +1,431 @@
+//! Audits a broker or a file.
+//!
+//! Each archived event and each stored message leaves a small mark in a temporary SQLite table,
+//! which sorts them on disk, so memory does not grow with their number (G8). They come back key by
+//! key, from the highest version down, and each event is followed by its copies in the order of
+//! their arrival. One pass over that finds everything.
+
+use std::collections::{BTreeMap, HashMap};
+
+use commitpost::sql::{Dialect, Statements};
+use commitpost_core::{Event, Expiry, Fault, Journal, Stored, engine::OnPoison};
+use jiff::{SignedDuration, Timestamp};
+use rusqlite::{Connection, Row, params};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Absence, Audit, BEFORE_JOINING, Case, Kind, Label};
+
+const SQL: Statements = Statements(include_str!("journal.sql"));
+
+/// How far a broker's clock may be behind the database's.
+pub(in crate::operations) const SKEW: SignedDuration = SignedDuration::from_mins(10);
+
+const MOST_TOPICS: usize = 10_000;
+const STRAYS_PER_LOOKUP: usize = 200;
+
+/// The kinds that an [`Absence`] can have, by their number in the table.
+const ABSENCES: [Kind; 4] = [Kind::Missing, Kind::Held, Kind::GivenUp, Kind::InFlight];
+
+/// An archived event or, with an `arrival`, a stored message.
+#[derive(Default)]
+struct Mark {
+    label: Label,
+    version: Option<i64>,
+    /// Counts the messages as they were read.
+    arrival: Option<i64>,
+    /// A message's, unless it is the archive's.
+    source: Option<String>,
+    digest: i64,
+    time: Option<Timestamp>,
+    topic: Option<u32>,
+    partition: u32,
+    /// What it is if the event has no copy. None if the sink joined after it.
+    absence: Option<Kind>,
+    /// Whether the operator's choices can have made the event late.
+    excused: bool,
+    /// The absence's detail, or the message's place.
+    text: String,
+}
+
+struct Marks {
+    connection: Connection,
+    insert: String,
+}
+
+pub(super) async fn check(
+    case: &Case<'_>,
+    journal: &dyn Journal,
+    audit: &mut Audit,
+) -> Result<(), Fault> {
+    let mut marks = Marks::new().map_err(no_room)?;
+    let mut topics = BTreeMap::from_iter(journal.topic(None).map(|topic| (topic, 0)));
+    let (mut after, last) = (0, case.archive.last_row().await?);
+    while after < last {
+        for (entry, absence) in case.page(&mut after, last).await? {
+            audit.expect(entry.event.time);
+            let mut mark = Mark::of(&entry.event);
+            let next = topics.len();
+            mark.topic = journal
+                .topic(Some(&entry.event))
+                .map(|topic| *topics.entry(topic).or_insert(next as u32));
+            if next > MOST_TOPICS {
+                return Err(Fault::fatal(format!(
+                    "the events are in over {MOST_TOPICS} topics. Narrow the audit with --key or --since"
+                )));
+            }
+            mark.excused = case.pipeline.policy.on_poison == OnPoison::Skip
+                || entry.row <= case.joined
+                || case.is_in(&case.waiting, &entry)
+                || case.is_in(&case.finished, &entry);
+            (mark.absence, mark.text) = match absence {
+                Absence::Finding(kind, detail) => (Some(kind), detail),
+                Absence::BeforeJoining => (None, String::new()),
+                Absence::Missing => (Some(Kind::Missing), String::new()),
+            };
+            marks.add(&mark).map_err(no_room)?;
+        }
+    }
+
+    let (selector, source) = (&case.options.selector, &case.archive.source);
+    let since = selector
+        .since
+        .and_then(|since| since.checked_sub(SKEW).ok());
+    let (mut expiries, mut arrival, mut added) = (HashMap::new(), 0, Ok(()));
+    for (name, &topic) in &topics {
+        let (marks, added, arrival, audit) = (&mut marks, &mut added, &mut arrival, &mut *audit);
+        let (shared, sources) = (case.options.shared, case.sources);
+        let mut visit = move |Stored {
+                                  event,
+                                  partition,
+                                  place,
+                              }| {
+            if added.is_err() || !selector.selects(&event) {
+                return;
+            }
+            if event.source != *source && (shared || sources.contains(&event.source)) {
+                return audit.cannot_check("they are another producer's", event.time);
+            }
+            *arrival += 1;
+            *added = marks.add(&Mark {
+                arrival: Some(*arrival),
+                topic: Some(topic),
+                partition,
+                text: place,
+                source: match &event.defect {
+                    Some(_) => Some(String::new()),
+                    None => Some(event.source.clone()).filter(|given| given != source),
+                },
+                ..Mark::of(&event)
+            });
+        };
+        expiries.extend(
+            journal
+                .read(name, since, &mut visit)
+                .await?
+                .map(|expiry| (topic, expiry)),
+        );
+    }
+    added.map_err(no_room)?;
+
+    let mut sorted = marks
+        .connection
+        .prepare(&SQL.get(Dialect::Sqlite, "sorted"))
+        .map_err(no_room)?;
+    let mut walk = Walk {
+        expiries,
+        ..Walk::default()
+    };
+    for mark in sorted.query_map([], Mark::read).map_err(no_room)? {
+        walk.step(mark.map_err(no_room)?, audit);
+        if walk.strays.len() >= STRAYS_PER_LOOKUP {
+            judge_strays(case, std::mem::take(&mut walk.strays), audit).await?;
+        }
+    }
+    walk.close(audit);
+    judge_strays(case, walk.strays, audit).await
+}
+
+/// The pass over the sorted marks.
+#[derive(Default)]
+struct Walk {
+    expiries: HashMap<u32, Expiry>,
+    /// The last archived event, and the copies of it so far.
+    current: Option<(Mark, u64)>,
+    /// For each topic and partition, the earliest first copy of any higher version of this key.
+    earliest: HashMap<(Option<u32>, u32), (i64, Option<i64>)>,
+    /// Messages that match no event that was read from the archive.
+    strays: Vec<Mark>,
+}
+
+impl Walk {
+    fn step(&mut self, mark: Mark, audit: &mut Audit) {
+        let is_same_key = |(event, _): &(Mark, u64)| {
+            (&event.label.aggregate_type, &event.label.key)
+                == (&mark.label.aggregate_type, &mark.label.key)
+        };
+        if !self.current.as_ref().is_some_and(is_same_key) {
+            self.close(audit);
+            self.earliest.clear();
+        }
+        let Some(arrival) = mark.arrival else {
+            self.close(audit);
+            self.current = Some((mark, 0));
+            return;
+        };
+        let place = &mark.text;
+        let same_version = self
+            .current
+            .as_mut()
+            .filter(|(event, _)| event.version == mark.version);
+        let (event, copies) = match (&mark.source, same_version) {
+            (Some(source), _) => {
+                let what = match source.as_str() {
+                    "" => "is no CloudEvent".to_owned(),
+                    source => format!("has the source {source:?}"),
+                };
+                let detail = format!("{place} {what}. If others write there too, add --shared");
+                return audit.note(Kind::Unknown, &mark.label, detail);
+            }
+            (None, None) => return self.strays.push(mark),
+            (None, Some((event, _))) if event.label.event_id != mark.label.event_id => {
+                let detail = format!(
+                    "{place} has a version that the outbox gave to event {}",
+                    event.label.event_id
+                );
+                return audit.note(Kind::Unknown, &mark.label, detail);
+            }
+            (None, Some((event, copies))) => (&*event, copies),
+        };
+        if event.digest != mark.digest {
+            return audit.note(Kind::Altered, &mark.label, altered(place));
+        }
+        *copies += 1;
+        if *copies > 1 {
+            return;
+        }
+        let earliest = self
+            .earliest
+            .entry((mark.topic, mark.partition))
+            .or_insert((arrival, mark.version));
+        if earliest.0 >= arrival {
+            *earliest = (arrival, mark.version);
+            return;
+        }
+        // Where the first copy may have expired, a later duplicate looks like it.
+        let expiry = mark.topic.and_then(|topic| self.expiries.get(&topic));
+        let excused = event.excused || expiry.is_some_and(|expiry| expiry.covers(event.time));
+        let detail = format!(
+            "its first copy, at {place}, comes after version {}",
+            earliest.1.unwrap_or_default()
+        );
+        audit.note(
+            if excused {
+                Kind::Late
+            } else {
+                Kind::OutOfOrder
+            },
+            &event.label,
+            detail,
+        );
+    }
+
+    fn close(&mut self, audit: &mut Audit) {
+        let Some((event, copies)) = self.current.take() else {
+            return;
+        };
+        let expiry = event.topic.and_then(|topic| self.expiries.get(&topic));
+        audit.confirmed += copies.min(1);
+        match (
+            copies,
+            event.absence,
+            expiry.filter(|expiry| expiry.covers(event.time)),
+        ) {
+            (1, ..) => {}
+            (2.., ..) => audit.note(
+                Kind::Duplicated,
+                &event.label,
+                format!("there are {copies} copies"),
+            ),
+            (0, None, _) => audit.cannot_check(BEFORE_JOINING, event.time),
+            (0, Some(Kind::Missing), Some(expiry)) => audit.cannot_check(expiry.cause, event.time),
+            (0, Some(Kind::Missing), None) => audit.note(
+                Kind::Missing,
+                &event.label,
+                "it was acknowledged, and the sink does not have it",
+            ),
+            (0, Some(kind), _) => audit.note(kind, &event.label, event.text),
+        }
+    }
+}
+
+/// A stray was committed since the archive was read, or has been pruned from it, or was never in it.
+async fn judge_strays(case: &Case<'_>, strays: Vec<Mark>, audit: &mut Audit) -> Result<(), Fault> {
+    let ids = strays.iter().map(|stray| stray.label.event_id.clone());
+    let known = case.look_up(ids.collect()).await?;
+    let known: HashMap<_, _> = known
+        .iter()
+        .map(|entry| (&entry.event.id, digest(&entry.event)))
+        .collect();
+    for strays in strays.chunk_by(|a, b| a.label.aggregate_type == b.label.aggregate_type) {
+        let keys = Vec::from_iter(strays.iter().filter_map(|stray| stray.label.key.as_deref()));
+        let kind = strays[0]
+            .label
+            .aggregate_type
+            .as_deref()
+            .unwrap_or_default();
+        let versions = case.archive.versions(kind, &keys).await?;
+        for Mark {
+            label,
+            version,
+            digest,
+            time,
+            text: place,
+            ..
+        } in strays
+        {
+            let last = label.key.as_ref().and_then(|key| versions.get(key));
+            match known.get(&label.event_id) {
+                Some(archived) if archived == digest => {}
+                Some(_) => audit.note(Kind::Altered, label, altered(place)),
+                None if version
+                    .zip(last)
+                    .is_some_and(|(version, &last)| (1..=last).contains(&version)) =>
+                {
+                    audit.cannot_check(
+                        "the sink has them, and the archive has been pruned of their versions",
+                        *time,
+                    );
+                }
+                None => audit.note(
+                    Kind::Unknown,
+                    label,
+                    format!("{place} was never in the outbox"),
+                ),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn altered(place: &str) -> String {
+    format!("{place} differs from the archived event of that id")
+}
+
+/// What every binding keeps of an event. A line of a file respaces JSON, and a tombstone can go
+/// without its payload.
+fn digest(event: &Event) -> i64 {
+    let Event {
+        aggregate_type,
+        subject,
+        event_type,
+        version,
+        previous,
+        time,
+        schema_version,
+        tombstone,
+        ..
+    } = event;
+    let attributes = (
+        aggregate_type,
+        subject,
+        event_type,
+        version,
+        previous,
+        time,
+        schema_version,
+        tombstone,
+    );
+    let mut bytes = serde_json::to_vec(&attributes).expect("attributes are plain data");
+    if !tombstone {
+        let is_json = event
+            .content_type
+            .as_deref()
+            .is_none_or(|media| media.contains("json"));
+        let (mut quoted, mut escaped) = (false, false);
+        bytes.extend(event.data.iter().filter(|&&byte| {
+            quoted ^= byte == b'"' && !escaped;
+            escaped = quoted && byte == b'\\' && !escaped;
+            quoted || !is_json || !byte.is_ascii_whitespace()
+        }));
+    }
+    xxh3_64(&bytes) as i64
+}
+
+fn no_room(error: rusqlite::Error) -> Fault {
+    Fault::fatal(format!(
+        "cannot sort the events in a temporary file: {error}. Set TMPDIR to a folder with room"
+    ))
+}
+
+impl Mark {
+    fn of(event: &Event) -> Self {
+        Self {
+            label: Label::of(event),
+            version: event
+                .version
+                .map(|version| version.0.try_into().unwrap_or(i64::MAX)),
+            digest: digest(event),
+            time: event.time,
+            ..Self::default()
+        }
+    }
+
+    fn read(row: &Row) -> rusqlite::Result<Self> {
+        let version: Option<i64> = row.get(2)?;
+        Ok(Self {
+            label: Label {
+                aggregate_type: row.get(0)?,
+                key: row.get(1)?,
+                version: version.map(|version| version.to_string()),
+                event_id: row.get(4)?,
+            },
+            version,
+            arrival: row.get(3)?,
+            source: row.get(5)?,
+            digest: row.get(6)?,
+            time: row
+                .get::<_, Option<i64>>(7)?
+                .and_then(|micros| Timestamp::from_microsecond(micros).ok()),
+            topic: row.get(8)?,
+            partition: row.get(9)?,
+            absence: row
+                .get::<_, Option<u8>>(10)?
+                .map(|index| ABSENCES[usize::from(index)]),
+            excused: row.get(11)?,
+            text: row.get(12)?,
+        })
+    }
+}
+
+impl Marks {
+    /// A database with no name is on disk, and goes when it is closed.
+    fn new() -> rusqlite::Result<Self> {
+        let connection = Connection::open("")?;
+        connection.execute_batch(&SQL.get(Dialect::Sqlite, "create"))?;
+        let insert = SQL.get(Dialect::Sqlite, "add");
+        Ok(Self { connection, insert })
+    }
+
+    fn add(&mut self, mark: &Mark) -> rusqlite::Result<()> {
+        let absence = ABSENCES.iter().position(|&kind| Some(kind) == mark.absence);
+        let values = params![
+            mark.label.aggregate_type,
+            mark.label.key,
+            mark.version,
+            mark.arrival,
+            mark.label.event_id,
+            mark.source,
+            mark.digest,
+            mark.time.map(|time| time.as_microsecond()),
+            mark.topic,
+            mark.partition,
+            absence.map(|index| index as u8),
+            mark.excused,
+            mark.text,
+        ];
+        self.connection
+            .prepare_cached(&self.insert)?
+            .execute(values)
+            .map(drop)
+    }
+}

@@ -1,0 +1,340 @@
+//! Compares the archive with what each sink holds.
+//!
+//! It raises no false alarm under live traffic because of the order in which it looks. An event is
+//! due only if it was proven settled, and then found not parked, before the sink was read: by then
+//! the sink had acknowledged it (G2). Any other is in flight. And a message that matches nothing is
+//! looked up in the archive again afterwards, when its commit is certain to show.
+
+mod inbox;
+mod journal;
+
+use std::collections::BTreeMap;
+
+use commitpost_core::{Event, Fault};
+use commitpost_sql::{
+    outbox::{Archive, Entry, Selector},
+    parking::lookup::Parked,
+};
+use jiff::Timestamp;
+pub(super) use journal::SKEW;
+use serde::Serialize;
+
+use super::replay::{FINISHED, Replay};
+use crate::pipeline::{Pipeline, Route};
+
+pub struct Options {
+    pub selector: Selector,
+    pub sink: Option<String>,
+    /// Whether producers outside the config write to the same topics.
+    pub shared: bool,
+    /// The most events to name for each sink and kind.
+    pub limit: usize,
+}
+
+/// One sink's part of `audit --json`.
+#[derive(Default, Serialize)]
+pub struct Audit {
+    pub pipeline: String,
+    pub sink: String,
+    /// The archived events that are for this sink, and the times of the first and the last.
+    pub events: u64,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+    /// How many of them the sink was seen to have.
+    pub confirmed: u64,
+    pub counts: BTreeMap<Kind, u64>,
+    pub findings: Vec<Finding>,
+    /// What could not be checked, and why.
+    pub unchecked: Vec<String>,
+    /// Why the sink could not be read. The rest is then incomplete.
+    pub error: Option<String>,
+    #[serde(skip)]
+    limit: usize,
+    #[serde(skip)]
+    blind: BTreeMap<&'static str, Unchecked>,
+}
+
+/// How many events, and the first and the last of their times.
+type Unchecked = (u64, Option<(Timestamp, Timestamp)>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Missing,
+    Unknown,
+    Altered,
+    OutOfOrder,
+    /// Out of order by the operator's choice.
+    Late,
+    Duplicated,
+    Held,
+    /// Discarded or skipped.
+    GivenUp,
+    InFlight,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    #[serde(flatten)]
+    pub event: Label,
+    pub detail: String,
+}
+
+/// What names an event.
+#[derive(Clone, Default, Serialize)]
+pub struct Label {
+    pub event_id: String,
+    pub aggregate_type: Option<String>,
+    pub key: Option<String>,
+    pub version: Option<String>,
+}
+
+/// What the checks of one of a pipeline's sinks share.
+struct Case<'a> {
+    pipeline: &'a Pipeline,
+    route: &'a Route,
+    archive: &'a Archive,
+    options: &'a Options,
+    /// The sources of all the config's archives.
+    sources: &'a [String],
+    joined: i64,
+    waiting: Vec<Replay>,
+    finished: Vec<Replay>,
+}
+
+/// What it means if the sink lacks an event.
+enum Absence {
+    Finding(Kind, String),
+    BeforeJoining,
+    Missing,
+}
+
+const BEFORE_JOINING: &str = "they were delivered before the sink was added or changed";
+
+/// Each sink of each pipeline that has an archive, and each inbox that the config puts behind one.
+pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audit>, Fault> {
+    let mut archives = Vec::new();
+    for pipeline in pipelines {
+        if pipeline.archived || pipelines.iter().all(|other| !other.archived) {
+            let about = |fault: Fault| fault.about(format!("pipeline {:?}", pipeline.name));
+            archives.push((pipeline, pipeline.archive().await.map_err(about)?));
+        }
+    }
+    let sources = Vec::from_iter(archives.iter().map(|(_, archive)| archive.source.clone()));
+    let is_wanted = |route: &&Route| options.sink.as_ref().is_none_or(|sink| *sink == route.name);
+    let mut audits = Vec::new();
+    for (pipeline, archive) in &archives {
+        for route in pipeline.routes.iter().filter(is_wanted) {
+            let case = Case {
+                pipeline,
+                route,
+                archive,
+                options,
+                sources: &sources,
+                joined: pipeline.joined(route).await?,
+                waiting: Replay::waiting(pipeline).await?,
+                finished: Replay::list(pipeline, FINISHED).await?,
+            };
+            let mut audit = Audit::new(pipeline, route, options);
+            let checked = match route.sink.journal() {
+                Some(journal) => journal::check(&case, journal, &mut audit).await,
+                None if route.inbox().is_some() => {
+                    inbox::check(&case, pipeline, route, &mut audit).await
+                }
+                None => {
+                    audit.unchecked.push(
+                        "all of it: this kind of sink, or its format, cannot be read back"
+                            .to_owned(),
+                    );
+                    Ok(())
+                }
+            };
+            audits.push(audit.finish(checked));
+            let consumers = pipelines
+                .iter()
+                .filter(|other| other.reads(route) && route.sink.journal().is_some());
+            for consumer in consumers {
+                for end in consumer.routes.iter().filter(|end| end.inbox().is_some()) {
+                    let mut audit = Audit::new(consumer, end, options);
+                    let checked = inbox::check(&case, consumer, end, &mut audit).await;
+                    audits.push(audit.finish(checked));
+                }
+            }
+        }
+    }
+    for pipeline in pipelines.iter().filter(|_| options.sink.is_none()) {
+        for route in &pipeline.routes {
+            if !audits
+                .iter()
+                .any(|audit| audit.pipeline == pipeline.name && audit.sink == route.name)
+            {
+                let mut audit = Audit::new(pipeline, route, options);
+                audit.unchecked.push(
+                    "all of it: it cannot be followed back to an archive in this config".to_owned(),
+                );
+                audits.push(audit);
+            }
+        }
+    }
+    Ok(audits)
+}
+
+impl Case<'_> {
+    /// The next archived events that are for the sink.
+    async fn page(&self, after: &mut i64, last: i64) -> Result<Vec<(Entry, Absence)>, Fault> {
+        let mut entries = self
+            .archive
+            .page(&self.options.selector, after, last)
+            .await?;
+        entries.retain(|entry| self.route.wants(&entry.event));
+        let events = Vec::from_iter(entries.iter().map(|entry| entry.event.clone()));
+        let parked = self.pipeline.parked(self.route, &events).await?;
+        let judge = |(entry, parked): (Entry, Option<Parked>)| {
+            let absence = match parked {
+                Some(parked) => Absence::parked(&parked),
+                None if !entry.settled => {
+                    Absence::Finding(Kind::InFlight, "it is not delivered yet".to_owned())
+                }
+                None if self.is_in(&self.waiting, &entry) => {
+                    Absence::Finding(Kind::InFlight, "a replay is under way".to_owned())
+                }
+                None if entry.row <= self.joined && !self.is_in(&self.finished, &entry) => {
+                    Absence::BeforeJoining
+                }
+                None => Absence::Missing,
+            };
+            (entry, absence)
+        };
+        Ok(entries.into_iter().zip(parked).map(judge).collect())
+    }
+
+    fn is_in(&self, replays: &[Replay], entry: &Entry) -> bool {
+        replays
+            .iter()
+            .any(|replay| replay.covers(self.route, entry))
+    }
+
+    /// Those of these ids that the archive has now.
+    async fn look_up(&self, ids: Vec<String>) -> Result<Vec<Entry>, Fault> {
+        let (selector, mut after, mut found) = (
+            Selector {
+                ids,
+                ..Selector::default()
+            },
+            0,
+            Vec::new(),
+        );
+        while after < i64::MAX && !selector.ids.is_empty() {
+            found.extend(self.archive.page(&selector, &mut after, i64::MAX).await?);
+        }
+        Ok(found)
+    }
+}
+
+impl Absence {
+    fn parked(parked: &Parked) -> Self {
+        let Parked { number, error, .. } = parked;
+        match parked.state.as_str() {
+            _ if parked.is_discarded() => {
+                Self::Finding(Kind::GivenUp, "it was discarded".to_owned())
+            }
+            "held" if error.is_empty() => {
+                Self::Finding(Kind::Held, "it is being released".to_owned())
+            }
+            "held" => Self::Finding(Kind::Held, format!("it waits behind dead letter {number}")),
+            _ => Self::Finding(Kind::Held, format!("it is dead letter {number}: {error}")),
+        }
+    }
+}
+
+impl Kind {
+    pub fn breaks_a_guarantee(self) -> bool {
+        self <= Self::OutOfOrder
+    }
+}
+
+impl Label {
+    fn of(event: &Event) -> Self {
+        Self {
+            event_id: event.id.clone(),
+            aggregate_type: event.aggregate_type.clone(),
+            key: event.subject.clone(),
+            version: event.version.map(|version| version.to_string()),
+        }
+    }
+}
+
+impl Audit {
+    fn new(pipeline: &Pipeline, route: &Route, options: &Options) -> Self {
+        Self {
+            pipeline: pipeline.name.clone(),
+            sink: route.name.clone(),
+            limit: options.limit,
+            ..Self::default()
+        }
+    }
+
+    /// The events that break a guarantee.
+    pub fn broken(&self) -> u64 {
+        let counts = self
+            .counts
+            .iter()
+            .filter(|(kind, _)| kind.breaks_a_guarantee());
+        counts.map(|(_, count)| count).sum()
+    }
+
+    fn expect(&mut self, time: Option<Timestamp>) {
+        self.events += 1;
+        self.first = self.first.into_iter().chain(time).min();
+        self.last = self.last.max(time);
+    }
+
+    fn note(&mut self, kind: Kind, event: &Label, detail: impl Into<String>) {
+        let count = self.counts.entry(kind).or_default();
+        *count += 1;
+        if *count <= self.limit as u64 {
+            let (event, detail) = (event.clone(), detail.into());
+            self.findings.push(Finding {
+                kind,
+                event,
+                detail,
+            });
+        }
+    }
+
+    fn cannot_check(&mut self, cause: &'static str, time: Option<Timestamp>) {
+        let (count, range) = self.blind.entry(cause).or_default();
+        *count += 1;
+        if let Some(time) = time {
+            *range = Some(range.map_or((time, time), |(first, last)| {
+                (first.min(time), last.max(time))
+            }));
+        }
+    }
+
+    fn finish(mut self, checked: Result<(), Fault>) -> Self {
+        self.error = checked.err().map(|fault| fault.to_string());
+        for (cause, (count, range)) in &self.blind {
+            let range = range.map(|(first, last)| format!(" from {first:.0} to {last:.0}"));
+            self.unchecked.push(format!(
+                "{count} events{}: {cause}",
+                range.unwrap_or_default()
+            ));
+        }
+        self.findings
+            .sort_by_cached_key(|Finding { kind, event, .. }| {
+                let version = event
+                    .version
+                    .as_ref()
+                    .and_then(|text| text.parse::<u128>().ok());
+                (
+                    !kind.breaks_a_guarantee(),
+                    event.aggregate_type.clone(),
+                    event.key.clone(),
+                    version,
+                )
+            });
+        self
+    }
+}

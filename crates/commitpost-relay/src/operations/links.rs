@@ -1,0 +1,125 @@
+//! How a config's pipelines connect: each one's archive, and the consumers behind each sink.
+
+use std::sync::Arc;
+
+use commitpost_core::{Event, Fault, Sharing, Store};
+use commitpost_sql::{
+    inbox::recall::{self, Standing},
+    outbox::Archive,
+    parking::lookup::{self, Parked},
+};
+
+use crate::pipeline::{Pipeline, Route};
+
+impl Pipeline {
+    pub async fn archive(&self) -> Result<Archive, Fault> {
+        match self.source_database.as_ref().filter(|_| self.archived) {
+            Some(database) => Archive::open(database, &self.name).await,
+            None => Err(Fault::fatal(
+                "it has no archive, since its source is not commitpost's own outbox. Name the \
+                 pipeline that reads the outbox, with -p NAME or its own config",
+            )),
+        }
+    }
+
+    /// Whether its source is the broker or file that `route` writes to.
+    pub(crate) fn reads(&self, route: &Route) -> bool {
+        let place =
+            |url: &commitpost_core::Endpoint| url.to_string().trim_end_matches('/').to_owned();
+        self.source_database.is_none() && place(&self.source_url) == place(&route.url)
+    }
+
+    /// Whether it [`reads`](Self::reads) the topic that `route` gives this event, as far as is known.
+    pub(crate) fn subscribes(&self, route: &Route, event: &Event) -> bool {
+        let topic = route
+            .sink
+            .journal()
+            .and_then(|journal| journal.topic(Some(event)));
+        let covers = |topic: String| self.topics.iter().any(|filter| matches(filter, &topic));
+        self.topics.is_empty() || topic.is_none_or(covers)
+    }
+
+    pub(crate) async fn parked(
+        &self,
+        route: &Route,
+        events: &[Arc<Event>],
+    ) -> Result<Vec<Option<Parked>>, Fault> {
+        let work = |mut conn| async move {
+            lookup::standings(&mut conn, &self.scope, &route.name, events).await
+        };
+        self.state.with(work).await
+    }
+
+    /// None unless the route has an inbox.
+    pub(crate) async fn recall(
+        &self,
+        route: &Route,
+        events: &[Arc<Event>],
+    ) -> Result<Option<Vec<Standing>>, Fault> {
+        let (Some(inbox), Some(database)) = (route.inbox(), &route.database) else {
+            return Ok(None);
+        };
+        let work = |mut conn| async move {
+            recall::standings(&mut conn, inbox.consumer(), inbox.policy(), events).await
+        };
+        database.with(work).await.map(Some)
+    }
+
+    /// Records how much of the archive was delivered before each new or changed sink was there, so
+    /// that an audit does not take those events for lost.
+    pub(crate) async fn note_new_sinks(&self) -> Result<(), Fault> {
+        if !self.archived {
+            return Ok(());
+        }
+        let store = self.store(None);
+        for route in &self.routes {
+            let name = format!("joined/{}", route.name);
+            let topic = route
+                .sink
+                .journal()
+                .and_then(|journal| journal.topic(Some(&Event::default())));
+            let consumer = route.inbox().map(|inbox| inbox.consumer());
+            let identity = serde_json::json!([
+                route.url.to_string(),
+                topic,
+                consumer,
+                route.aggregate_types
+            ]);
+            let hash = xxhash_rust::xxh3::xxh3_64(identity.to_string().as_bytes());
+            let (old, suffix) = (store.get(&name).await?, format!(" {hash:016x}"));
+            if !old.as_ref().is_some_and(|old| old.ends_with(&suffix)) {
+                let row = self.archive().await?.last_behind(self.polls()).await?;
+                store
+                    .swap(&name, old.as_deref(), Some(&format!("{row}{suffix}")))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The last row of the archive that may have been delivered without this sink.
+    pub(crate) async fn joined(&self, route: &Route) -> Result<i64, Fault> {
+        let record = self
+            .store(None)
+            .get(&format!("joined/{}", route.name))
+            .await?;
+        Ok(record
+            .and_then(|text| text.split(' ').next()?.parse().ok())
+            .unwrap_or(0))
+    }
+
+    pub(crate) fn polls(&self) -> bool {
+        self.source.sharing() == Sharing::Buckets
+    }
+}
+
+/// A topic's own name, or a NATS filter.
+fn matches(filter: &str, topic: &str) -> bool {
+    match (filter.split_once('.'), topic.split_once('.')) {
+        (Some((first, filter)), Some((token, rest))) => {
+            matches(first, token) && matches(filter, rest)
+        }
+        (None, None) if filter == "*" => true,
+        _ => filter == ">" || filter == topic,
+    }
+}

@@ -1,0 +1,148 @@
+//! Starting a consumer afresh, so that a replay can rebuild what it made.
+
+use commitpost::inbox::Policy;
+use commitpost_core::Fault;
+use commitpost_sql::{Database, inbox::recall, lease, outbox::Archive};
+
+use crate::pipeline::{Pipeline, Route};
+
+/// A reset that has been looked into, and has changed nothing yet.
+pub struct Reset {
+    pub database: Database,
+    pub consumer: String,
+    /// Why a replay could not rebuild it.
+    pub obstacle: Option<String>,
+    pub warnings: Vec<String>,
+    /// The commands that rebuild it.
+    pub replays: Vec<String>,
+}
+
+impl Reset {
+    /// The consumer is a sink of the config, or has records in one of its databases.
+    pub async fn plan(pipelines: &[Pipeline], consumer: &str) -> Result<Self, Fault> {
+        let (database, policy, sink) = find(pipelines, consumer).await?;
+        let mut reset = Self {
+            database,
+            consumer: consumer.to_owned(),
+            obstacle: None,
+            warnings: Vec::new(),
+            replays: Vec::new(),
+        };
+        if let Some((pipeline, _)) = sink {
+            let live = |mut conn| async move { lease::live(&mut conn, &pipeline.scope).await };
+            if !pipeline.lease_database().with(live).await?.is_empty() {
+                reset.warnings.push(format!(
+                    "pipeline {:?} is running. What it applies between this reset and the emptying \
+                     of its tables would be lost or applied twice: stop it first",
+                    pipeline.name
+                ));
+            }
+        }
+        let own = sink.map(|(_, route)| route);
+        for pipeline in pipelines.iter().filter(|pipeline| pipeline.archived) {
+            let feeds = |route: &&Route| {
+                sink.is_none_or(|(reader, own)| std::ptr::eq(*route, own) || reader.reads(route))
+            };
+            for route in pipeline.routes.iter().filter(feeds) {
+                reset.replays.push(format!(
+                    "commitpost replay -p {} --sink {}",
+                    pipeline.name, route.name
+                ));
+                reset
+                    .examine(&pipeline.archive().await?, policy, &[Some(route), own])
+                    .await?;
+            }
+        }
+        if reset.replays.is_empty() {
+            let local = |mut conn| async move { recall::is_fed_locally(&mut conn, consumer).await };
+            if reset.database.with(local).await? {
+                let archive = Archive::open(&reset.database, "").await?;
+                reset.examine(&archive, policy, &[own]).await?;
+            } else {
+                reset.warnings.push(
+                    "this config reaches no archive that feeds it, so nothing shows that it can be \
+                     rebuilt. See `commitpost replay --dry-run` with the producer's config. Captured \
+                     rows come again with `commitpost snapshot` instead"
+                        .to_owned(),
+                );
+            }
+            reset.replays.push("commitpost replay".to_owned());
+        }
+        Ok(reset)
+    }
+
+    /// Returns the number of records that it deleted.
+    pub async fn carry_out(&self) -> Result<u64, Fault> {
+        let work = |mut conn| async move { recall::reset(&mut conn, &self.consumer).await };
+        self.database.with(work).await
+    }
+
+    async fn examine(
+        &mut self,
+        archive: &Archive,
+        policy: Policy,
+        way: &[Option<&Route>],
+    ) -> Result<(), Fault> {
+        for shortfall in archive.shortfalls().await? {
+            let kind = &shortfall.aggregate_type;
+            let mut filters = way
+                .iter()
+                .flatten()
+                .flat_map(|route| &route.aggregate_types);
+            let (count, needs) = match policy {
+                Policy::Latest => (shortfall.lack_last, "the last event"),
+                _ => (shortfall.lack_some, "every event"),
+            };
+            if count > 0 && filters.all(|types| types.contains(kind)) {
+                self.obstacle.get_or_insert(format!(
+                    "the policy `{policy}` needs {needs} of each aggregate, and the archive no \
+                     longer has that for {count} of the type {kind:?}"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+type Found<'a> = (Database, Policy, Option<(&'a Pipeline, &'a Route)>);
+
+async fn find<'a>(pipelines: &'a [Pipeline], consumer: &str) -> Result<Found<'a>, Fault> {
+    let (mut found, mut databases): (Vec<Found>, Vec<&Database>) = Default::default();
+    for pipeline in pipelines {
+        databases.extend(&pipeline.source_database);
+        for route in &pipeline.routes {
+            databases.extend(&route.database);
+            if let (Some(inbox), Some(database)) = (route.inbox(), &route.database)
+                && inbox.consumer() == consumer
+            {
+                found.push((database.clone(), inbox.policy(), Some((pipeline, route))));
+            }
+        }
+    }
+    if found.is_empty() {
+        for database in databases {
+            let read = |mut conn| async move { recall::apparent_policy(&mut conn, consumer).await };
+            found.extend(
+                database
+                    .with(read)
+                    .await?
+                    .map(|policy| (database.clone(), policy, None)),
+            );
+        }
+    }
+    let Some(first) = found.pop() else {
+        return Err(Fault::fatal(format!(
+            "there is no consumer {consumer:?}. `commitpost status` shows each sink's. For an \
+             application's own, give its database with --from URL"
+        )));
+    };
+    match found
+        .iter()
+        .all(|other| other.0.to_string() == first.0.to_string())
+    {
+        true => Ok(first),
+        false => Err(Fault::fatal(format!(
+            "more than one database has a consumer {consumer:?}. Choose with -p NAME or --from URL"
+        ))),
+    }
+}

@@ -1,0 +1,422 @@
+//! Finds events, and follows each from its commit to its effects.
+
+use std::{
+    borrow::Borrow,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use commitpost::inbox::Policy;
+use commitpost_core::{Event, Expiry, Fault, Journal, Stored};
+use commitpost_sql::{
+    inbox::recall::{self, Standing},
+    outbox::{Entry, Selector},
+    parking::lookup::{self, Parked},
+};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::{audit::SKEW, status::relays};
+use crate::pipeline::{Pipeline, Route};
+
+pub struct Trace {
+    pub event: Arc<Event>,
+    pub steps: Vec<Step>,
+    /// The pipelines that it was found in, and its row in each one's archive.
+    origins: Vec<(usize, Option<Entry>)>,
+}
+
+/// What has become of an event at one place. It is part of `trace --json`.
+#[derive(Serialize)]
+pub struct Step {
+    pub place: String,
+    pub state: &'static str,
+    pub mood: Mood,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mood {
+    Done,
+    Waiting,
+    Stuck,
+    Unknown,
+}
+
+type Verdict = (&'static str, Mood, String);
+
+/// The newest `limit` events that are archived or parked, oldest first and with no steps yet. The
+/// faults are of the places that could not be searched.
+pub async fn search(
+    pipelines: &[impl Borrow<Pipeline> + Sync],
+    selector: &Selector,
+    limit: u32,
+) -> (Vec<Trace>, Vec<Fault>) {
+    let (mut traces, mut faults) = (Vec::<Trace>::new(), Vec::new());
+    let mut order = Vec::from_iter(0..pipelines.len());
+    order.sort_by_key(|&index| !pipelines[index].borrow().archived);
+    for index in order {
+        let pipeline: &Pipeline = pipelines[index].borrow();
+        let mut found = Vec::new();
+        if let Err(fault) = search_one(pipeline, selector, limit, &mut found).await {
+            faults.push(fault.about(format!("pipeline {:?}", pipeline.name)));
+        }
+        for (event, entry) in found {
+            let same = |trace: &Trace| {
+                (&trace.event.id, &trace.event.source) == (&event.id, &event.source)
+            };
+            let place = traces.iter().position(same).unwrap_or_else(|| {
+                traces.push(Trace {
+                    event,
+                    steps: Vec::new(),
+                    origins: Vec::new(),
+                });
+                traces.len() - 1
+            });
+            let origins = &mut traces[place].origins;
+            if origins.iter().all(|(known, _)| *known != index) {
+                origins.push((index, entry));
+            }
+        }
+    }
+    traces.sort_by_key(|trace| (trace.event.time, trace.event.version));
+    traces.drain(..traces.len().saturating_sub(limit as usize));
+    (traces, faults)
+}
+
+async fn search_one(
+    pipeline: &Pipeline,
+    selector: &Selector,
+    limit: u32,
+    found: &mut Vec<(Arc<Event>, Option<Entry>)>,
+) -> Result<(), Fault> {
+    if pipeline.archived {
+        let entries = pipeline.archive().await?.latest(selector, limit).await?;
+        found.extend(
+            entries
+                .into_iter()
+                .map(|entry| (entry.event.clone(), Some(entry))),
+        );
+    }
+    let mut add = |events: Vec<Event>| {
+        let selected = events.into_iter().filter(|event| selector.selects(event));
+        found.extend(selected.map(|event| (Arc::new(event), None)));
+    };
+    let parked =
+        |mut conn| async move { lookup::search(&mut conn, &pipeline.scope, selector, limit).await };
+    add(pipeline.state.with(parked).await?);
+    for route in &pipeline.routes {
+        if let (Some(inbox), Some(database)) = (route.inbox(), &route.database) {
+            let parked = |mut conn| async move {
+                recall::search(&mut conn, inbox.consumer(), selector, limit).await
+            };
+            add(database.with(parked).await?);
+        }
+    }
+    Ok(())
+}
+
+/// Fills in the steps of what [`search`] found in the same pipelines. `patience` is for each sink.
+pub async fn follow(
+    pipelines: &[impl Borrow<Pipeline> + Sync],
+    traces: &mut [Trace],
+    patience: Duration,
+) {
+    let pipelines = Vec::from_iter(pipelines.iter().map(Borrow::<Pipeline>::borrow));
+    let mut order = Vec::from_iter(0..pipelines.len());
+    order.sort_by_key(|&index| !pipelines[index].archived);
+    for index in order {
+        let pipeline = pipelines[index];
+        let mut own = Vec::new();
+        for trace in traces.iter_mut() {
+            let Some((_, entry)) = trace
+                .origins
+                .iter()
+                .find(|(origin, _)| *origin == index)
+                .cloned()
+            else {
+                continue;
+            };
+            if entry.is_some() {
+                let time = trace
+                    .event
+                    .time
+                    .map(|time| format!(" at {time}"))
+                    .unwrap_or_default();
+                let detail = format!("written{time} to {}", pipeline.source_url);
+                trace.add("outbox".to_owned(), ("committed", Mood::Done, detail));
+            }
+            own.push((trace, entry));
+        }
+        if own.is_empty() {
+            continue;
+        }
+        let events = Vec::from_iter(own.iter().map(|(trace, _)| trace.event.clone()));
+        let entries = Vec::from_iter(own.iter().map(|(_, entry)| entry.clone()));
+        for route in &pipeline.routes {
+            let verdicts = within(
+                patience,
+                events.len(),
+                visit(pipeline, route, &events, &entries, patience / 2),
+            )
+            .await;
+            for ((trace, _), verdict) in own.iter_mut().zip(verdicts) {
+                trace.add(format!("{}/{}", pipeline.name, route.name), verdict);
+            }
+            let unarchived = vec![None; events.len()];
+            let consumers = Vec::from_iter(pipelines.iter().filter(|other| other.reads(route)));
+            for consumer in consumers {
+                for end in &consumer.routes {
+                    let verdicts = within(
+                        patience,
+                        events.len(),
+                        visit(consumer, end, &events, &unarchived, patience / 2),
+                    )
+                    .await;
+                    for ((trace, _), verdict) in own.iter_mut().zip(verdicts) {
+                        if route.wants(&trace.event) && consumer.subscribes(route, &trace.event) {
+                            trace.add(format!("{}/{}", consumer.name, end.name), verdict);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Trace {
+    fn add(&mut self, place: String, (state, mood, detail): Verdict) {
+        if self.steps.iter().all(|step| step.place != place) {
+            self.steps.push(Step {
+                place,
+                state,
+                mood,
+                detail,
+            });
+        }
+    }
+}
+
+async fn within(
+    patience: Duration,
+    count: usize,
+    visit: impl Future<Output = Result<Vec<Verdict>, Fault>>,
+) -> Vec<Verdict> {
+    let silent = |_| Fault::outage(format!("no answer within {patience:?}"));
+    let verdicts = timeout(patience, visit).await.map_err(silent).flatten();
+    verdicts.unwrap_or_else(|fault| vec![("unknown", Mood::Unknown, fault.to_string()); count])
+}
+
+/// One sink's verdict on each event.
+async fn visit(
+    pipeline: &Pipeline,
+    route: &Route,
+    events: &[Arc<Event>],
+    entries: &[Option<Entry>],
+    patience: Duration,
+) -> Result<Vec<Verdict>, Fault> {
+    let parked = pipeline.parked(route, events).await?;
+    let (joined, delay) = (pipeline.joined(route).await?, delay(pipeline).await?);
+    let standings = pipeline.recall(route, events).await?;
+    let copies = match route.sink.journal() {
+        Some(journal) => {
+            let slow = |_| Fault::outage(format!("reading it back takes over {patience:?}"));
+            Some(
+                timeout(patience, read_back(journal, events))
+                    .await
+                    .map_err(slow)
+                    .flatten(),
+            )
+        }
+        None => None,
+    };
+    let latest = route
+        .inbox()
+        .is_some_and(|inbox| inbox.policy() == Policy::Latest);
+    let verdict = |index: usize| {
+        let (event, entry) = (&events[index], &entries[index]);
+        let (places, expiry) = match &copies {
+            Some(Ok(copies)) => copies[index].clone(),
+            Some(Err(_)) | None => Default::default(),
+        };
+        if !route.wants(event) && !event.event_type.is_empty() {
+            return (
+                "left out",
+                Mood::Unknown,
+                "its type is not among the sink's `aggregate_types`".to_owned(),
+            );
+        } else if let Some(parked) = &parked[index] {
+            return in_parking(parked, &delay);
+        } else if let Some(verdict) = standings
+            .as_ref()
+            .and_then(|all| in_inbox(&all[index], latest))
+        {
+            return verdict;
+        } else if !places.is_empty() {
+            return (
+                "stored",
+                Mood::Done,
+                format!("at {}", places.join(", and again at ")),
+            );
+        }
+        match (entry, &copies) {
+            (None, None) if standings.is_none() => (
+                "unknown",
+                Mood::Unknown,
+                "it is not parked, and this sink keeps no record".to_owned(),
+            ),
+            (None, _) => ("not arrived", Mood::Waiting, delay.clone()),
+            (Some(entry), _) if !entry.settled => ("pending", Mood::Waiting, delay.clone()),
+            (Some(entry), _) if entry.row <= joined => (
+                "unknown",
+                Mood::Unknown,
+                "it was delivered before the sink was added or changed".to_owned(),
+            ),
+            (_, Some(Err(fault))) => (
+                "acknowledged",
+                Mood::Done,
+                format!("not read back: {fault}"),
+            ),
+            (_, None) if standings.is_none() => {
+                ("acknowledged", Mood::Done, format!("by {}", route.url))
+            }
+            _ => match expiry.filter(|expiry| expiry.covers(event.time)) {
+                Some(expiry) => (
+                    "acknowledged",
+                    Mood::Done,
+                    format!("it is no longer stored, like others: {}", expiry.cause),
+                ),
+                None => (
+                    "missing",
+                    Mood::Stuck,
+                    format!(
+                        "it was acknowledged and is not there. Send it again with `commitpost replay --id {}`",
+                        event.id
+                    ),
+                ),
+            },
+        }
+    };
+    Ok((0..events.len()).map(verdict).collect())
+}
+
+/// Why an event may not have got through the pipeline yet.
+async fn delay(pipeline: &Pipeline) -> Result<String, Fault> {
+    let (count, stalls) = relays(pipeline).await?;
+    Ok(match stalls.first() {
+        _ if count == 0 => format!(
+            "no relay is running pipeline {:?}. Start `commitpost run`",
+            pipeline.name
+        ),
+        Some(stall) => format!(
+            "sink {:?} has held the pipeline back for {} s: {}",
+            stall.sink, stall.seconds, stall.error
+        ),
+        None => "a relay is running, and no sink holds it back".to_owned(),
+    })
+}
+
+fn in_parking(parked: &Parked, delay: &str) -> Verdict {
+    let Parked {
+        number,
+        event_id,
+        error,
+        ..
+    } = parked;
+    match parked.state.as_str() {
+        _ if parked.is_discarded() => (
+            "discarded",
+            Mood::Unknown,
+            "an operator gave it up".to_owned(),
+        ),
+        "retry" => ("retrying", Mood::Waiting, delay.to_owned()),
+        "held" if error.is_empty() => ("being released", Mood::Waiting, delay.to_owned()),
+        "held" => (
+            "held",
+            Mood::Stuck,
+            format!(
+                "behind event {event_id}, which was refused: {error}. Run `commitpost dead show {number}`"
+            ),
+        ),
+        _ => (
+            "dead letter",
+            Mood::Stuck,
+            format!("{error}. Run `commitpost dead retry {number}` once that is fixed"),
+        ),
+    }
+}
+
+fn in_inbox(standing: &Standing, latest: bool) -> Option<Verdict> {
+    Some(match standing {
+        Standing::Applied(Some(time)) => ("applied", Mood::Done, format!("at {time}")),
+        Standing::Applied(None) => ("applied", Mood::Done, "the inbox has its record".to_owned()),
+        Standing::Passed(at) if latest => (
+            "overtaken",
+            Mood::Done,
+            format!("the inbox is at version {at}"),
+        ),
+        Standing::Passed(at) => (
+            "skipped",
+            Mood::Unknown,
+            format!("the inbox went on without it, and is at version {at}"),
+        ),
+        Standing::Waiting(at) => (
+            "behind a gap",
+            Mood::Stuck,
+            format!(
+                "the inbox is at version {at}, and lacks an earlier event. See `commitpost inbox gaps`"
+            ),
+        ),
+        Standing::Ready => (
+            "being released",
+            Mood::Waiting,
+            "the consumer applies it next".to_owned(),
+        ),
+        Standing::Dead { id, error } => (
+            "dead letter",
+            Mood::Stuck,
+            format!("{error}. Run `commitpost dead retry {id}` once that is fixed"),
+        ),
+        Standing::Discarded => (
+            "discarded",
+            Mood::Unknown,
+            "an operator gave it up".to_owned(),
+        ),
+        Standing::Forgotten => (
+            "unknown",
+            Mood::Unknown,
+            "it is beyond the inbox's horizon".to_owned(),
+        ),
+        Standing::Absent => return None,
+    })
+}
+
+/// The first few places of each event, and its topic's expiry.
+async fn read_back(
+    journal: &dyn Journal,
+    events: &[Arc<Event>],
+) -> Result<Vec<(Vec<String>, Option<Expiry>)>, Fault> {
+    let topics = Vec::from_iter(events.iter().map(|event| journal.topic(Some(event))));
+    let oldest = events.iter().map(|event| event.time).min().flatten();
+    let since = oldest.and_then(|time| time.checked_sub(SKEW).ok());
+    let indexes: HashMap<_, usize> = events
+        .iter()
+        .map(|event| (&event.id, &event.source))
+        .zip(0..)
+        .collect();
+    let (mut places, mut expiries) = (vec![Vec::new(); events.len()], HashMap::new());
+    for topic in BTreeSet::from_iter(topics.iter().flatten()) {
+        let mut visit = |Stored { event, place, .. }| {
+            if let Some(&index) = indexes.get(&(&event.id, &event.source))
+                && places[index].len() < 3
+            {
+                places[index].push(place);
+            }
+        };
+        expiries.insert(topic, journal.read(topic, since, &mut visit).await?);
+    }
+    let expiry = |topic: &Option<String>| expiries.get(topic.as_ref()?).copied().flatten();
+    Ok(places.into_iter().zip(topics.iter().map(expiry)).collect())
+}
