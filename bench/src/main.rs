@@ -2,6 +2,7 @@
 //!
 //! A benchmark is a module with an `async fn(&mut Report)` and a line in `BENCHMARKS`.
 
+mod audit;
 mod brokers;
 pub mod debezium;
 mod held;
@@ -40,6 +41,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("held-key", |report| Box::pin(held::run(report))),
     ("inbox", |report| Box::pin(inbox::apply(report))),
     ("inbox-release", |report| Box::pin(inbox::release(report))),
+    ("audit", |report| Box::pin(audit::run(report))),
     ("log", |report| Box::pin(log::batched(report))),
     ("log-single", |report| Box::pin(log::single(report))),
     ("log-latency", |report| Box::pin(log::latency(report))),
