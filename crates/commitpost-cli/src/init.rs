@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use commitpost::{
-    schema::{FORMAT, migrations},
+    schema::{FORMAT, printed},
     sql::Dialect,
 };
 use commitpost_core::Endpoint;
@@ -27,7 +27,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .transpose()?;
     if args.print {
         let dialect = database.map_or(Dialect::Postgres, |database| database.dialect());
-        say!("{}", migrations(dialect, 0).trim_end());
+        say!("{}", printed(dialect).trim_end());
         return Ok(());
     }
     let database = database.context("give the database's URL")?;

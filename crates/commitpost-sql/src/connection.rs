@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use commitpost::sql::{self, Dialect, Error, ErrorKind, Executor, Row, Statements, Value};
 
-use crate::{Calls, Database, postgres, sqlite};
+use crate::{Calls, Database, mysql, postgres, sqlite};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -16,6 +16,7 @@ const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
     WHERE current_setting('synchronous_commit') = 'off'";
 
 pub(crate) enum Backend {
+    Mysql(mysql::Session),
     Postgres(postgres::Session),
     Sqlite(sqlite::Session),
 }
@@ -23,6 +24,7 @@ pub(crate) enum Backend {
 impl Backend {
     pub(crate) fn is_open(&self) -> bool {
         match self {
+            Self::Mysql(session) => session.is_open(),
             Self::Postgres(session) => !session.client.is_closed(),
             Self::Sqlite(_) => true,
         }
@@ -61,6 +63,7 @@ impl Conn {
     pub async fn begin(&mut self) -> Result<(), Error> {
         self.in_transaction = true;
         let begin = match self.dialect() {
+            Dialect::Mysql => mysql::BEGIN,
             Dialect::Postgres => POSTGRES_BEGIN,
             Dialect::Sqlite => "BEGIN IMMEDIATE",
         };
@@ -69,22 +72,31 @@ impl Conn {
 
     /// Lets the open transaction wait this long between statements, for an application's code.
     pub async fn allow_idle(&mut self, limit: Duration) -> Result<(), Error> {
-        if self.dialect() != Dialect::Postgres {
+        if self.dialect() == Dialect::Sqlite {
             return Ok(());
         }
         let millis = limit.as_millis().min(i32::MAX as u128);
+        if self.dialect() == Dialect::Mysql {
+            let seconds = millis.div_ceil(1000).max(3);
+            return self.script(&format!("SET wait_timeout = {seconds}")).await;
+        }
         let set = format!("SET LOCAL idle_in_transaction_session_timeout = {millis}");
         self.script(&set).await
     }
 
     pub async fn commit(&mut self) -> Result<(), Error> {
-        self.script("COMMIT").await?;
-        self.in_transaction = false;
-        Ok(())
+        self.end("COMMIT").await
     }
 
     pub async fn rollback(&mut self) -> Result<(), Error> {
-        self.script("ROLLBACK").await?;
+        self.end("ROLLBACK").await
+    }
+
+    async fn end(&mut self, how: &str) -> Result<(), Error> {
+        match self.dialect() {
+            Dialect::Mysql => self.script(&format!("{how}; {}", mysql::ENDED)).await?,
+            Dialect::Postgres | Dialect::Sqlite => self.script(how).await?,
+        }
         self.in_transaction = false;
         Ok(())
     }
@@ -103,7 +115,14 @@ impl Conn {
     pub fn postgres(&self) -> Option<&tokio_postgres::Client> {
         match self.backend.as_ref()? {
             Backend::Postgres(session) => Some(&session.client),
-            Backend::Sqlite(_) => None,
+            Backend::Mysql(_) | Backend::Sqlite(_) => None,
+        }
+    }
+
+    pub(crate) fn mysql(&self) -> Option<&mysql::Session> {
+        match self.backend.as_ref()? {
+            Backend::Mysql(session) => Some(session),
+            Backend::Postgres(_) | Backend::Sqlite(_) => None,
         }
     }
 
@@ -156,6 +175,12 @@ impl Conn {
     async fn send(&mut self, sql: &str, request: Request<'_>) -> Result<(Vec<Row>, u64), Error> {
         let work = async {
             match self.backend.as_ref().expect("taken only on drop") {
+                Backend::Mysql(session) => match request {
+                    Request::Query(params, max) => session.run(sql, params, max).await,
+                    Request::Execute(params) => session.run(sql, params, 0).await,
+                    Request::Calls(calls) => session.call_all(&calls).await,
+                    Request::Script => session.script(sql).await,
+                },
                 Backend::Postgres(postgres::Session { client, .. }) => Ok(match request {
                     Request::Query(params, max) => {
                         (sql::postgres::query(client, sql, params, max).await?, 0)

@@ -15,7 +15,7 @@ use commitpost_core::{Endpoint, Fault};
 
 use crate::{
     connection::{Backend, Conn},
-    postgres, sqlite,
+    mysql, postgres, sqlite,
 };
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -33,6 +33,7 @@ struct Shared {
 }
 
 enum Place {
+    Mysql(Box<mysql::Target>),
     Postgres(Box<postgres::Target>),
     Sqlite(PathBuf),
 }
@@ -41,6 +42,7 @@ impl Database {
     /// The dialect of the database that a URL names, if it names one.
     pub fn dialect_of(url: &Endpoint) -> Option<Dialect> {
         match url.scheme() {
+            "mysql" | "mariadb" => Some(Dialect::Mysql),
             "postgres" | "postgresql" => Some(Dialect::Postgres),
             "sqlite" => Some(Dialect::Sqlite),
             _ => None,
@@ -49,11 +51,12 @@ impl Database {
 
     pub fn new(url: &Endpoint) -> Result<Self, Fault> {
         let place = match Self::dialect_of(url) {
+            Some(Dialect::Mysql) => Place::Mysql(Box::new(mysql::Target::new(url)?)),
             Some(Dialect::Postgres) => Place::Postgres(Box::new(postgres::Target::new(url)?)),
             Some(Dialect::Sqlite) => Place::Sqlite(url.path()?),
             None => {
                 return Err(Fault::fatal(format!(
-                    "{url} is not a database. Use a postgres:// or sqlite:// URL"
+                    "{url} is not a database. Use a postgres://, mysql:// or sqlite:// URL"
                 )));
             }
         };
@@ -67,6 +70,7 @@ impl Database {
 
     pub fn dialect(&self) -> Dialect {
         match self.0.place {
+            Place::Mysql(_) => Dialect::Mysql,
             Place::Postgres(_) => Dialect::Postgres,
             Place::Sqlite(_) => Dialect::Sqlite,
         }
@@ -101,12 +105,17 @@ impl Database {
             (ErrorKind::Login, Dialect::Sqlite) => Fault::Fatal(format!(
                 "{text}. Check the path, or create the database with `commitpost init {self}`"
             )),
-            (ErrorKind::Login, Dialect::Postgres) => Fault::Fatal(format!(
+            (ErrorKind::Login, Dialect::Mysql | Dialect::Postgres) => Fault::Fatal(format!(
                 "{text}. Check the user, password and database name in the URL"
             )),
             (ErrorKind::Missing, _) if error.message.contains("commitpost") => Fault::Fatal(
                 format!("{text}. Run `commitpost init URL` on this database"),
             ),
+            (ErrorKind::Denied, Dialect::Mysql) => Fault::Fatal(format!(
+                "{text}. GRANT it to the URL's user. A relay needs: GRANT SELECT, INSERT, UPDATE, \
+                 DELETE ON that_database.* TO that_user; and in log mode: GRANT REPLICATION SLAVE, \
+                 REPLICATION CLIENT ON *.* TO that_user"
+            )),
             (ErrorKind::Denied, Dialect::Postgres) => Fault::Fatal(format!(
                 "{text}. As the owner, GRANT it to the URL's user. A relay needs: \
                  GRANT USAGE ON SCHEMA commitpost TO that_user; GRANT SELECT, INSERT, UPDATE, \
@@ -131,6 +140,7 @@ impl Database {
         }
         let open = async {
             match &self.0.place {
+                Place::Mysql(target) => target.connect().await.map(Backend::Mysql),
                 Place::Postgres(target) => target.connect().await.map(Backend::Postgres),
                 Place::Sqlite(path) => sqlite::Session::open(path, create)
                     .await
@@ -148,7 +158,7 @@ impl Database {
     pub(crate) fn postgres(&self) -> Option<&postgres::Target> {
         match &self.0.place {
             Place::Postgres(target) => Some(target),
-            Place::Sqlite(_) => None,
+            Place::Mysql(_) | Place::Sqlite(_) => None,
         }
     }
 

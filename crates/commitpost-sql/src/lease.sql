@@ -2,11 +2,19 @@
 INSERT INTO commitpost.relays (scope, owner, expires_at, note) VALUES ($1, $2, {now} + $3, $4)
 ON CONFLICT (scope, owner) DO UPDATE SET expires_at = excluded.expires_at, note = excluded.note;
 
+-- name: beat mysql
+INSERT INTO commitpost.relays (scope, owner, expires_at, note) VALUES ($1, $2, {now} + $3, $4)
+ON DUPLICATE KEY UPDATE expires_at = VALUES(expires_at), note = VALUES(note);
+
 -- name: live
 SELECT owner, note FROM commitpost.relays WHERE scope = $1 AND expires_at > {now};
 
 -- name: seed
 INSERT INTO commitpost.leases (scope, bucket) VALUES {rows} ON CONFLICT DO NOTHING;
+
+-- name: seed mysql
+-- IGNORE would take shared locks, on which two claims would deadlock.
+INSERT INTO commitpost.leases (scope, bucket) VALUES {rows} ON DUPLICATE KEY UPDATE fence = fence;
 
 -- name: read
 SELECT bucket, owner, fence, {now} FROM commitpost.leases WHERE scope = $1 ORDER BY bucket;

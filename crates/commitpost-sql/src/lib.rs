@@ -10,6 +10,7 @@ pub mod inbox;
 pub mod lease;
 pub mod migrate;
 mod mirror;
+mod mysql;
 pub mod outbox;
 pub mod parking;
 mod postgres;
@@ -45,6 +46,9 @@ pub fn source(
         }
         (false, _) => Ok(Arc::new(outbox::Polling::new(database, settings, context)?)),
         (true, Dialect::Postgres) => postgres::outbox::source(database, settings, context),
+        (true, Dialect::Mysql) => Err(Fault::fatal(
+            "this release cannot read MySQL's binlog. Use mode = \"poll\"",
+        )),
         (true, Dialect::Sqlite) => Err(Fault::fatal(
             "SQLite has no log that a relay can read. Use mode = \"poll\"",
         )),

@@ -26,11 +26,21 @@ pub async fn init(database: &Database) -> Result<usize, Fault> {
         let found = format(&mut conn).await?;
         conn.script(&migrations(conn.dialect(), found)).await?;
         conn.commit().await?;
+        if conn.dialect() == Dialect::Mysql {
+            conn.rows(SQL, "unlock", &[]).await?;
+        }
         Ok(found)
     };
     match work.await {
         Ok(found) if found > FORMAT => Err(too_new(database, found)),
         Ok(found) => Ok(found),
+        Err(error) if error.kind == ErrorKind::Denied && database.dialect() == Dialect::Mysql => {
+            Err(Fault::fatal(format!(
+                "{database}: {error}. Run init again as a user with ALL on this database. Where the \
+                 binlog is on, its triggers also need SUPER, or SET GLOBAL \
+                 log_bin_trust_function_creators = 1"
+            )))
+        }
         Err(Error {
             kind: ErrorKind::Denied,
             message,

@@ -9,8 +9,15 @@ WHERE scope = $1 AND substr(name, 1, length($2)) = $2 ORDER BY name;
 INSERT INTO commitpost.state (scope, name, value) VALUES ($1, $2, $3)
 ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value;
 
+-- name: put mysql
+INSERT INTO commitpost.state (scope, name, value) VALUES ($1, $2, $3)
+ON DUPLICATE KEY UPDATE value = VALUES(value);
+
 -- name: create
 INSERT INTO commitpost.state (scope, name, value) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING;
+
+-- name: create mysql
+INSERT IGNORE INTO commitpost.state (scope, name, value) VALUES ($1, $2, $3);
 
 -- name: replace
 UPDATE commitpost.state SET value = $4 WHERE scope = $1 AND name = $2 AND value = $3;

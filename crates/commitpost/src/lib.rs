@@ -9,6 +9,7 @@
 //!
 //! | Feature | Takes |
 //! |---|---|
+//! | `sqlx-mysql` | `sqlx::Transaction<'_, MySql>`, for MySQL and MariaDB |
 //! | `sqlx-postgres` | `sqlx::Transaction<'_, Postgres>` |
 //! | `sqlx-sqlite` | `sqlx::Transaction<'_, Sqlite>` |
 //! | `tokio-postgres` | `tokio_postgres::Transaction` |

@@ -25,6 +25,11 @@ use crate::{
 
 const SQL: Statements = Statements(include_str!("testing.sql"));
 
+/// The statements that `commitpost init` runs on a new MySQL or MariaDB database.
+pub fn mysql_schema() -> String {
+    schema::migrations(Dialect::Mysql, 0)
+}
+
 /// The statements that `commitpost init` runs on a new PostgreSQL database.
 pub fn postgres_schema() -> String {
     schema::migrations(Dialect::Postgres, 0)

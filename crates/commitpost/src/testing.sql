@@ -5,6 +5,13 @@ SELECT event_id::text, (SELECT source FROM commitpost.identity), event_type, agg
        payload::text, payload_bytes
 FROM commitpost.outbox ORDER BY id;
 
+-- name: enqueued mysql
+SELECT event_id, (SELECT source FROM commitpost.identity), event_type, aggregate_type,
+       aggregate_id, aggregate_version, previous_version, concat(created_at, 'Z'),
+       schema_version, tombstone, headers, content_type,
+       payload, payload_bytes
+FROM commitpost.outbox ORDER BY id;
+
 -- name: enqueued
 SELECT event_id, (SELECT source FROM commitpost.identity), event_type, aggregate_type,
        aggregate_id, aggregate_version, previous_version, created_at,

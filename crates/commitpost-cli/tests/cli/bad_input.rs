@@ -93,7 +93,7 @@ async fn a_config_saved_on_windows_with_variables_is_read(db: Db) {
     assert_eq!(project.events(name).len(), 1);
 }
 
-on!(postgres, sqlite: a_database_without_the_tables_points_to_init);
+on!(mysql, postgres, sqlite: a_database_without_the_tables_points_to_init);
 async fn a_database_without_the_tables_points_to_init(db: Db) {
     let project = Project::to_file(&db.source());
     for args in [&["run"][..], &["run", "--drain"], &["dead", "list"]] {
@@ -101,7 +101,7 @@ async fn a_database_without_the_tables_points_to_init(db: Db) {
     }
 }
 
-on!(postgres, sqlite: tables_from_a_newer_release_are_refused);
+on!(mysql, postgres, sqlite: tables_from_a_newer_release_are_refused);
 async fn tables_from_a_newer_release_are_refused(db: Db) {
     db.init().await;
     let migrations = db.table("migrations");

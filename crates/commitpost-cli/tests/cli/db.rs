@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex};
 
 use commitpost_testkit::{
-    PATIENCE, Postgres, Process, TempDir,
+    Mysql, MysqlClient, PATIENCE, Postgres, Process, TempDir,
     oracle::Committed,
     temp_dir,
     tokio_postgres::{Client, SimpleQueryMessage},
@@ -31,6 +31,7 @@ macro_rules! on {
 }
 
 pub enum Server {
+    Mysql(Mysql),
     Postgres(Postgres),
     Sqlite(TempDir),
 }
@@ -42,6 +43,11 @@ pub struct Db {
 }
 
 impl Db {
+    /// MariaDB or MySQL: see [`Mysql`].
+    pub async fn mysql() -> Self {
+        Self::polled(Server::Mysql(Mysql::new().await))
+    }
+
     pub async fn postgres() -> Self {
         Self::polled(Server::Postgres(Postgres::new().await))
     }
@@ -69,8 +75,36 @@ impl Db {
         postgres
     }
 
+    /// The server of a test that is only for MySQL.
+    pub fn my(&mut self) -> &mut Mysql {
+        let Server::Mysql(mysql) = &mut self.server else {
+            panic!("not MySQL");
+        };
+        mysql
+    }
+
+    pub fn is_mysql(&self) -> bool {
+        matches!(self.server, Server::Mysql(_))
+    }
+
+    /// A clean shutdown.
+    pub async fn stop(&mut self) {
+        match self.is_mysql() {
+            true => self.my().stop().await,
+            false => self.pg().stop().await,
+        }
+    }
+
+    pub async fn start(&mut self) {
+        match self.is_mysql() {
+            true => self.my().start().await,
+            false => self.pg().start().await,
+        }
+    }
+
     pub fn url(&self) -> String {
         match &self.server {
+            Server::Mysql(mysql) => mysql.url(),
             Server::Postgres(postgres) => postgres.url(),
             Server::Sqlite(dir) => format!("sqlite://{}/app.db", dir.path().display()),
         }
@@ -85,7 +119,7 @@ impl Db {
     pub fn table(&self, name: &str) -> String {
         match self.server {
             Server::Postgres(_) => format!("commitpost.{name}"),
-            Server::Sqlite(_) => format!("commitpost_{name}"),
+            Server::Mysql(_) | Server::Sqlite(_) => format!("commitpost_{name}"),
         }
     }
 
@@ -97,6 +131,10 @@ impl Db {
     /// Kills the server and starts it again. SQLite has none: killing its clients is its crash.
     pub async fn crash_and_recover(&mut self) {
         match &mut self.server {
+            Server::Mysql(mysql) => {
+                mysql.crash();
+                mysql.start().await;
+            }
             Server::Postgres(postgres) => {
                 postgres.crash();
                 postgres.start().await;
@@ -177,6 +215,7 @@ pub type Rows = Vec<Vec<String>>;
 
 /// One connection, so a transaction can stay open from call to call.
 pub enum Session {
+    Mysql(MysqlClient),
     Postgres(Client),
     Sqlite(Arc<Mutex<rusqlite::Connection>>),
 }
@@ -187,6 +226,9 @@ impl Session {
             let connection = rusqlite::Connection::open(path).map_err(describe)?;
             connection.busy_timeout(PATIENCE).map_err(describe)?;
             return Ok(Self::Sqlite(Arc::new(Mutex::new(connection))));
+        }
+        if url.starts_with("mysql://") {
+            return MysqlClient::connect(url).await.map(Self::Mysql);
         }
         let client = Postgres::connect(url).await;
         client.map(Self::Postgres).map_err(describe)
@@ -204,6 +246,7 @@ impl Session {
     /// Runs any number of statements and gives the rows of them all.
     pub async fn attempt(&self, sql: &str) -> Result<Rows, String> {
         match self {
+            Self::Mysql(client) => client.attempt(sql).await,
             Self::Postgres(client) => {
                 let messages = client.simple_query(sql).await.map_err(describe)?;
                 Ok(messages.iter().filter_map(postgres_row).collect())

@@ -9,7 +9,7 @@ use crate::{
     support::{OUT, Project, each, json_lines, pipeline, until_accepted, url},
 };
 
-on!(postgres, sqlite: run_from_to_needs_no_config_and_logs_to_stderr);
+on!(mysql, postgres, sqlite: run_from_to_needs_no_config_and_logs_to_stderr);
 async fn run_from_to_needs_no_config_and_logs_to_stderr(db: Db) {
     db.init().await;
     db.emit_many(3000, 7).await;
@@ -23,7 +23,7 @@ async fn run_from_to_needs_no_config_and_logs_to_stderr(db: Db) {
     assert_eq!(project.run(&args).await.ok().stdout, "");
 }
 
-on!(postgres, postgres_log, sqlite: a_drain_ends_while_writers_go_on);
+on!(mysql, postgres, postgres_log, sqlite: a_drain_ends_while_writers_go_on);
 async fn a_drain_ends_while_writers_go_on(db: Db) {
     db.init().await;
     db.emit_many(500, 5).await;
@@ -42,7 +42,7 @@ async fn a_drain_ends_while_writers_go_on(db: Db) {
     assert_eq!((verdict.lost, verdict.reordered), (vec![], vec![]));
 }
 
-on!(postgres, postgres_log, sqlite: odd_keys_and_payloads_arrive_intact);
+on!(mysql, postgres, postgres_log, sqlite: odd_keys_and_payloads_arrive_intact);
 async fn odd_keys_and_payloads_arrive_intact(db: Db) {
     db.init().await;
     let longest = "é".repeat(512);
@@ -78,7 +78,7 @@ async fn odd_keys_and_payloads_arrive_intact(db: Db) {
     assert_eq!(each(&events, "aggregateversion"), ["1"; 13]);
 }
 
-on!(postgres, sqlite: each_sink_gets_the_aggregate_types_it_asks_for);
+on!(mysql, postgres, sqlite: each_sink_gets_the_aggregate_types_it_asks_for);
 async fn each_sink_gets_the_aggregate_types_it_asks_for(db: Db) {
     db.init().await;
     for kind in ["order", "invoice", "user"] {
@@ -99,7 +99,7 @@ async fn each_sink_gets_the_aggregate_types_it_asks_for(db: Db) {
     assert_eq!(kinds("orders"), ["order"]);
 }
 
-on!(postgres, postgres_log, sqlite: a_sink_that_is_down_holds_the_position_and_status_names_it);
+on!(mysql, postgres, postgres_log, sqlite: a_sink_that_is_down_holds_the_position_and_status_names_it);
 async fn a_sink_that_is_down_holds_the_position_and_status_names_it(db: Db) {
     db.init().await;
     db.emit_many(20, 4).await;
@@ -154,7 +154,7 @@ async fn a_pipeline_that_fails_does_not_stop_another() {
     until_accepted(&receiver, 2).await;
 }
 
-on!(postgres, sqlite: a_second_polling_pipeline_is_refused_until_the_first_is_dropped);
+on!(mysql, postgres, sqlite: a_second_polling_pipeline_is_refused_until_the_first_is_dropped);
 async fn a_second_polling_pipeline_is_refused_until_the_first_is_dropped(db: Db) {
     db.init().await;
     let first = Project::to_file(&db.source());
@@ -168,7 +168,7 @@ async fn a_second_polling_pipeline_is_refused_until_the_first_is_dropped(db: Db)
     assert_eq!(json_lines(&second.drain().await.stdout).len(), 1);
 }
 
-on!(postgres, postgres_log, sqlite: only_delivered_rows_past_their_retention_are_pruned);
+on!(mysql, postgres, postgres_log, sqlite: only_delivered_rows_past_their_retention_are_pruned);
 async fn only_delivered_rows_past_their_retention_are_pruned(db: Db) {
     db.init().await;
     db.emit_many(10, 1).await;

@@ -15,7 +15,7 @@ use crate::{
     support::{Project, pipeline, url},
 };
 
-on!(postgres, sqlite: a_function_shares_the_inboxs_transaction);
+on!(mysql, postgres, sqlite: a_function_shares_the_inboxs_transaction);
 async fn a_function_shares_the_inboxs_transaction(db: Db) {
     db.init().await;
     db.exec("CREATE TABLE billed (id varchar(20) PRIMARY KEY)")

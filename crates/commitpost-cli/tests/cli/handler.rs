@@ -9,7 +9,7 @@ use crate::{
     support::{Project, pipeline, url},
 };
 
-on!(postgres, sqlite: handlers_that_share_a_database_each_run_once);
+on!(mysql, postgres, sqlite: handlers_that_share_a_database_each_run_once);
 async fn handlers_that_share_a_database_each_run_once(db: Db) {
     db.init().await;
     db.exec("CREATE TABLE ran (who text, id text)").await;
@@ -94,7 +94,7 @@ async fn parameters_fit_whatever_type_they_meet_even_behind_a_pool() {
     assert_eq!(rows, [["T", &text, "é", "59"]]);
 }
 
-on!(postgres, sqlite: a_failing_event_takes_no_neighbour_with_it);
+on!(mysql, postgres, sqlite: a_failing_event_takes_no_neighbour_with_it);
 async fn a_failing_event_takes_no_neighbour_with_it(db: Db) {
     let project = consumer(&db, "dedupe", "").await;
     let events = (1..=40).map(|n| event(&format!("k{}", n % 10), n));
@@ -146,7 +146,7 @@ async fn a_payload_that_jsonb_cannot_hold_is_parked_alone() {
     assert!(shown.contains(r#""data":"\u0000""#), "{shown}");
 }
 
-on!(postgres, sqlite: a_handler_that_cannot_work_is_an_outage);
+on!(mysql, postgres, sqlite: a_handler_that_cannot_work_is_an_outage);
 async fn a_handler_that_cannot_work_is_an_outage(db: Db) {
     db.init().await;
     let config = |handler| {
@@ -162,7 +162,7 @@ async fn a_handler_that_cannot_work_is_an_outage(db: Db) {
     project.configure(&config("INSERT later (:id)"));
     let doctor = project.run(&["doctor"]).await;
     assert!(
-        !doctor.status.success() && doctor.stdout.contains("syntax error"),
+        !doctor.status.success() && doctor.stdout.contains("syntax"),
         "{doctor:?}"
     );
 

@@ -95,7 +95,7 @@ async fn applied(db: &Db, key: &str) -> String {
     db.rows(&select).await.concat().join(" ")
 }
 
-on!(postgres, sqlite: shuffled_histories_survive_kills_of_rival_relays);
+on!(mysql, postgres, sqlite: shuffled_histories_survive_kills_of_rival_relays);
 async fn shuffled_histories_survive_kills_of_rival_relays(db: Db) {
     const KEYS: [&str; 4] = ["a", "b", "c", "d"];
     consumer(&db, "ordered", "").await;
@@ -154,7 +154,7 @@ async fn shuffled_histories_survive_kills_of_rival_relays(db: Db) {
     assert_eq!(db.number(&ledger).await, 0);
 }
 
-on!(postgres, sqlite: a_gap_is_listed_alarms_and_can_be_skipped);
+on!(mysql, postgres, sqlite: a_gap_is_listed_alarms_and_can_be_skipped);
 async fn a_gap_is_listed_alarms_and_can_be_skipped(db: Db) {
     let project = consumer(&db, "ordered", "").await;
     publish(&project, [1, 4, 5, 7].map(|version| event("a", version)));
@@ -191,7 +191,7 @@ async fn a_gap_is_listed_alarms_and_can_be_skipped(db: Db) {
     assert_eq!(dead_letters(&project).await[0]["event_id"], "a:2");
 }
 
-on!(postgres, sqlite: a_failing_successor_is_the_inboxs_dead_letter);
+on!(mysql, postgres, sqlite: a_failing_successor_is_the_inboxs_dead_letter);
 async fn a_failing_successor_is_the_inboxs_dead_letter(db: Db) {
     let project = consumer(&db, "ordered", "").await;
     for key in ["a", "b"] {
@@ -231,7 +231,7 @@ async fn a_failing_successor_is_the_inboxs_dead_letter(db: Db) {
     project.run(&["status", "--check"]).await.ok();
 }
 
-on!(postgres, sqlite: a_refused_event_holds_no_key);
+on!(mysql, postgres, sqlite: a_refused_event_holds_no_key);
 async fn a_refused_event_holds_no_key(db: Db) {
     let project = consumer(&db, "ordered", "start = 'first-seen'").await;
     let unversioned = event("a", 9).with(json!({ "aggregateversion": null }));
@@ -244,7 +244,7 @@ async fn a_refused_event_holds_no_key(db: Db) {
     );
 }
 
-on!(postgres, sqlite: a_pruned_tombstone_still_stops_an_old_update);
+on!(mysql, postgres, sqlite: a_pruned_tombstone_still_stops_an_old_update);
 async fn a_pruned_tombstone_still_stops_an_old_update(db: Db) {
     let project = consumer(&db, "latest", "horizon = '10ms'").await;
     publish(
@@ -265,10 +265,16 @@ async fn a_pruned_tombstone_still_stops_an_old_update(db: Db) {
     assert_eq!(dead_letters(&project).await.len(), 1);
 }
 
-on!(postgres, sqlite: older_schemas_are_upcast_and_newer_ones_wait);
+on!(mysql, postgres, sqlite: older_schemas_are_upcast_and_newer_ones_wait);
 async fn older_schemas_are_upcast_and_newer_ones_wait(db: Db) {
-    let upcast =
-        "upcast.T.1 = \"'[' || (:data->>'n') || ']'\"\nupcast.T.2 = \"'[' || :data || ']'\"\n";
+    let [first, second] = match db.is_mysql() {
+        true => [
+            "concat('[', json_extract(:data, '$.n'), ']')",
+            "concat('[', :data, ']')",
+        ],
+        false => ["'[' || (:data->>'n') || ']'", "'[' || :data || ']'"],
+    };
+    let upcast = format!("upcast.T.1 = {first:?}\nupcast.T.2 = {second:?}\n");
     let knows = |version| format!("{upcast}schema_versions = {{ T = {version} }}");
     let project = consumer(&db, "ordered", &knows(3)).await;
     let newer = event("a", 2).with(json!({ "schemaversion": 4, "data": 4 }));

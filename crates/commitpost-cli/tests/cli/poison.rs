@@ -66,7 +66,7 @@ async fn letters(project: &Project) -> Vec<Value> {
     json_lines(&project.run(&["dead", "list", "--json"]).await.ok().stdout)
 }
 
-on!(postgres, postgres_log, sqlite: a_poison_event_holds_its_key_until_it_is_retried);
+on!(mysql, postgres, postgres_log, sqlite: a_poison_event_holds_its_key_until_it_is_retried);
 async fn a_poison_event_holds_its_key_until_it_is_retried(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let project = &case.project;
@@ -102,7 +102,7 @@ async fn a_poison_event_holds_its_key_until_it_is_retried(db: Db) {
     output.fails_with(&["no such dead letter"]);
 }
 
-on!(postgres, postgres_log, sqlite: a_discard_releases_the_successors);
+on!(mysql, postgres, postgres_log, sqlite: a_discard_releases_the_successors);
 async fn a_discard_releases_the_successors(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let mut relay = case.project.relay();
@@ -120,7 +120,7 @@ async fn a_discard_releases_the_successors(db: Db) {
     assert!(letters(&case.project).await.is_empty());
 }
 
-on!(postgres, postgres_log, sqlite: a_hold_outlives_its_relay_and_the_pruning_of_the_outbox);
+on!(mysql, postgres, postgres_log, sqlite: a_hold_outlives_its_relay_and_the_pruning_of_the_outbox);
 async fn a_hold_outlives_its_relay_and_the_pruning_of_the_outbox(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let mut relay = case.project.relay();
@@ -147,7 +147,7 @@ async fn a_hold_outlives_its_relay_and_the_pruning_of_the_outbox(db: Db) {
     judge(&committed, &case.receiver.accepted()).assert_clean();
 }
 
-on!(postgres, sqlite: a_retry_under_live_writes_keeps_the_order);
+on!(mysql, postgres, sqlite: a_retry_under_live_writes_keeps_the_order);
 async fn a_retry_under_live_writes_keeps_the_order(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let _relays = [case.project.relay(), case.project.relay()];
@@ -173,7 +173,7 @@ async fn a_retry_under_live_writes_keeps_the_order(db: Db) {
     eventually("none is parked", async || db.number(&parked).await == 0).await;
 }
 
-on!(postgres, sqlite: skip_keeps_the_dead_letter_and_lets_the_key_flow);
+on!(mysql, postgres, sqlite: skip_keeps_the_dead_letter_and_lets_the_key_flow);
 async fn skip_keeps_the_dead_letter_and_lets_the_key_flow(db: Db) {
     let case = Poisoned::new(&db, "on_poison = 'skip'").await;
     case.project.drain().await;
@@ -186,7 +186,7 @@ async fn skip_keeps_the_dead_letter_and_lets_the_key_flow(db: Db) {
     assert_eq!(case.versions("a"), [1, 3, 4, 2]);
 }
 
-on!(postgres, postgres_log, sqlite: stop_ends_the_pipeline_at_the_event);
+on!(mysql, postgres, postgres_log, sqlite: stop_ends_the_pipeline_at_the_event);
 async fn stop_ends_the_pipeline_at_the_event(db: Db) {
     let case = Poisoned::new(&db, "on_poison = 'stop'").await;
     let committed = db.committed().await;
@@ -229,7 +229,7 @@ async fn an_event_that_alone_gets_server_errors_is_parked(db: Db) {
     assert_eq!(case.versions("a"), [1]);
 }
 
-on!(postgres, sqlite: a_hold_belongs_to_one_sink);
+on!(mysql, postgres, sqlite: a_hold_belongs_to_one_sink);
 async fn a_hold_belongs_to_one_sink(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let sinks = [url(&case.receiver.url()), url("file://copy")];
@@ -251,7 +251,7 @@ async fn a_hold_belongs_to_one_sink(db: Db) {
     assert_eq!(case.project.events("copy").len(), 6);
 }
 
-on!(postgres, postgres_log, sqlite: an_event_over_the_size_limit_is_parked_whole);
+on!(mysql, postgres, postgres_log, sqlite: an_event_over_the_size_limit_is_parked_whole);
 async fn an_event_over_the_size_limit_is_parked_whole(db: Db) {
     db.init().await;
     let huge = "x".repeat(16 << 20);

@@ -8,8 +8,17 @@ use crate::{
 /// The definition of a primary key that counts up.
 fn counter(db: &Db) -> &'static str {
     match db.server {
+        Server::Mysql(_) => "bigint AUTO_INCREMENT PRIMARY KEY",
         Server::Postgres(_) => "bigserial PRIMARY KEY",
         Server::Sqlite(_) => "INTEGER PRIMARY KEY AUTOINCREMENT",
+    }
+}
+
+/// A statement with PostgreSQL's types, in the database's own.
+fn typed(db: &Db, sql: &str) -> String {
+    match db.is_mysql() {
+        true => sql.replace(" uuid", " char(36)").replace("jsonb", "json"),
+        false => sql.to_owned(),
     }
 }
 
@@ -21,17 +30,20 @@ fn project(db: &Db, settings: &str) -> Project {
     Project::to_file(&(db.source() + settings))
 }
 
-on!(postgres, sqlite: a_table_with_a_published_flag_needs_no_mapping);
+on!(mysql, postgres, sqlite: a_table_with_a_published_flag_needs_no_mapping);
 async fn a_table_with_a_published_flag_needs_no_mapping(db: Db) {
     db.init().await;
     let (id, ids) = (counter(&db), [4, 3, 2, 1].map(uuid));
     let [a, b, c, d] = &ids;
-    db.exec(&format!(
-        "CREATE TABLE outbox (id {id}, event_id uuid, aggregate text, payload jsonb, \
+    db.exec(&typed(
+        &db,
+        &format!(
+            "CREATE TABLE outbox (id {id}, event_id uuid, aggregate text, payload jsonb, \
            published boolean);
          INSERT INTO outbox (event_id, aggregate, payload, published) VALUES
            ('{a}', 'k', '[1]', false), ('{b}', NULL, '[2]', false), ('{c}', 'k', '[3]', NULL),
            ('{d}', 'k', '[4]', true)"
+        ),
     ))
     .await;
     let project = project(&db, "table = 'outbox'");
@@ -48,15 +60,18 @@ async fn a_table_with_a_published_flag_needs_no_mapping(db: Db) {
     assert_eq!(db.number(marked).await, 4);
 }
 
-on!(postgres, sqlite: a_versioned_table_with_no_marker_is_emptied_only_on_request);
+on!(mysql, postgres, sqlite: a_versioned_table_with_no_marker_is_emptied_only_on_request);
 async fn a_versioned_table_with_no_marker_is_emptied_only_on_request(db: Db) {
     db.init().await;
     let [a, b, c] = [1, 2, 3].map(uuid);
-    db.exec(&format!(
-        "CREATE TABLE outbox (event_id uuid PRIMARY KEY, aggregate_id text, \
+    db.exec(&typed(
+        &db,
+        &format!(
+            "CREATE TABLE outbox (event_id uuid PRIMARY KEY, aggregate_id text, \
            aggregate_version bigint, payload json);
          INSERT INTO outbox VALUES ('{a}', 'k', 10, '[]'), ('{b}', 'k', 8, '[]'), \
            ('{c}', 'k', 9, '[]')"
+        ),
     ))
     .await;
     let cautious = project(&db, "table = 'outbox'");
@@ -72,7 +87,7 @@ async fn a_versioned_table_with_no_marker_is_emptied_only_on_request(db: Db) {
     assert_eq!(db.number("SELECT count(*) FROM outbox").await, 0);
 }
 
-on!(postgres, sqlite: columns_map_a_table_with_names_that_need_quoting);
+on!(mysql, postgres, sqlite: columns_map_a_table_with_names_that_need_quoting);
 async fn columns_map_a_table_with_names_that_need_quoting(db: Db) {
     db.init().await;
     db.exec(&format!(
@@ -84,6 +99,7 @@ async fn columns_map_a_table_with_names_that_need_quoting(db: Db) {
     ))
     .await;
     let table = match db.server {
+        Server::Mysql(_) => "table = 'app.`Messages`'",
         Server::Postgres(_) => r#"table = 'public."Messages"'"#,
         Server::Sqlite(_) => "table = 'Messages'",
     };
@@ -107,7 +123,7 @@ async fn columns_map_a_table_with_names_that_need_quoting(db: Db) {
     assert_eq!(db.number(kept).await, 2);
 }
 
-on!(postgres, sqlite: a_wrong_table_or_column_is_named);
+on!(mysql, postgres, sqlite: a_wrong_table_or_column_is_named);
 async fn a_wrong_table_or_column_is_named(db: Db) {
     db.init().await;
     let id = counter(&db);

@@ -38,7 +38,7 @@ async fn until_all_printed_once(db: &Db, relays: &[Process; 2]) {
     assert_eq!(printed, ids);
 }
 
-on!(postgres, sqlite: relays_share_the_keys_and_send_nothing_twice);
+on!(mysql, postgres, sqlite: relays_share_the_keys_and_send_nothing_twice);
 async fn relays_share_the_keys_and_send_nothing_twice(db: Db) {
     db.init().await;
     let (_project, relays) = sharing_relays(&db, &db.source()).await;
@@ -79,7 +79,7 @@ async fn relay_in_flight(db: &Db, reply: Reply) -> (HttpReceiver, Project, Proce
     (receiver, project, relay)
 }
 
-on!(postgres, postgres_log, sqlite: another_relay_takes_over_after_a_kill);
+on!(mysql, postgres, postgres_log, sqlite: another_relay_takes_over_after_a_kill);
 async fn another_relay_takes_over_after_a_kill(db: Db) {
     let (receiver, project, mut first) = relay_in_flight(&db, Reply::hang()).await;
     let _second = project.relay();
@@ -90,7 +90,7 @@ async fn another_relay_takes_over_after_a_kill(db: Db) {
     assert_eq!((verdict.duplicates, verdict.changed.len()), (1, 0));
 }
 
-on!(postgres, postgres_log, sqlite: a_relay_that_wakes_after_a_takeover_can_park_nothing);
+on!(mysql, postgres, postgres_log, sqlite: a_relay_that_wakes_after_a_takeover_can_park_nothing);
 async fn a_relay_that_wakes_after_a_takeover_can_park_nothing(db: Db) {
     db.init().await;
     db.emit_many(3, 1).await;
@@ -146,7 +146,7 @@ async fn the_fence_stops_a_relay_that_has_not_yet_noticed_its_loss(db: Db) {
     .await;
 }
 
-on!(postgres, postgres_log, sqlite: sigterm_finishes_what_is_in_flight_and_gives_up_the_leases);
+on!(mysql, postgres, postgres_log, sqlite: sigterm_finishes_what_is_in_flight_and_gives_up_the_leases);
 async fn sigterm_finishes_what_is_in_flight_and_gives_up_the_leases(db: Db) {
     let slow = Reply::ok().after(Duration::from_millis(700));
     let (receiver, project, mut relay) = relay_in_flight(&db, slow).await;
@@ -160,7 +160,7 @@ async fn sigterm_finishes_what_is_in_flight_and_gives_up_the_leases(db: Db) {
     assert_eq!(verdict.duplicates, 0);
 }
 
-on!(postgres, sqlite: a_slow_version_is_not_overtaken_by_a_second_relay);
+on!(mysql, postgres, sqlite: a_slow_version_is_not_overtaken_by_a_second_relay);
 async fn a_slow_version_is_not_overtaken_by_a_second_relay(db: Db) {
     // Longer than a lease, so the first relay must keep its lease alive while it waits.
     let delay = Duration::from_secs(4);
@@ -170,7 +170,7 @@ async fn a_slow_version_is_not_overtaken_by_a_second_relay(db: Db) {
     judge(&db.committed().await, &receiver.accepted()).assert_clean();
 }
 
-on!(postgres, postgres_log, sqlite: a_key_on_which_the_sink_hangs_does_not_stall_the_others);
+on!(mysql, postgres, postgres_log, sqlite: a_key_on_which_the_sink_hangs_does_not_stall_the_others);
 async fn a_key_on_which_the_sink_hangs_does_not_stall_the_others(db: Db) {
     let (receiver, project, _first) = relay_in_flight(&db, Reply::hang()).await;
     let stuck = |request: &Request| request.header("ce-subject") == "k0";
@@ -185,14 +185,15 @@ async fn a_key_on_which_the_sink_hangs_does_not_stall_the_others(db: Db) {
     assert!(versions.all(|version| version == "1"));
 }
 
-on!(postgres, postgres_log: a_relay_outlives_a_restart_and_a_crash_of_its_database);
+on!(mysql, postgres, postgres_log: a_relay_outlives_a_restart_and_a_crash_of_its_database);
 async fn a_relay_outlives_a_restart_and_a_crash_of_its_database(mut db: Db) {
     db.init().await;
     let project = Project::to_file(&db.source());
     let mut relay = project.relay();
     db.emit_many(100, 7).await;
     project.until_events(OUT, 1).await;
-    db.pg().restart().await;
+    db.stop().await;
+    db.start().await;
     db.emit_many(100, 7).await;
     project.until_events(OUT, 101).await;
     db.crash_and_recover().await;
@@ -202,14 +203,14 @@ async fn a_relay_outlives_a_restart_and_a_crash_of_its_database(mut db: Db) {
     relay.terminate().await.ok();
 }
 
-on!(postgres: a_relay_started_before_its_database_waits_for_it);
+on!(mysql, postgres: a_relay_started_before_its_database_waits_for_it);
 async fn a_relay_started_before_its_database_waits_for_it(mut db: Db) {
     db.init().await;
     db.emit("a", "{}").await;
-    db.pg().stop().await;
+    db.stop().await;
     let project = Project::to_file(&db.source());
     let mut relay = project.relay();
     relay.until_logged("refused").await;
-    db.pg().start().await;
+    db.start().await;
     project.until_events(OUT, 1).await;
 }

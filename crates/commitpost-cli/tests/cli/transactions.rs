@@ -7,7 +7,15 @@ use crate::{
     support::{OUT, Project, each},
 };
 
-on!(postgres, postgres_log: late_commit_is_not_skipped);
+/// Starts a transaction that the server counts as a writer.
+fn begin_writing(db: &Db) -> &'static str {
+    match db.is_mysql() {
+        true => "BEGIN; INSERT INTO commitpost_inbox_horizons VALUES ('idle', 0)",
+        false => "BEGIN; SELECT pg_current_xact_id()",
+    }
+}
+
+on!(mysql, postgres, postgres_log: late_commit_is_not_skipped);
 async fn late_commit_is_not_skipped(db: Db) {
     db.init().await;
     let project = Project::to_file(&db.source());
@@ -25,13 +33,13 @@ async fn late_commit_is_not_skipped(db: Db) {
     assert_eq!(each(&events, "subject"), ["first", "quick", "slow"]);
 }
 
-on!(postgres, postgres_log: an_old_open_transaction_holds_nothing_back);
+on!(mysql, postgres, postgres_log: an_old_open_transaction_holds_nothing_back);
 async fn an_old_open_transaction_holds_nothing_back(db: Db) {
     db.init().await;
     let project = Project::to_file(&db.source());
     project.drain().await;
     let idle = db.session().await;
-    idle.exec("BEGIN; SELECT pg_current_xact_id()").await;
+    idle.exec(begin_writing(&db)).await;
     let undone = db.insert("a", r#""rolled back""#);
     db.exec(&format!("BEGIN; {undone} ROLLBACK")).await;
     db.emit("a", r#""committed""#).await;
@@ -39,11 +47,11 @@ async fn an_old_open_transaction_holds_nothing_back(db: Db) {
     assert_eq!(each(&project.events(OUT), "data"), ["committed"]);
 }
 
-on!(postgres, postgres_log: an_older_transaction_with_a_later_version_comes_later);
+on!(mysql, postgres, postgres_log: an_older_transaction_with_a_later_version_comes_later);
 async fn an_older_transaction_with_a_later_version_comes_later(db: Db) {
     db.init().await;
     let older = db.session().await;
-    older.exec("BEGIN; SELECT pg_current_xact_id()").await;
+    older.exec(begin_writing(&db)).await;
     db.emit("a", "1").await;
     older.exec(&(db.insert("a", "2") + "COMMIT")).await;
     let project = Project::to_file(&db.source());

@@ -28,7 +28,7 @@ async fn chain(db: &Db) -> Vec<String> {
     links.map(|(from, to)| format!("{from}>{to}")).collect()
 }
 
-on!(postgres, sqlite: init_is_safe_to_repeat_and_to_race);
+on!(mysql, postgres, sqlite: init_is_safe_to_repeat_and_to_race);
 async fn init_is_safe_to_repeat_and_to_race(db: Db) {
     let project = Project::to_file(&db.source());
     let racers = [(); 4].map(|()| Process::spawn(&mut project.command(&["init", &db.url()])));
@@ -46,23 +46,29 @@ async fn init_is_safe_to_repeat_and_to_race(db: Db) {
     assert_eq!(events[0]["source"], events[1]["source"]);
 }
 
-on!(postgres, sqlite: printed_sql_does_what_init_does);
+on!(mysql, postgres, sqlite: printed_sql_does_what_init_does);
 async fn printed_sql_does_what_init_does(db: Db) {
     let project = Project::to_file(&db.source());
     let printed = project.run(&["init", "--print", &db.url()]).await.ok();
     let untouched = db.session().await.attempt(&db.insert("a", "1")).await;
     assert!(untouched.is_err(), "--print changed the database");
 
-    db.exec(&printed.stdout).await;
+    // `DELIMITER` is for the tool that splits the script, and no part of SQL.
+    let script = printed.stdout.replace("END//\nDELIMITER ;", "END;");
+    db.exec(&script.replace("DELIMITER //", "")).await;
     db.emit("a", "1").await;
     assert_eq!(chain(&db).await, ["0>1"]);
     db.init().await;
 }
 
-on!(postgres, sqlite: rollbacks_and_skipped_inserts_burn_no_version);
+on!(mysql, postgres, sqlite: rollbacks_and_skipped_inserts_burn_no_version);
 async fn rollbacks_and_skipped_inserts_burn_no_version(db: Db) {
     db.init().await;
-    let repeatable = insert(&db, "event_id", &format!("'{ID}'")) + " ON CONFLICT DO NOTHING;";
+    let skip = match db.is_mysql() {
+        true => " ON DUPLICATE KEY UPDATE event_id = event_id;",
+        false => " ON CONFLICT DO NOTHING;",
+    };
+    let repeatable = insert(&db, "event_id", &format!("'{ID}'")) + skip;
     let plain = db.insert("a", "{}");
     db.exec(&repeatable).await;
     db.exec(&repeatable).await;
@@ -75,7 +81,7 @@ async fn rollbacks_and_skipped_inserts_burn_no_version(db: Db) {
     assert_eq!(chain(&db).await, ["0>1", "1>2", "2>3", "3>4"]);
 }
 
-on!(postgres, sqlite: one_statement_numbers_its_rows_in_order);
+on!(mysql, postgres, sqlite: one_statement_numbers_its_rows_in_order);
 async fn one_statement_numbers_its_rows_in_order(db: Db) {
     db.init().await;
     let more = ", ('order', 'a', 'OrderChanged', '2'), ('order', 'a', 'OrderChanged', '3')";
@@ -88,7 +94,7 @@ async fn one_statement_numbers_its_rows_in_order(db: Db) {
     assert_eq!(each(&events, "data"), ["1", "2", "3", "4"]);
 }
 
-on!(postgres, sqlite: a_supplied_version_may_skip_but_never_go_back);
+on!(mysql, postgres, sqlite: a_supplied_version_may_skip_but_never_go_back);
 async fn a_supplied_version_may_skip_but_never_go_back(db: Db) {
     db.init().await;
     let session = db.session().await;
@@ -103,7 +109,7 @@ async fn a_supplied_version_may_skip_but_never_go_back(db: Db) {
     assert_eq!(chain(&db).await, ["0>17", "17>18", "18>9007199254740993"]);
 }
 
-on!(postgres, sqlite: an_event_cannot_be_changed);
+on!(mysql, postgres, sqlite: an_event_cannot_be_changed);
 async fn an_event_cannot_be_changed(db: Db) {
     db.init().await;
     db.emit("a", "1").await;
@@ -112,7 +118,7 @@ async fn an_event_cannot_be_changed(db: Db) {
     assert!(error.contains("cannot be changed"), "{error}");
 }
 
-on!(postgres, sqlite: optional_columns_become_attributes);
+on!(mysql, postgres, sqlite: optional_columns_become_attributes);
 async fn optional_columns_become_attributes(db: Db) {
     db.init().await;
     let columns = "event_id, schema_version, tombstone, headers, payload_bytes, content_type";

@@ -53,6 +53,7 @@ impl Part {
     /// The same for every spelling of a scheme, with or without TLS.
     pub fn kind(&self) -> &str {
         match self.url.scheme().split('+').next().unwrap_or_default() {
+            "mariadb" => "mysql",
             "postgresql" => "postgres",
             "http" | "https" => "webhook",
             "amqp" | "amqps" => "rabbitmq",

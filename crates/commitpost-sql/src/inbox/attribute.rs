@@ -62,6 +62,10 @@ pub(super) fn value(
         "source" => Value::from(&event.source),
         "type" => Value::from(&event.event_type),
         "subject" | "partitionkey" => event.subject.as_ref().into(),
+        "time" if dialect == Dialect::Mysql => {
+            let utc = |time: jiff::Timestamp| time.strftime("%F %T%.6f").to_string();
+            event.time.map(utc).into()
+        }
         "time" => event.time.map(|time| time.to_string()).into(),
         "datacontenttype" => event.content_type.as_ref().into(),
         "specversion" => "1.0".into(),

@@ -53,7 +53,12 @@ impl Handler {
         for (name, expression) in settings.pairs("upcast")?.unwrap_or_default() {
             let step = name.rsplit_once('.');
             let step = step.and_then(|(kind, from)| Some((kind.to_owned(), from.parse().ok()?)));
-            let query = format!("SELECT CAST(({expression}\n) AS text)");
+            let query = match dialect {
+                Dialect::Mysql => format!("SELECT CAST(({expression}\n) AS CHAR)"),
+                Dialect::Postgres | Dialect::Sqlite => {
+                    format!("SELECT CAST(({expression}\n) AS text)")
+                }
+            };
             let (Some(step), Ok([query])) = (step, <[_; 1]>::try_from(parse("upcast", &query)?))
             else {
                 return Err(Fault::fatal(format!(
@@ -167,6 +172,13 @@ async fn describe(database: &Database, template: &mut Template) -> Result<bool, 
         if conn.dialect() == Dialect::Sqlite {
             let nulls = vec![Value::Null; template.slots.len()];
             conn.execute(&format!("EXPLAIN {sql}"), &nulls).await?;
+        }
+        if conn.mysql().is_some() {
+            // In a transaction, so that the connection is not used again if this is cut short.
+            conn.begin().await?;
+            let session = conn.mysql().expect("seen above");
+            session.check(&sql, template.slots.len()).await?;
+            conn.rollback().await?;
         }
         if conn.postgres().is_none() {
             return Ok(true);

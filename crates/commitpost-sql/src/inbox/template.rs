@@ -1,6 +1,6 @@
 //! Finds the `:name` parameters in a user's SQL, and leaves everything else as it is.
 
-use commitpost::sql::Dialect;
+use commitpost::sql::{Dialect, mysql};
 
 /// One statement. Each use of a name is a parameter of its own, so each can take its own type.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,6 +27,12 @@ const JSON_OPERATORS: [&str; 9] = ["->", "#>", "#-", "@>", "<@", "@?", "@@", "?"
 /// Statements that would part the effect from the inbox's record of it.
 const TRANSACTION_WORDS: [&str; 7] = [
     "begin", "start", "commit", "end", "rollback", "abort", "prepare",
+];
+
+/// MySQL commits before each of these, or may.
+const COMMITTING_WORDS: [&str; 16] = [
+    "alter", "analyze", "check", "create", "drop", "execute", "flush", "grant", "lock", "optimize",
+    "rename", "repair", "revoke", "truncate", "unlock", "xa",
 ];
 
 impl Template {
@@ -60,6 +66,11 @@ impl Template {
             } else if blank
                 && TRANSACTION_WORDS
                     .iter()
+                    .chain(
+                        COMMITTING_WORDS
+                            .iter()
+                            .filter(|_| dialect == Dialect::Mysql),
+                    )
                     .any(|w| text.eq_ignore_ascii_case(w))
             {
                 return Err(format!(
@@ -93,6 +104,13 @@ impl Template {
 
 /// The length of the token that `sql` starts with, and whether it is a comment.
 fn token(dialect: Dialect, sql: &str) -> Result<(usize, bool), String> {
+    if dialect == Dialect::Mysql {
+        let length = mysql::token(sql).ok_or("a quote or comment is not closed")?;
+        let comment = ["#", "--", "/*"]
+            .iter()
+            .any(|start| sql[..length].starts_with(start));
+        return Ok((length, comment));
+    }
     let postgres = dialect == Dialect::Postgres;
     let until = |from: usize, end: &str| Some(from + sql[from..].find(end)? + end.len());
     let length = match sql.as_bytes() {
@@ -216,6 +234,8 @@ mod tests {
             (Dialect::Postgres, "f($a$ :id)", "not closed"),
             (Dialect::Postgres, r"f(E'\", "not closed"),
             (Dialect::Postgres, " ; -- later", "no statement"),
+            (Dialect::Mysql, "# first\nTRUNCATE t", "TRUNCATE"),
+            (Dialect::Mysql, r"f('\', :id)", "not closed"),
             (Dialect::Sqlite, "f(?)", "`?`"),
             (Dialect::Sqlite, "f($id)", "`$id`"),
         ] {
@@ -227,7 +247,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn no_text_panics(sql in r#"[:$'"eE\\/*;\-\[\]a1é? \n]{0,24}"#) {
-            for dialect in [Dialect::Postgres, Dialect::Sqlite] {
+            for dialect in [Dialect::Mysql, Dialect::Postgres, Dialect::Sqlite] {
                 rendered(dialect, &sql).ok();
             }
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use commitpost::{
     params,
-    sql::{Error, ErrorKind, Executor, Statements, Value},
+    sql::{Dialect, Error, ErrorKind, Executor, Statements, Value},
 };
 use commitpost_core::{
     Column, Event, Version,
@@ -13,7 +13,7 @@ use commitpost_core::{
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 
 use super::mapping::{Mapping, ROLES, Role};
-use crate::{Conn, migrate};
+use crate::{Conn, migrate, mysql};
 
 const SQL: Statements = Statements(include_str!("layout.sql"));
 
@@ -42,7 +42,8 @@ impl TableColumn {
     }
 
     pub fn is_binary(&self) -> bool {
-        self.type_name == "bytea" || self.type_name.contains("blob")
+        ["bytea", "binary", "varbinary"].contains(&self.type_name.as_str())
+            || self.type_name.contains("blob")
     }
 }
 
@@ -58,6 +59,8 @@ pub struct Layout {
     pub reuses_ids: bool,
     lean: bool,
     shares: bool,
+    /// On MySQL, the index that finds a row by its id. A scan would wait for writers' locks.
+    pub id_index: Option<String>,
     name: String,
     source: String,
     roles: [Option<usize>; ROLES.len()],
@@ -67,7 +70,12 @@ impl Layout {
     pub async fn discover(conn: &mut Conn, mapping: &Mapping) -> Result<Self, Error> {
         let own_table = conn.dialect().render("commitpost.outbox");
         let wanted = mapping.table.as_ref().unwrap_or(&own_table);
-        let rows = match conn.rows(SQL, "columns", &params![wanted]).await {
+        let mut name = params![wanted].to_vec();
+        if conn.dialect() == Dialect::Mysql {
+            let (database, table) = mysql::names::table(wanted);
+            name = params![table, database].into();
+        }
+        let rows = match conn.rows(SQL, "columns", &name).await {
             // Before version 16, PostgreSQL raises this for text that cannot be a name.
             Err(error) if error.code.as_deref() == Some("42602") => Vec::new(),
             rows => rows?,
@@ -90,6 +98,7 @@ impl Layout {
             reuses_ids: false,
             lean: mapping.lean,
             shares: true,
+            id_index: None,
             name: first.text(1)?.to_owned(),
             source: migrate::source(conn).await?,
             roles: [None; ROLES.len()],
@@ -108,6 +117,12 @@ impl Layout {
         }
         layout.assign(mapping)?;
         layout.shares = layout.has_shared_column();
+        if let (Dialect::Mysql, Some(id)) = (conn.dialect(), layout.column(Role::Id)) {
+            name.push(id.name.as_str().into());
+            for row in conn.rows(SQL, "id_index", &name).await? {
+                layout.id_index = Some(row.text(0)?.to_owned());
+            }
+        }
         if layout
             .column(Role::EventId)
             .is_some_and(TableColumn::is_integer)
@@ -171,7 +186,8 @@ impl Layout {
         event.tombstone = match cells.take(Role::Tombstone) {
             Value::Int(flag) => flag != 0,
             Value::Text(flag) => ["t", "true", "1"].contains(&flag.as_str()),
-            Value::Null | Value::Bytes(_) => false,
+            Value::Bytes(bit) => bit == [1],
+            Value::Null => false,
         };
         if let Some(headers) = cells.text(Role::Headers) {
             event.extensions = extensions_from_headers(&headers);

@@ -11,8 +11,24 @@ SELECT '"' || replace(t.name, '"', '""') || '"', t.name, c.name, lower(c.type), 
 FROM sqlite_master t, pragma_table_info(t.name) c
 WHERE t.type = 'table' AND t.name = $1 COLLATE NOCASE ORDER BY c.cid;
 
+-- name: columns mysql
+SELECT concat('`', replace(table_schema, '`', '``'), '`.`', replace(table_name, '`', '``'), '`'),
+       table_name, column_name, lower(data_type), is_nullable = 'NO',
+       CAST(coalesce(datetime_precision, -1) AS SIGNED)
+FROM information_schema.columns
+WHERE table_schema = coalesce($2, database()) AND table_name = $1 ORDER BY ordinal_position;
+
 -- name: reuses_ids postgres
 SELECT false AND $1 = '';
 
 -- name: reuses_ids sqlite
 SELECT sql NOT LIKE '%AUTOINCREMENT%' FROM sqlite_master WHERE type = 'table' AND name = $1;
+
+-- name: reuses_ids mysql
+SELECT 0;
+
+-- name: id_index mysql
+SELECT index_name FROM information_schema.statistics
+WHERE table_schema = coalesce($2, database()) AND table_name = $1 AND column_name = $3
+  AND seq_in_index = 1 AND index_type = 'BTREE'
+ORDER BY non_unique LIMIT 1;

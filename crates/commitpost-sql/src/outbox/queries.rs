@@ -28,7 +28,7 @@ impl Queries {
         let text = |role| {
             layout
                 .column(role)
-                .map(|column| format!("CAST({} AS text)", name(column)))
+                .map(|column| as_text(dialect, column, &name(column)))
         };
         let id = layout.column(Role::Id).expect("every layout has an id");
         let Some(order) = layout.column(Role::Order) else {
@@ -55,22 +55,37 @@ impl Queries {
             .filter_map(text);
         let key = format!("coalesce({}, '')", keys.collect::<Vec<_>>().join(", "));
         let bucket = match dialect {
-            Dialect::Postgres if layout.own => "bucket".to_owned(),
+            Dialect::Mysql | Dialect::Postgres if layout.own => "bucket".to_owned(),
+            Dialect::Mysql => format!("conv(left(sha2({key}, 256), 2), 16, 10) % 32"),
             Dialect::Postgres => format!("get_byte(sha256(convert_to({key}, 'UTF8')), 0) % 32"),
             Dialect::Sqlite => format!("commitpost_bucket({key})"),
         };
         let kind = text(Role::AggregateType).unwrap_or_else(|| "NULL".to_owned());
-        let label = format!("(coalesce({kind}, '') || '/' || {key})");
+        let label = match dialect {
+            Dialect::Mysql => format!("concat(coalesce({kind}, ''), '/', {key})"),
+            Dialect::Postgres | Dialect::Sqlite => {
+                format!("(coalesce({kind}, '') || '/' || {key})")
+            }
+        };
+        let ceiling = match dialect {
+            Dialect::Mysql => format!("max({})", name(order)),
+            Dialect::Postgres | Dialect::Sqlite => format!("CAST(max({}) AS text)", name(order)),
+        };
+        let pending_index = if layout.own {
+            "FORCE INDEX (pending)"
+        } else {
+            ""
+        };
 
         let select = |column: &TableColumn| match dialect {
             Dialect::Postgres if !layout.own && !column.is_binary() => {
                 as_logged(column, &name(column))
             }
-            Dialect::Postgres | Dialect::Sqlite => name(column),
+            Dialect::Mysql | Dialect::Postgres | Dialect::Sqlite => name(column),
         };
         let mut columns: Vec<_> = layout.columns.iter().map(select).collect();
         columns.extend([
-            if id.is_integer() {
+            if id.is_integer() || dialect == Dialect::Mysql {
                 name(id)
             } else {
                 format!("CAST({} AS text)", name(id))
@@ -93,7 +108,8 @@ impl Queries {
             ("label", label),
             ("order", format!("{first_order}{}", tie.unwrap_or_default())),
             ("first order", first_order),
-            ("ceiling", format!("CAST(max({}) AS text)", name(order))),
+            ("ceiling", ceiling),
+            ("pending index", pending_index.to_owned()),
             (
                 "time",
                 layout.column(Role::Time).map_or("NULL".to_owned(), select),
@@ -121,7 +137,12 @@ pub(crate) fn marker(
     delete: bool,
 ) -> Result<(String, String), Error> {
     let table = &layout.table;
-    let deletion = format!("DELETE FROM {table}");
+    let hint = |index: &String| format!(" FORCE INDEX ({})", dialect.quote(index));
+    let hint = layout.id_index.as_ref().map(hint).unwrap_or_default();
+    let deletion = match dialect {
+        Dialect::Mysql => format!("DELETE {table} FROM {table}{hint}"),
+        Dialect::Postgres | Dialect::Sqlite => format!("DELETE FROM {table}"),
+    };
     let Some(column) = layout.column(Role::Marker) else {
         let text = format!(
             "the table {table} has no column that marks a row as delivered. Name one with \
@@ -137,6 +158,10 @@ pub(crate) fn marker(
         // This form can use the usual partial index, but it would pass over a NULL.
         _ if kind.starts_with("bool") && column.not_null => (format!("NOT {name}"), "true"),
         _ if kind.starts_with("bool") => (format!("{name} IS NOT TRUE"), "true"),
+        Dialect::Mysql if column.is_integer() || kind == "bit" => {
+            (format!("({name} = 0 OR {name} IS NULL)"), "1")
+        }
+        Dialect::Mysql if layout.own => (format!("{name} IS NULL"), "utc_timestamp(6)"),
         _ if column.is_integer() => (format!("coalesce({name}, 0) = 0"), "1"),
         Dialect::Sqlite if layout.own => (
             format!("{name} IS NULL"),
@@ -152,8 +177,22 @@ pub(crate) fn marker(
             return Err(layout.refuse(&problem, "published"));
         }
     };
-    let update = format!("UPDATE {table} SET {name} = {value}");
+    let update = format!("UPDATE {table}{hint} SET {name} = {value}");
     Ok((pending, if delete { deletion } else { update }))
+}
+
+/// The text that [`Layout::event`] makes of a column.
+fn as_text(dialect: Dialect, column: &TableColumn, name: &str) -> String {
+    let text = format!("CONVERT({name} USING utf8mb4)");
+    match dialect {
+        Dialect::Mysql if column.is_binary() => {
+            format!(
+                "IF(CAST({text} AS BINARY) <=> {name}, CAST({text} AS CHAR), lower(hex({name})))"
+            )
+        }
+        Dialect::Mysql => format!("CAST({name} AS CHAR)"),
+        Dialect::Postgres | Dialect::Sqlite => format!("CAST({name} AS text)"),
+    }
 }
 
 /// A PostgreSQL column as the text that the log gives for it, whatever the session's `DateStyle`.

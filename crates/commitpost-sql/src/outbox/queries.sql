@@ -17,6 +17,13 @@ WHERE <pending> AND (<id> {in $1}) IS NOT TRUE
   AND ($3 = '[]' OR (<label> {in $3}) IS NOT TRUE)
 ORDER BY <order> LIMIT $4;
 
+-- name: scan mysql
+SELECT <columns> FROM <table> <pending index>
+WHERE <pending> AND (<id> {in $1}) IS NOT TRUE
+  AND (json_length($2) = 32 OR <bucket> {in $2})
+  AND (json_length($3) = 0 OR (CAST(<label> AS BINARY) {in $3}) IS NOT TRUE)
+ORDER BY <order> LIMIT $4;
+
 -- name: vouch postgres
 UPDATE commitpost.relays SET expires_at = greatest(expires_at, {now})
 WHERE scope = $1 AND owner = $2 AND <fenced>
@@ -27,6 +34,10 @@ WHERE scope = $1 AND owner = $2 AND <fenced>
 -- name: vouch sqlite
 UPDATE commitpost.relays SET expires_at = (expires_at | 1) - (expires_at & 1)
 WHERE scope = $1 AND owner = $2 AND <fenced>;
+
+-- name: vouch mysql
+-- No session can make its commits asynchronous here, so only the fence is checked.
+UPDATE commitpost.relays SET expires_at = expires_at WHERE scope = $1 AND owner = $2 AND <fenced>;
 
 -- A mark that a crash erases means only a duplicate, so it need not wait for the disk.
 -- name: settle postgres
@@ -45,8 +56,15 @@ SELECT <ceiling> FROM <table>;
 -- name: first_pending
 SELECT coalesce(<first order> <= $1, true) FROM <table> WHERE <pending> ORDER BY <order> LIMIT (SELECT 1);
 
+-- name: first_pending mysql
+SELECT coalesce(<first order> <= $1, true) FROM <table> <pending index>
+WHERE <pending> ORDER BY <order> LIMIT 1;
+
 -- name: oldest
 SELECT <time>, {now} FROM <table> WHERE <pending> ORDER BY <order> LIMIT (SELECT 1);
+
+-- name: oldest mysql
+SELECT <time>, {now} FROM <table> <pending index> WHERE <pending> ORDER BY <order> LIMIT 1;
 
 -- name: backlog
 SELECT count(*) FROM <table> WHERE <pending>;

@@ -149,8 +149,12 @@ pub async fn prune(database: &Database, layout: &Layout) -> Result<(), Fault> {
             let (Some(last), Some(1)) = (chunk.opt_int(0)?, chunk.opt_int(1)?) else {
                 return Ok(());
             };
-            conn.run(SQL, "prune", &params![after, last, cutoff, &layout.table])
-                .await?;
+            let mut chosen = params![after, last, cutoff, &layout.table].to_vec();
+            if database.dialect() == Dialect::Mysql {
+                let rows = conn.rows(SQL, "prunable", &chosen).await?;
+                chosen = vec![Dialect::Mysql.list(rows.into_iter().flat_map(|row| row.0))];
+            }
+            conn.run(SQL, "prune", &chosen).await?;
             after = last;
         }
     };

@@ -16,7 +16,7 @@ use std::{
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Error, ErrorKind, Executor, Row, Value},
+    sql::{Dialect, Error, ErrorKind, Executor, Row, Value},
 };
 use commitpost_core::{Fault, Lease, Position, Read, Reader, Record, Room};
 use tokio::{sync::Notify, time::timeout};
@@ -140,8 +140,13 @@ impl Scanner {
         let mut records = Vec::with_capacity(rows.len());
         for row in rows {
             let (bytes, Row(mut values)) = (row.size(), row);
-            let (Some(Value::Text(label)), Some(id @ (Value::Int(_) | Value::Text(_)))) =
-                (values.pop(), values.pop())
+            let listable = |id: &Value| match id {
+                Value::Int(_) | Value::Text(_) => true,
+                Value::Bytes(_) => self.database.dialect() == Dialect::Mysql,
+                Value::Null => false,
+            };
+            let (Some(Value::Text(label)), Some(id)) =
+                (values.pop(), values.pop().filter(listable))
             else {
                 let text = format!(
                     "a row of {} has a NULL id, or an id or key that is not text. Correct the row",

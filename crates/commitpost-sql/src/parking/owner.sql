@@ -17,11 +17,26 @@ WHERE scope = $1 AND state <> 'held' AND state IN ('retry', 'discard') AND bucke
         AND earlier.sink = asked.sink AND earlier.key_hash = asked.key_hash AND earlier.id < asked.id)
 LIMIT 10000;
 
+-- name: requests mysql
+SELECT DISTINCT sink, key_hash FROM commitpost.parked asked FORCE INDEX (letters)
+WHERE scope = $1 AND state IN ('retry', 'discard') AND bucket {in $2}
+  AND NOT EXISTS (
+      SELECT 1 FROM commitpost.parked earlier FORCE INDEX (letters)
+      WHERE earlier.scope = asked.scope AND earlier.state = 'dead'
+        AND earlier.sink = asked.sink AND earlier.key_hash = asked.key_hash AND earlier.id < asked.id)
+LIMIT 10000;
+
 -- name: park
 INSERT INTO commitpost.parked (
     scope, sink, key_hash, fingerprint, bucket, state, event_id, event_type,
     aggregate_type, aggregate_id, event, error, attempts, parked_at)
 VALUES {rows} ON CONFLICT DO NOTHING;
+
+-- name: park mysql
+INSERT INTO commitpost.parked (
+    scope, sink, key_hash, fingerprint, bucket, state, event_id, event_type,
+    aggregate_type, aggregate_id, event, error, attempts, parked_at)
+VALUES {rows} ON DUPLICATE KEY UPDATE attempts = attempts;
 
 -- name: now
 SELECT {now};
@@ -32,6 +47,9 @@ UPDATE commitpost.parked SET state = $2, error = $3, attempts = attempts + $4 WH
 -- name: delete
 DELETE FROM commitpost.parked WHERE id {in $1};
 
+-- name: delete mysql
+DELETE p FROM commitpost.parked p FORCE INDEX (PRIMARY) WHERE id {in $1};
+
 -- name: blocked
 SELECT key_hash FROM commitpost.parked
 WHERE scope = $1 AND state <> 'held' AND state = 'dead' AND sink = $2 AND key_hash {in $3};
@@ -41,6 +59,11 @@ WHERE scope = $1 AND state <> 'held' AND state = 'dead' AND sink = $2 AND key_ha
 SELECT id, state, fingerprint, length(event) FROM commitpost.parked
 WHERE scope = $1 AND sink = $2 AND key_hash = $3 AND state NOT IN ('skipped', 'discarded')
 ORDER BY id LIMIT (SELECT 1000);
+
+-- name: page mysql
+SELECT id, state, fingerprint, length(event) FROM commitpost.parked FORCE INDEX (queue)
+WHERE scope = $1 AND sink = $2 AND key_hash = $3 AND state NOT IN ('skipped', 'discarded')
+ORDER BY id LIMIT 1000;
 
 -- name: events
 SELECT id, event FROM commitpost.parked WHERE id {in $1} ORDER BY id;

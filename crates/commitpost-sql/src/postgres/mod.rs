@@ -10,3 +10,5 @@ mod tls;
 mod wire;
 
 pub(crate) use target::{Session, Target};
+pub(crate) use tls::{Mode, Tls};
+pub(crate) use wire::Wire;

@@ -27,7 +27,7 @@ use x509_cert::{
 use super::{options::Options, wire::Wire};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     Disable,
     Allow,
     Prefer,
@@ -43,8 +43,8 @@ enum Trust {
 }
 
 /// The files are read at each connection, so a renewed certificate needs no restart.
-pub(super) struct Tls {
-    pub(super) mode: Mode,
+pub(crate) struct Tls {
+    pub(crate) mode: Mode,
     /// Whether the handshake starts at once, without asking the server first.
     pub(super) direct: bool,
     trust: Trust,
@@ -99,7 +99,26 @@ impl Tls {
         })
     }
 
-    pub(super) async fn handshake(&self, host: &str, socket: TcpStream) -> Result<Wire, Error> {
+    /// For MySQL, whose modes mean the same.
+    pub(crate) fn with_files(
+        mode: Mode,
+        root: Option<PathBuf>,
+        identity: Option<(PathBuf, PathBuf)>,
+    ) -> Self {
+        let trust = match (mode, root) {
+            (_, Some(file)) => Trust::File(file),
+            (Mode::VerifyCa | Mode::VerifyFull, None) => Trust::System,
+            (_, None) => Trust::Anyone,
+        };
+        Self {
+            mode,
+            direct: false,
+            trust,
+            identity,
+        }
+    }
+
+    pub(crate) async fn handshake(&self, host: &str, socket: TcpStream) -> Result<Wire, Error> {
         let name = ServerName::try_from(host.to_owned()).map_err(refused)?;
         let connector = TlsConnector::from(Arc::new(self.config()?));
         let stream = connector.connect(name, socket).await.map_err(|error| {

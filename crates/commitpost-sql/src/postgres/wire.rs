@@ -11,18 +11,18 @@ use std::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
-pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
-pub(super) struct Wire {
+pub(crate) struct Wire {
     transport: Box<dyn Transport>,
     /// What ties a SCRAM login to the server's certificate.
     pub(super) binding: Option<Vec<u8>>,
 }
 
 impl Wire {
-    pub(super) fn new(transport: impl Transport + 'static, binding: Option<Vec<u8>>) -> Self {
+    pub(crate) fn new(transport: impl Transport + 'static, binding: Option<Vec<u8>>) -> Self {
         let transport = Box::new(transport);
         Self { transport, binding }
     }

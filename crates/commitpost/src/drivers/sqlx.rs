@@ -1,10 +1,10 @@
 //! Transactions of sqlx. Our statements give only text and 64-bit integers as results.
 
-use sqlx::{AssertSqlSafe, Row as _};
+use sqlx::{AssertSqlSafe, Row as _, error::DatabaseError};
 
-use crate::sql::{Dialect, Error, ErrorKind, Executor, Row, Value};
+use crate::sql::{Dialect, Error, ErrorKind, Executor, Row, Value, mysql};
 
-/// `persistent` keeps statements prepared. `refusal` makes an error of a code and a message.
+/// `persistent` keeps statements prepared. `refusal` makes an error of the server's.
 macro_rules! driver {
     ($database:ty, $dialect:expr, persistent: $persistent:expr, refusal: $refusal:expr) => {
         impl crate::Transaction for sqlx::Transaction<'_, $database> {}
@@ -16,6 +16,11 @@ macro_rules! driver {
                 sql: &str,
                 params: &[Value],
             ) -> sqlx::query::Query<'static, $database, Arguments> {
+                let counted = ($dialect == Dialect::Mysql).then(|| mysql::positional(sql, params));
+                let (sql, params) = match &counted {
+                    Some((sql, params)) => (sql.as_str(), params.as_slice()),
+                    None => (sql, params),
+                };
                 let query = sqlx::query(AssertSqlSafe(sql)).persistent($persistent);
                 params.iter().fold(query, |query, value| match value {
                     Value::Null => query.bind(None::<&str>),
@@ -55,20 +60,29 @@ macro_rules! driver {
     };
 }
 
+#[cfg(feature = "sqlx-mysql")]
+driver!(sqlx::MySql, Dialect::Mysql, persistent: true, refusal: |code, found| {
+    let own = found.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
+    Error::mysql(own.map_or(0, |own| own.number()), code, found.message())
+});
+
 // Unnamed statements work behind any pool, and let a parameter be NULL once and a number next.
 #[cfg(feature = "sqlx-postgres")]
-driver!(sqlx::Postgres, Dialect::Postgres, persistent: false, refusal: |code, message| {
-    Error::postgres(code, message)
+driver!(sqlx::Postgres, Dialect::Postgres, persistent: false, refusal: |code, found| {
+    Error::postgres(code, found.message())
 });
 
 #[cfg(feature = "sqlx-sqlite")]
-driver!(sqlx::Sqlite, Dialect::Sqlite, persistent: true, refusal: |code, message| {
-    Error::sqlite(code.parse().unwrap_or_default(), message)
+driver!(sqlx::Sqlite, Dialect::Sqlite, persistent: true, refusal: |code, found| {
+    Error::sqlite(code.parse().unwrap_or_default(), found.message())
 });
 
-fn classify(error: sqlx::Error, refusal: fn(&str, &str) -> Error) -> Error {
+fn classify(
+    error: sqlx::Error,
+    refusal: fn(&str, &(dyn DatabaseError + 'static)) -> Error,
+) -> Error {
     match error.as_database_error() {
-        Some(found) => refusal(&found.code().unwrap_or_default(), found.message()),
+        Some(found) => refusal(&found.code().unwrap_or_default(), found),
         None => Error::new(ErrorKind::Unavailable, &error),
     }
     .caused_by(error)

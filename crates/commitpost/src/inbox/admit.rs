@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Event, params,
-    sql::{Error, ErrorKind, Executor},
+    sql::{Dialect, Error, ErrorKind, Executor},
 };
 
 /// What a batch came to.
@@ -185,7 +185,12 @@ impl Inbox {
             }
         }
         let mut known = HashSet::new();
-        for row in tables.read_each("known", &asked).await? {
+        // Under `dedupe`, recording the ids catches any that this misses.
+        let statement = match (self.policy, tables.db.dialect()) {
+            (Policy::Dedupe, Dialect::Mysql) => "probably_known",
+            _ => "known",
+        };
+        for row in tables.read_each(statement, &asked).await? {
             known.extend(asked.get(row.int(0)? as usize));
         }
         Ok(known)

@@ -165,7 +165,15 @@ impl Inbox {
     pub async fn ready(&self, tx: &mut impl Transaction) -> Result<Vec<Event>, Error> {
         self.check()?;
         self.revive(tx).await?;
-        while let Some(events) = self.release(tx, self.max_release).await? {
+        // MySQL's snapshot can go on showing events as ready that another consumer has taken.
+        let mut rounds = 0..if tx.dialect() == crate::sql::Dialect::Mysql {
+            8
+        } else {
+            u64::MAX
+        };
+        while rounds.next().is_some()
+            && let Some(events) = self.release(tx, self.max_release).await?
+        {
             if !events.is_empty() {
                 return Ok(owned(events));
             }

@@ -15,6 +15,7 @@ use crate::{
 
 const SQL: Statements = Statements(concat!(
     include_str!("shared.sql"),
+    include_str!("mysql.sql"),
     include_str!("postgres.sql"),
     include_str!("sqlite.sql"),
 ));

@@ -7,6 +7,13 @@ use crate::sql::Dialect;
 /// The stored format that this release reads and writes.
 pub const FORMAT: usize = 1;
 
+const MYSQL: [&[&str]; FORMAT] = [&[
+    include_str!("mysql/1/base.sql"),
+    include_str!("mysql/1/outbox.sql"),
+    include_str!("mysql/1/relay.sql"),
+    include_str!("mysql/1/inbox.sql"),
+]];
+
 const POSTGRES: [&[&str]; FORMAT] = [&[
     include_str!("postgres/1/base.sql"),
     include_str!("postgres/1/outbox.sql"),
@@ -25,6 +32,7 @@ const SQLITE: [&[&str]; FORMAT] = [&[
 /// The SQL that takes a database from format `from`, which is 0 for a new one, to [`FORMAT`].
 pub fn migrations(dialect: Dialect, from: usize) -> String {
     let all = match dialect {
+        Dialect::Mysql => MYSQL,
         Dialect::Postgres => POSTGRES,
         Dialect::Sqlite => SQLITE,
     };
@@ -34,4 +42,15 @@ pub fn migrations(dialect: Dialect, from: usize) -> String {
         format!("-- commitpost: migration {number}\n\n{parts}\n{record} ({number});\n")
     };
     all.into_iter().zip(1..).skip(from).map(migration).collect()
+}
+
+/// Every migration, for a tool that splits a script into statements by itself.
+pub fn printed(dialect: Dialect) -> String {
+    let sql = migrations(dialect, 0);
+    match dialect {
+        Dialect::Mysql => sql
+            .replace("\nCREATE TRIGGER", "\nDELIMITER //\nCREATE TRIGGER")
+            .replace("\nEND;", "\nEND//\nDELIMITER ;"),
+        Dialect::Postgres | Dialect::Sqlite => sql,
+    }
 }

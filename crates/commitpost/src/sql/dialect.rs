@@ -4,6 +4,8 @@ use super::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
+    /// MySQL and MariaDB.
+    Mysql,
     Postgres,
     Sqlite,
 }
@@ -11,6 +13,7 @@ pub enum Dialect {
 impl Dialect {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Mysql => "mysql",
             Self::Postgres => "postgres",
             Self::Sqlite => "sqlite",
         }
@@ -25,8 +28,15 @@ impl Dialect {
     /// | `{in $1}` | is in the [`Dialect::list`] passed as the first parameter |
     /// | `{now}` | the database's clock, in milliseconds since 1970 |
     /// | `{for update}`, `{for share}` | row locks, where the database has them |
+    /// | `{text}` | on MySQL, the type of any text |
     pub fn render(self, template: &str) -> String {
         let (now, list, update, share) = match self {
+            Self::Mysql => (
+                "(timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) DIV 1000)",
+                "IN (",
+                "FOR UPDATE",
+                "LOCK IN SHARE MODE",
+            ),
             Self::Postgres => (
                 "(date_part('epoch', clock_timestamp()) * 1000)::bigint",
                 "= ANY(",
@@ -44,13 +54,19 @@ impl Dialect {
         let mut sql = parts.next().unwrap_or_default().to_owned();
         for part in parts {
             sql += list;
-            sql += &part.replacen('}', &")".repeat(list.matches('(').count()), 1);
+            let spread = if self == Self::Mysql { "..." } else { "" };
+            let close = ")".repeat(list.matches('(').count());
+            sql += &part.replacen('}', &format!("{spread}{close}"), 1);
         }
         let sql = sql.replace("{now}", now);
         let sql = sql
             .replace("{for update}", update)
             .replace("{for share}", share);
         match self {
+            Self::Mysql => sql
+                .replace("commitpost.", "commitpost_")
+                .replace("{text}", "LONGTEXT CHARACTER SET utf8mb4")
+                .replace(" AS text)", " AS CHAR)"),
             Self::Postgres => sql,
             Self::Sqlite => sql.replace("commitpost.", "commitpost_").replace('$', "?"),
         }
@@ -59,7 +75,7 @@ impl Dialect {
     /// The parameter with this number, counted from one.
     pub fn param(self, number: usize) -> String {
         match self {
-            Self::Postgres => format!("${number}"),
+            Self::Mysql | Self::Postgres => format!("${number}"),
             Self::Sqlite => format!("?{number}"),
         }
     }
@@ -80,19 +96,25 @@ impl Dialect {
             (Self::Postgres, Value::Text(text)) => {
                 format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
             }
-            (Self::Sqlite, Value::Text(text)) => serde_json::Value::from(text).to_string(),
+            (Self::Mysql, Value::Bytes(bytes)) => serde_json::Value::from(bytes).to_string(),
+            (Self::Mysql | Self::Sqlite, Value::Text(text)) => {
+                serde_json::Value::from(text).to_string()
+            }
             (_, Value::Null | Value::Bytes(_)) => "null".to_owned(),
         };
         let items: Vec<_> = items.into_iter().map(|value| item(value.into())).collect();
         Value::Text(match self {
             Self::Postgres => format!("{{{}}}", items.join(",")),
-            Self::Sqlite => format!("[{}]", items.join(",")),
+            Self::Mysql | Self::Sqlite => format!("[{}]", items.join(",")),
         })
     }
 
     /// A name as an identifier, whatever is in it.
     pub fn quote(self, name: &str) -> String {
-        format!("\"{}\"", name.replace('"', "\"\""))
+        match self {
+            Self::Mysql => format!("`{}`", name.replace('`', "``")),
+            Self::Postgres | Self::Sqlite => format!("\"{}\"", name.replace('"', "\"\"")),
+        }
     }
 }
 

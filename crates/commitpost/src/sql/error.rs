@@ -23,7 +23,7 @@ pub enum ErrorKind {
 #[derive(Debug)]
 pub struct Error {
     pub kind: ErrorKind,
-    /// PostgreSQL's SQLSTATE, or SQLite's extended result code.
+    /// PostgreSQL's SQLSTATE, MySQL's error number, or SQLite's extended result code.
     pub code: Option<String>,
     pub message: String,
     /// The driver's own error.
@@ -53,6 +53,30 @@ impl Error {
             _ => ErrorKind::Data,
         };
         let code = Some(sqlstate.to_owned());
+        Self {
+            code,
+            ..Self::new(kind, message)
+        }
+    }
+
+    /// Many errors share the state `HY000`. One that is not known to blame the values is an outage.
+    pub fn mysql(number: u16, sqlstate: &str, message: impl ToString) -> Self {
+        let kind = match (number, sqlstate.get(..2).unwrap_or_default()) {
+            (1020 | 1205 | 1213 | 3572, _) | (_, "40") => ErrorKind::Contention,
+            (1203 | 1226 | 1461, _) => ErrorKind::Unavailable,
+            (1044 | 1049 | 1130 | 1820 | 1862 | 3118 | 3159 | 4151, _) | (_, "28") => {
+                ErrorKind::Login
+            }
+            (1142 | 1143 | 1227 | 1370 | 1419, _) => ErrorKind::Denied,
+            (1054 | 1146 | 1305 | 1356 | 1449, _) => ErrorKind::Missing,
+            (1136 | 1241 | 1267 | 1270 | 1271 | 1295 | 1422 | 1442, _) => ErrorKind::Statement,
+            (1172 | 1300 | 1364 | 1366 | 1411 | 1525 | 1526 | 1643 | 1644 | 1918 | 1977, _)
+            | (3819 | 3854 | 3988 | 4035..=4051, _) => ErrorKind::Data,
+            (_, "42" | "0A") => ErrorKind::Statement,
+            (_, "08" | "25" | "70" | "HY" | "XA") => ErrorKind::Unavailable,
+            _ => ErrorKind::Data,
+        };
+        let code = Some(number.to_string());
         Self {
             code,
             ..Self::new(kind, message)

@@ -3,6 +3,7 @@
 
 mod dialect;
 mod error;
+pub mod mysql;
 #[cfg(feature = "tokio-postgres")]
 pub mod postgres;
 #[cfg(feature = "rusqlite")]

@@ -70,6 +70,8 @@ impl Row {
     pub fn opt_text(&self, column: usize) -> Result<Option<&str>, Error> {
         match self.0.get(column) {
             Some(Value::Text(text)) => Ok(Some(text)),
+            // On MySQL our keys are stored as bytes.
+            Some(Value::Bytes(bytes)) => str::from_utf8(bytes).map(Some).or(Err(mismatch(column))),
             Some(Value::Null) => Ok(None),
             _ => Err(mismatch(column)),
         }

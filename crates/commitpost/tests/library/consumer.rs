@@ -7,8 +7,8 @@ use commitpost::{
     inbox::{self, Inbox, Policy, Start},
     testing,
 };
-use commitpost_testkit::{PATIENCE, Postgres, TempDir, temp_dir};
-use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
+use commitpost_testkit::{Mysql, PATIENCE, Postgres, TempDir, temp_dir};
+use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection, SqliteConnection};
 use tokio_postgres::{Client, SimpleQueryMessage, error::SqlState, types::Type};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +16,7 @@ pub enum Driver {
     /// `commitpost.inbox_accept` and its companions.
     Sql,
     TokioPostgres,
+    SqlxMysql,
     SqlxPostgres,
     SqlxSqlite,
     Rusqlite,
@@ -26,11 +27,20 @@ pub const ON_SQLITE: &[Driver] = &[Driver::SqlxSqlite, Driver::Rusqlite];
 
 /// Effects are rows of `applied`, in the order of `n`.
 pub enum Database {
+    Mysql(Mysql),
     Postgres(Postgres),
     Sqlite(TempDir),
 }
 
 impl Database {
+    pub async fn mysql() -> Arc<Self> {
+        let server = Mysql::new().await;
+        let table = "CREATE TABLE applied (n serial, consumer text, id text)";
+        let schema = testing::mysql_schema() + table;
+        server.client().await.exec(&schema).await;
+        Arc::new(Self::Mysql(server))
+    }
+
     pub async fn postgres() -> Arc<Self> {
         let server = Postgres::new().await;
         let table = "CREATE TABLE applied (n serial, consumer text, id text)";
@@ -52,6 +62,7 @@ impl Database {
 
     pub fn url(&self) -> String {
         match self {
+            Self::Mysql(server) => server.url(),
             Self::Postgres(server) => server.url(),
             Self::Sqlite(dir) => dir.path().join("app.db").display().to_string(),
         }
@@ -72,6 +83,11 @@ impl Database {
 
     /// The first column of a query that names our tables as PostgreSQL does.
     pub async fn texts(&self, sql: &str) -> Vec<String> {
+        if let Self::Mysql(server) = self {
+            let sql = sql.replace("commitpost.", "commitpost_");
+            let rows = server.client().await.exec(&sql).await;
+            return rows.into_iter().map(|mut row| row.remove(0)).collect();
+        }
         if let Self::Sqlite(_) = self {
             let connection = self.rusqlite();
             let sql = sql.replace("commitpost.", "commitpost_");
@@ -135,12 +151,14 @@ pub enum Call<'a> {
 pub enum Consumer {
     Sql(Client),
     TokioPostgres(Client),
+    SqlxMysql(MySqlConnection),
     SqlxPostgres(PgConnection),
     SqlxSqlite(SqliteConnection),
     Rusqlite(rusqlite::Connection),
 }
 
 const EFFECT: &str = "INSERT INTO applied (consumer, id) VALUES ($1, $2)";
+const MYSQL_EFFECT: &str = "INSERT INTO applied (consumer, id) VALUES (?, ?)";
 
 macro_rules! through_library {
     ($inbox:expr, $tx:expr, $call:expr) => {
@@ -154,11 +172,14 @@ macro_rules! through_library {
 }
 
 macro_rules! through_sqlx {
-    ($connection:expr, $begin:expr, $config:expr, $call:expr, $commit:expr) => {{
+    ($connection:expr, $begin:expr, $config:expr, $call:expr, $commit:expr) => {
+        through_sqlx!($connection, $begin, $config, $call, $commit, EFFECT)
+    };
+    ($connection:expr, $begin:expr, $config:expr, $call:expr, $commit:expr, $effect:expr) => {{
         let mut tx = $connection.begin_with(AssertSqlSafe($begin)).await.unwrap();
         let events = through_library!($config.inbox(), &mut tx, $call);
         for event in &events {
-            let effect = sqlx::query(EFFECT).bind(&$config.name).bind(&event.id);
+            let effect = sqlx::query($effect).bind(&$config.name).bind(&event.id);
             effect.execute(&mut *tx).await.unwrap();
         }
         if $commit {
@@ -174,6 +195,7 @@ impl Consumer {
         match driver {
             Driver::Sql => Self::Sql(database.client().await),
             Driver::TokioPostgres => Self::TokioPostgres(database.client().await),
+            Driver::SqlxMysql => Self::SqlxMysql(MySqlConnection::connect(&url).await.unwrap()),
             Driver::SqlxPostgres => Self::SqlxPostgres(PgConnection::connect(&url).await.unwrap()),
             Driver::SqlxSqlite => {
                 let options = sqlx::sqlite::SqliteConnectOptions::new().filename(url);
@@ -208,6 +230,11 @@ impl Consumer {
                     tx.commit().await.unwrap();
                 }
                 Ok(events)
+            }
+            Self::SqlxMysql(conn) => {
+                // The snapshot comes before any lock, as when the caller has read something first.
+                let begin = "START TRANSACTION WITH CONSISTENT SNAPSHOT";
+                through_sqlx!(conn, begin, config, call, commit, MYSQL_EFFECT)
             }
             Self::SqlxPostgres(conn) => through_sqlx!(conn, "BEGIN", config, call, commit),
             Self::SqlxSqlite(conn) => through_sqlx!(conn, "BEGIN IMMEDIATE", config, call, commit),

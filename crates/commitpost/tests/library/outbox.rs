@@ -7,7 +7,7 @@ use commitpost::{
 };
 use commitpost_testkit::{PgBouncer, Postgres};
 use serde_json::value::RawValue;
-use sqlx::{Connection, PgConnection, SqliteConnection};
+use sqlx::{Connection, MySqlConnection, PgConnection, SqliteConnection};
 
 use crate::consumer::Database;
 
@@ -108,6 +108,16 @@ async fn postgres_drivers_enqueue_in_the_callers_transaction_behind_a_pool() {
         exercise(&mut connection.begin().await.unwrap()).await;
     };
     tokio::spawn(work).await.unwrap();
+}
+
+#[tokio::test]
+async fn sqlx_enqueues_in_the_callers_mysql_transaction() {
+    let database = Database::mysql().await;
+    let mut connection = MySqlConnection::connect(&database.url()).await.unwrap();
+    let mut tx = connection.begin().await.unwrap();
+    exercise(&mut tx).await;
+    let invalid = outbox::enqueue(&mut tx, order(&"k".repeat(1025))).await;
+    assert!(matches!(invalid, Err(Error::Invalid(_))), "{invalid:?}");
 }
 
 #[tokio::test]

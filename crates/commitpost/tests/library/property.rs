@@ -31,6 +31,18 @@ async fn shuffled_histories_come_out_right_on_sqlite() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn shuffled_histories_come_out_right_on_mysql() {
+    let database = Database::mysql().await;
+    for seed in 0..6 {
+        if seed == 3 {
+            let laxer = "SET GLOBAL TRANSACTION ISOLATION LEVEL READ COMMITTED";
+            database.texts(laxer).await;
+        }
+        histories(&database, &[Driver::SqlxMysql; 3], seed).await;
+    }
+}
+
 async fn histories(database: &Arc<Database>, drivers: &[Driver], seed: u64) {
     for policy in [Policy::Dedupe, Policy::Ordered, Policy::Latest] {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -6,6 +6,12 @@ use serde_json::{Map, Value};
 use crate::consumer::{Call, Config, Consumer, Database, Driver, ON_POSTGRES, ON_SQLITE, event};
 
 #[tokio::test]
+async fn the_inbox_on_mysql_gives_the_same_answers() {
+    let database = Database::mysql().await;
+    check(&database, &[Driver::SqlxMysql]).await;
+}
+
+#[tokio::test]
 async fn every_implementation_on_postgres_gives_the_same_answers() {
     let database = Database::postgres().await;
     for driver in ON_POSTGRES {
