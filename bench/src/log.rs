@@ -127,7 +127,7 @@ async fn compare(report: &Report, events: usize, together: usize) -> (f64, f64, 
     (rate / their_rate, their_cpu / cpu, peak)
 }
 
-fn figures(run: &Run) -> [f64; 4] {
+pub fn figures(run: &Run) -> [f64; 4] {
     let (cpu, peak) = (run.usage.cpu.as_secs_f64(), megabytes(run.usage.peak_rss));
     [run.rate(), run.warm_rate(), cpu, peak]
 }

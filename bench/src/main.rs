@@ -12,6 +12,7 @@ mod kafka;
 mod latency;
 mod log;
 mod log_memory;
+mod mysql;
 mod poll;
 pub mod relay;
 pub mod report;
@@ -47,6 +48,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("log-latency", |report| Box::pin(log::latency(report))),
     ("log-own-outbox", |report| Box::pin(log::own_outbox(report))),
     ("log-kafka", |report| Box::pin(kafka::run(report))),
+    ("mysql-log", |report| Box::pin(mysql::run(report))),
     ("log-huge", |report| Box::pin(log_memory::huge(report))),
     ("log-outage", |report| Box::pin(log_memory::outage(report))),
     ("snapshot", |report| {

@@ -22,7 +22,7 @@ pub use event::{Column, Event, Fingerprint, Key, Version};
 pub use fault::{Fault, describe};
 pub use health::{Finding, Level, Report};
 pub use journal::{Expiry, Journal, Stored, Visitor};
-pub use origin::{Field, Origin, Table};
+pub use origin::{Binlog, Field, Origin, Table};
 pub use settings::{Settings, parse_duration};
 pub use sink::{Limits, Moves, Order, Outcome, Repartition, Sink, bisect};
 pub use source::{

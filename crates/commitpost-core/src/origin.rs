@@ -17,6 +17,19 @@ pub struct Origin {
     /// For the delete and the create that a key change becomes: the other one's key columns, as a
     /// JSON object in the form of `before` and `after`.
     pub other_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binlog: Option<Binlog>,
+}
+
+/// Where MySQL logged a change's transaction, and the change's place among its event's rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Binlog {
+    pub server_id: u32,
+    pub gtid: String,
+    pub file: String,
+    pub offset: u32,
+    pub row: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +42,9 @@ pub struct Table {
     pub fields: Vec<Field>,
     /// Indexes into `fields`, in the key's order.
     pub key: Vec<usize>,
+    /// Whether the fields' types have MySQL's names, and not PostgreSQL's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub mysql: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -106,6 +106,11 @@ impl Conn {
         self.send(sql, Request::Script).await.map(drop)
     }
 
+    /// On MySQL, the rows of statements that cannot be prepared, as text.
+    pub(crate) async fn script_rows(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
+        Ok(self.send(sql, Request::Script).await?.0)
+    }
+
     /// Runs many statements in order without waiting for each, in the open transaction.
     pub async fn call_all(&mut self, calls: Calls) -> Result<(), Error> {
         self.send("", Request::Calls(calls)).await.map(drop)

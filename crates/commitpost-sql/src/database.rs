@@ -155,6 +155,13 @@ impl Database {
         Ok(Conn::new(self.clone(), backend))
     }
 
+    pub(crate) fn mysql(&self) -> Option<&mysql::Target> {
+        match &self.0.place {
+            Place::Mysql(target) => Some(target),
+            Place::Postgres(_) | Place::Sqlite(_) => None,
+        }
+    }
+
     pub(crate) fn postgres(&self) -> Option<&postgres::Target> {
         match &self.0.place {
             Place::Postgres(target) => Some(target),

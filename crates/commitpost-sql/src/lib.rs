@@ -44,11 +44,10 @@ pub fn source(
         (true, Dialect::Postgres) if captures => {
             postgres::capture::source(database, settings, context)
         }
+        (true, Dialect::Mysql) if captures => mysql::capture::source(database, settings, context),
         (false, _) => Ok(Arc::new(outbox::Polling::new(database, settings, context)?)),
         (true, Dialect::Postgres) => postgres::outbox::source(database, settings, context),
-        (true, Dialect::Mysql) => Err(Fault::fatal(
-            "this release cannot read MySQL's binlog. Use mode = \"poll\"",
-        )),
+        (true, Dialect::Mysql) => mysql::outbox::source(database, settings, context),
         (true, Dialect::Sqlite) => Err(Fault::fatal(
             "SQLite has no log that a relay can read. Use mode = \"poll\"",
         )),

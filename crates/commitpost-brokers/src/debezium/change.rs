@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
+    mysql,
     record::{Datum, Part, Record, quoted},
     schema::Schema,
     value::{Kind, Modes, array},
@@ -285,8 +286,15 @@ fn envelope(
         .map_or("null".to_owned(), |lsn| format!(r#""[null,\"{lsn}\"]""#));
     let ([connector, database, table], [before, after]) = (&layout.source, rows);
     let fine = format!(r#""ts_us":{micros},"ts_ns":{nanos}"#);
+    let (sequence, position) = match layout.table.mysql {
+        true => ("null".to_owned(), mysql::position(origin)),
+        false => (
+            sequence,
+            format!(r#""txId":{xid},"lsn":{lsn},"xmin":null,"origin":null,"origin_lsn":null"#),
+        ),
+    };
     let source = format!(
-        r#"{connector},"ts_ms":{millis},"snapshot":"{snapshot}",{database},"sequence":{sequence},{fine},{table},"txId":{xid},"lsn":{lsn},"xmin":null,"origin":null,"origin_lsn":null"#
+        r#"{connector},"ts_ms":{millis},"snapshot":"{snapshot}",{database},"sequence":{sequence},{fine},{table},{position}"#
     );
     format!(
         r#"{{"before":{before},"after":{after},"source":{{{source}}},"transaction":null,"op":"{op}","ts_ms":{millis},{fine}}}"#
@@ -307,6 +315,7 @@ pub fn topic(template: &Template, event: &Event, table: &Table) -> Result<String
 
 impl Layout {
     fn new(table: &Arc<Table>, prefix: &str, modes: &Modes) -> Self {
+        let modes = &modes.with_mysql(table.mysql);
         let fields = table.fields.iter();
         let fields = Vec::from_iter(fields.map(|one| (Kind::of(one, modes), quoted(&one.name))));
         let name = format!("{prefix}.{}.{}", table.schema, table.name);
@@ -328,14 +337,23 @@ impl Layout {
             Schema::structure(all).named(&format!("{name}.Value"))
         };
         let key = Schema::structure(table.key.iter().map(|&index| column(index, false)));
-        let value = |partial| envelope_schema(row(partial), row(false), &name).json();
-        let (prefix, schema) = (quoted(prefix), quoted(&table.schema));
+        let value = |partial| envelope_schema(row(partial), row(false), &name, table.mysql).json();
+        let (prefix, (connector, schema)) = (
+            quoted(prefix),
+            match table.mysql {
+                true => ("mysql", String::new()),
+                false => (
+                    "postgresql",
+                    format!(r#""schema":{},"#, quoted(&table.schema)),
+                ),
+            },
+        );
         Self {
             table: table.clone(),
             source: [
-                format!(r#""version":"{VERSION}","connector":"postgresql","name":{prefix}"#),
+                format!(r#""version":"{VERSION}","connector":"{connector}","name":{prefix}"#),
                 format!(r#""db":{}"#, quoted(&table.database)),
-                format!(r#""schema":{schema},"table":{}"#, quoted(&table.name)),
+                format!(r#"{schema}"table":{}"#, quoted(&table.name)),
             ],
             key_schema: key.required().named(&format!("{name}.Key")).json(),
             value_schemas: [false, true].map(value),
@@ -344,11 +362,11 @@ impl Layout {
     }
 }
 
-fn envelope_schema(before: Schema, after: Schema, name: &str) -> Schema {
+fn envelope_schema(before: Schema, after: Schema, name: &str, is_mysql: bool) -> Schema {
     let (text, long) = (|| Schema::of("string"), || Schema::of("int64"));
     let phases =
         "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental";
-    let source = Schema::structure([
+    let common = [
         ("version", text().required()),
         ("connector", text().required()),
         ("name", text().required()),
@@ -363,6 +381,8 @@ fn envelope_schema(before: Schema, after: Schema, name: &str) -> Schema {
         ("sequence", text()),
         ("ts_us", long()),
         ("ts_ns", long()),
+    ];
+    let postgres = vec![
         ("schema", text().required()),
         ("table", text().required()),
         ("txId", long()),
@@ -370,7 +390,12 @@ fn envelope_schema(before: Schema, after: Schema, name: &str) -> Schema {
         ("xmin", long()),
         ("origin", text()),
         ("origin_lsn", long()),
-    ]);
+    ];
+    let (connector, position) = match is_mysql {
+        true => ("mysql", mysql::position_schemas()),
+        false => ("postgresql", postgres),
+    };
+    let source = Schema::structure(common.into_iter().chain(position));
     let transaction = Schema::structure([
         ("id", text().required()),
         ("total_order", long().required()),
@@ -383,7 +408,7 @@ fn envelope_schema(before: Schema, after: Schema, name: &str) -> Schema {
             "source",
             source
                 .required()
-                .logical("io.debezium.connector.postgresql.Source"),
+                .logical(&format!("io.debezium.connector.{connector}.Source")),
         ),
         ("transaction", transaction.logical("event.block")),
         ("op", text().required()),

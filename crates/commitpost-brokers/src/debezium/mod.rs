@@ -6,6 +6,7 @@
 
 mod change;
 mod expand;
+mod mysql;
 mod number;
 mod outbox;
 mod record;
@@ -39,6 +40,8 @@ pub struct Debezium {
     keys: Converter,
     values: Converter,
     json_headers: bool,
+    /// Whether an outbox is on MySQL. A raw change says so itself.
+    mysql: bool,
 }
 
 impl Debezium {
@@ -53,6 +56,7 @@ impl Debezium {
         let headers = settings.choice("headers", &[("string", false), ("json", true)])?;
         let modes = Modes::new(&mut settings)?;
         let debezium = Self {
+            mysql: modes.mysql,
             router: Router::new(&mut settings, name, modes.clone())?,
             changes: Changes::new(&mut settings, name, modes)?,
             table_topic: naming.map(table_topic).transpose()?,
@@ -125,7 +129,8 @@ impl Debezium {
         };
         if let Some(name) = &self.context {
             for record in &mut records {
-                record.add_context(name, event);
+                let mysql = (event.origin.as_ref()).map_or(self.mysql, |origin| origin.table.mysql);
+                record.add_context(name, if mysql { "mysql" } else { "postgresql" }, event);
             }
         }
         Ok((topic, records))

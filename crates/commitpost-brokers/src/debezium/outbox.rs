@@ -278,7 +278,7 @@ fn find<'a>(event: &'a Event, name: &str) -> Result<Cow<'a, Column>, String> {
 
 fn millis(column: &Column) -> Result<i64, String> {
     let text = column.value.as_deref().unwrap_or_default();
-    let millis = match column.type_name.starts_with("timestamp") {
+    let millis = match column.type_name.starts_with("timestamp") || column.type_name == "datetime" {
         true => zoned(text).and_then(|micros| (micros / 1000).try_into().ok()),
         false => text.parse().ok(),
     };

@@ -174,7 +174,7 @@ impl<'a> Datum<'a> {
 
 impl<'a> Record<'a> {
     /// Debezium's run id changes at each start. Ours is the database's, so that it never does.
-    pub fn add_context(&mut self, connector: &str, event: &'a Event) {
+    pub fn add_context(&mut self, connector: &str, kind: &'static str, event: &'a Event) {
         let source = event.source.split('/').next().unwrap_or_default();
         let run = source.rsplit(':').next().unwrap_or_default();
         let context = [
@@ -183,7 +183,7 @@ impl<'a> Record<'a> {
                 Cow::Owned(connector.to_owned()),
             ),
             ("__debezium.context.taskId", "0".into()),
-            ("__debezium.context.connectorName", "postgresql".into()),
+            ("__debezium.context.connectorName", kind.into()),
             ("__debezium.context.runId", run.into()),
         ];
         let context = context.map(|(name, value)| (name.to_owned(), Datum::Text(value)));

@@ -7,7 +7,7 @@ use base64::{
 use commitpost_core::{Fault, Field, Settings};
 
 use super::{
-    number,
+    mysql, number,
     record::quoted,
     schema::Schema,
     time::{self, DAY, Interval, iso_date, iso_time},
@@ -16,9 +16,11 @@ use super::{
 #[derive(Clone)]
 pub struct Modes {
     decimals: Decimals,
-    times: Times,
+    pub times: Times,
     pub binary: Binary,
     interval_text: bool,
+    /// Whether type names are MySQL's.
+    pub mysql: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +39,7 @@ pub enum Binary {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Times {
+pub enum Times {
     Adaptive,
     AdaptiveTimeMicros,
     Always(Unit),
@@ -54,6 +56,13 @@ pub enum Unit {
 }
 
 impl Modes {
+    pub fn with_mysql(&self, mysql: bool) -> Self {
+        Self {
+            mysql,
+            ..self.clone()
+        }
+    }
+
     pub fn new(settings: &mut Settings) -> Result<Self, Fault> {
         let decimals = [
             ("precise", Decimals::Precise),
@@ -75,7 +84,9 @@ impl Modes {
             ("hex", Binary::Hex),
         ];
         let intervals = [("numeric", false), ("string", true)];
+        let connectors = [("postgresql", false), ("mysql", true)];
         Ok(Self {
+            mysql: settings.choice("connector", &connectors)?.unwrap_or(false),
             decimals: settings
                 .choice("decimals", &decimals)?
                 .unwrap_or(Decimals::Precise),
@@ -98,6 +109,7 @@ impl Binary {
 
 #[derive(Clone, PartialEq)]
 pub enum Kind {
+    Mysql(mysql::Own),
     Boolean,
     /// Each with Kafka Connect's name for it.
     Integer(&'static str),
@@ -129,6 +141,11 @@ pub enum Kind {
 impl Kind {
     /// Takes the catalog's names and SQL's. For an array, this is the kind of its items.
     pub fn of(field: &Field, modes: &Modes) -> Self {
+        if modes.mysql
+            && let Some(kind) = mysql::kind(field, modes)
+        {
+            return kind;
+        }
         let modifier = field.modifier.filter(|&modifier| modifier >= 0);
         let unit = |micros: bool| match modes.times {
             Times::Always(unit) => unit,
@@ -193,6 +210,7 @@ impl Kind {
             }
         };
         match self {
+            Self::Mysql(own) => own.schema(),
             Self::Boolean => Schema::of("boolean"),
             Self::Integer(name) | Self::Float(name) => Schema::of(name),
             Self::Decimal {
@@ -257,6 +275,7 @@ impl Kind {
             Self::Text(Some("io.debezium.data.Uuid")) => "00000000-0000-0000-0000-000000000000",
             Self::Text(None) => "",
             Self::Json => "{}",
+            Self::Mysql(mysql::Own::Dated { .. }) => "1970-01-01",
             Self::Date(_) | Self::Timestamp(_) | Self::ZonedTimestamp(_) => "1970-01-01",
             Self::Time(_) | Self::ZonedTime => "00:00:00",
             _ => return None,
@@ -272,6 +291,7 @@ impl Kind {
             .iter()
             .position(|word| text.eq_ignore_ascii_case(word));
         Some(match self {
+            Self::Mysql(own) => own.json(text)?,
             Self::Boolean => matches!(text, "t" | "true" | "1").to_string(),
             Self::Integer(_) => text.parse::<i64>().ok()?.to_string(),
             Self::Float(_) => float(text.parse().ok()?),
@@ -351,7 +371,7 @@ fn timestamp(micros: i128, digits: usize) -> String {
     format!("\"{}T{}\"", iso_date(micros), iso_time(micros, digits))
 }
 
-fn count(micros: i128, unit: Unit) -> Option<i64> {
+pub fn count(micros: i128, unit: Unit) -> Option<i64> {
     let count = match unit {
         Unit::Millis | Unit::Connect => micros.div_euclid(1000),
         Unit::Micros | Unit::Iso => micros,
@@ -360,7 +380,7 @@ fn count(micros: i128, unit: Unit) -> Option<i64> {
     count.try_into().ok()
 }
 
-fn float(number: f64) -> String {
+pub fn float(number: f64) -> String {
     match number {
         f64::INFINITY => quoted("Infinity"),
         f64::NEG_INFINITY => quoted("-Infinity"),
@@ -370,7 +390,7 @@ fn float(number: f64) -> String {
 }
 
 /// From PostgreSQL's `\x` form or from Base64, which has no backslash.
-fn bytes(text: &str) -> Option<Vec<u8>> {
+pub fn bytes(text: &str) -> Option<Vec<u8>> {
     let Some(hex) = text.strip_prefix("\\x") else {
         return BASE64_STANDARD.decode(text).ok();
     };

@@ -53,6 +53,7 @@ pub struct Connector {
     settings: BTreeMap<String, (String, String)>,
     spelling: BTreeMap<String, String>,
     pub is_server: bool,
+    pub is_mysql: bool,
     notes: Vec<String>,
     refusals: Vec<String>,
 }
@@ -68,6 +69,7 @@ impl Connector {
             settings: BTreeMap::new(),
             spelling: BTreeMap::new(),
             is_server,
+            is_mysql: false,
             notes: Vec::new(),
             refusals: Vec::new(),
         };

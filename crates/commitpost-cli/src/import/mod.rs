@@ -80,6 +80,9 @@ pub fn run(args: Args, pipeline: Option<String>, to: &[String]) -> anyhow::Resul
     let mut source = source::connection(&mut connector).context(file.clone())?;
     let mut format = Table::default();
     format.set("prefix", prefix.as_str());
+    if connector.is_mysql {
+        format.set("connector", "mysql");
+    }
     let wire = records::converters(&mut connector, &mut format);
     let topics = transforms::route(&mut connector, &prefix, wire, &mut source, &mut format);
     let sink = records::sink(&mut connector, &Endpoint::parse(to).context("--to")?);

@@ -23,36 +23,18 @@ pub fn connection(connector: &mut Connector) -> anyhow::Result<Table> {
         "connector.class is in quotes, which a properties file takes literally. Remove them from \
          every value"
     );
+    connector.is_mysql = class.ends_with("MySqlConnector");
     ensure!(
-        class.ends_with("PostgresConnector"),
-        "connector.class is not Debezium's PostgresConnector, the only one that can be imported"
+        connector.is_mysql || class.ends_with("PostgresConnector"),
+        "connector.class is not Debezium's PostgresConnector or MySqlConnector, the only ones that \
+         can be imported"
     );
     let mut source = Table::default();
     source.set("url", url(connector)?);
     source.set("mode", "log");
-    let slot = connector
-        .take("slot.name")
-        .unwrap_or_else(|| "debezium".to_owned());
-    let publication = connector.take("publication.name");
-    match connector.take_literal("plugin.name") {
-        Some(plugin) if plugin.eq_ignore_ascii_case("pgoutput") => {
-            source.set("slot", slot);
-            source.set(
-                "publication",
-                publication.as_deref().unwrap_or("dbz_publication"),
-            );
-        }
-        _ => connector.note(
-            "plugin.name",
-            "only a pgoutput slot can be taken over, so slot.name and publication.name are not \
-             carried over. Start commitpost before you stop Debezium, expect repeats, and drop the \
-             old slot afterwards",
-        ),
-    }
-    if connector.flag("slot.drop.on.stop") == Some(true) {
-        let text =
-            "Debezium will drop the slot when it stops. Set this to false and restart it first";
-        connector.note("slot.drop.on.stop", text);
+    match connector.is_mysql {
+        true => binlog(connector),
+        false => slot(connector, &mut source),
     }
     let modes = [
         "initial",
@@ -86,8 +68,80 @@ pub fn connection(connector: &mut Connector) -> anyhow::Result<Table> {
     Ok(source)
 }
 
+fn slot(connector: &mut Connector, source: &mut Table) {
+    let slot = connector
+        .take("slot.name")
+        .unwrap_or_else(|| "debezium".to_owned());
+    let publication = connector.take("publication.name");
+    match connector.take_literal("plugin.name") {
+        Some(plugin) if plugin.eq_ignore_ascii_case("pgoutput") => {
+            source.set("slot", slot);
+            source.set(
+                "publication",
+                publication.as_deref().unwrap_or("dbz_publication"),
+            );
+        }
+        _ => connector.note(
+            "plugin.name",
+            "only a pgoutput slot can be taken over, so slot.name and publication.name are not \
+             carried over. Start commitpost before you stop Debezium, expect repeats, and drop the \
+             old slot afterwards",
+        ),
+    }
+    if connector.flag("slot.drop.on.stop") == Some(true) {
+        let text =
+            "Debezium will drop the slot when it stops. Set this to false and restart it first";
+        connector.note("slot.drop.on.stop", text);
+    }
+}
+
+fn binlog(connector: &mut Connector) {
+    let text = "Debezium's place in the binlog is not carried over. Start commitpost before you stop \
+                Debezium, and expect repeats; snapshot.mode=no_data spares a second snapshot";
+    connector.note("connector.class", text);
+    if connector.flag("include.schema.changes") != Some(false) {
+        connector.note(
+            "include.schema.changes",
+            "commitpost writes no topic of DDL statements",
+        );
+    }
+    connector.word("bigint.unsigned.handling.mode", &["long"]);
+    connector.word("include.query", &["false"]);
+    for key in [
+        "gtid.source.includes",
+        "gtid.source.excludes",
+        "database.exclude.list",
+    ] {
+        connector.refuse_all(
+            key,
+            "commitpost reads every change of the tables in table.include.list",
+        );
+    }
+    connector.leave(
+        "database.server.id",
+        "each connection draws an id of its own",
+    );
+    for key in ["database.ssl.truststore", "database.ssl.keystore"] {
+        connector.leave(
+            key,
+            "add the same as PEM files to the URL: ssl-ca, ssl-cert and ssl-key",
+        );
+    }
+}
+
 fn url(connector: &mut Connector) -> anyhow::Result<String> {
     let encode = |text: String| utf8_percent_encode(&text, ESCAPED).to_string();
+    let (scheme, usual_port) = match connector.is_mysql {
+        true => ("mysql", "3306"),
+        false => ("postgres", "5432"),
+    };
+    // MySQL's connector names no database, so commitpost's tables go beside the first of its own.
+    let first = connector
+        .peek("table.include.list")
+        .and_then(|list| list.split(['.', '\\', '[']).next());
+    let home = first
+        .filter(|_| connector.is_mysql)
+        .map(|name| name.trim_start_matches('^').to_owned());
     let mut needed = |key: &str, variable: &str| {
         connector.take(key).unwrap_or_else(|| {
             connector.note(
@@ -99,7 +153,7 @@ fn url(connector: &mut Connector) -> anyhow::Result<String> {
     };
     let user = encode(needed("database.user", "DATABASE_USER"));
     let host = needed("database.hostname", "DATABASE_HOST");
-    let database = encode(needed("database.dbname", "DATABASE_NAME"));
+    let database = encode(home.unwrap_or_else(|| needed("database.dbname", "DATABASE_NAME")));
     let is_address = |c: char| c.is_ascii_alphanumeric() || "._-:[]${}".contains(c);
     ensure!(
         host.chars().all(is_address),
@@ -111,7 +165,7 @@ fn url(connector: &mut Connector) -> anyhow::Result<String> {
     };
     let port = connector
         .take("database.port")
-        .unwrap_or_else(|| "5432".to_owned());
+        .unwrap_or_else(|| usual_port.to_owned());
     if !port.starts_with("${") {
         port.parse::<u16>()
             .ok()
@@ -141,10 +195,13 @@ fn url(connector: &mut Connector) -> anyhow::Result<String> {
             let value = encode(connector.take(&format!("database.{name}"))?);
             Some(format!("{name}={}", value.replace("%2F", "/")))
         });
-    let options = Vec::from_iter(options).join("&");
+    let mut options = Vec::from_iter(options);
+    let mode = connector.take("database.ssl.mode");
+    options.extend(mode.map(|mode| format!("ssl-mode={}", encode(mode))));
+    let options = options.join("&");
     let mark = if options.is_empty() { "" } else { "?" };
     Ok(format!(
-        "postgres://{user}{password}@{host}:{port}/{database}{mark}{options}"
+        "{scheme}://{user}{password}@{host}:{port}/{database}{mark}{options}"
     ))
 }
 

@@ -38,6 +38,9 @@ pub fn route(
             ),
         }
     }
+    if tables.is_empty() && connector.is_mysql {
+        connector.refuse(TABLES, "list the tables, each as database.table");
+    }
     if let Some(base) = router {
         if tables.is_empty() {
             let text =
@@ -81,7 +84,7 @@ pub fn route(
         return vec![(outbox(connector, &base, wire, source, format), Vec::new())];
     }
 
-    if tables.is_empty() {
+    if tables.is_empty() && !connector.is_mysql {
         let why = "list the tables to capture. SELECT schemaname || '.' || tablename FROM \
                    pg_publication_tables shows them";
         connector.refuse(TABLES, why);

@@ -190,7 +190,7 @@ async fn finds_a_removed_and_a_forged_event_in_kafka() {
     expect_both_found(&db, &project).await;
 }
 
-on!(postgres, postgres_log, sqlite: tells_each_kind_of_damage_to_a_file);
+on!(mysql, postgres, postgres_log, sqlite: tells_each_kind_of_damage_to_a_file);
 async fn tells_each_kind_of_damage_to_a_file(db: Db) {
     let project = delivered(&db, FILE).await;
     db.emit("spaced", " {\n \"a b\" : \"\\\" \" }\n").await;
@@ -293,7 +293,7 @@ async fn says_what_it_could_not_check() {
     );
 }
 
-on!(postgres, sqlite: audits_an_inbox_directly_and_behind_a_broker);
+on!(mysql, postgres, sqlite: audits_an_inbox_directly_and_behind_a_broker);
 async fn audits_an_inbox_directly_and_behind_a_broker(db: Db) {
     db.init().await;
     db.emit_many(6, 2).await;
@@ -338,7 +338,7 @@ async fn audits_an_inbox_directly_and_behind_a_broker(db: Db) {
     );
 }
 
-on!(postgres, postgres_log, sqlite: raises_no_false_alarm_under_live_traffic);
+on!(mysql, postgres, postgres_log, sqlite: raises_no_false_alarm_under_live_traffic);
 async fn raises_no_false_alarm_under_live_traffic(db: Db) {
     db.init().await;
     let (nats, redis) = (Nats::new().await, Redis::new().await);

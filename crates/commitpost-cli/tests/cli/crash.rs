@@ -39,7 +39,7 @@ enum Fault {
     KillBroker,
 }
 
-on!(mysql, postgres, postgres_log, sqlite: every_committed_event_takes_effect_once);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: every_committed_event_takes_effect_once);
 async fn every_committed_event_takes_effect_once(db: Db) {
     let seed = std::env::var("COMMITPOST_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut rng = Rng::with_seed(seed);

@@ -48,6 +48,12 @@ impl Db {
         Self::polled(Server::Mysql(Mysql::new().await))
     }
 
+    pub async fn mysql_log() -> Self {
+        let mut db = Self::mysql().await;
+        db.mode = "log";
+        db
+    }
+
     pub async fn postgres() -> Self {
         Self::polled(Server::Postgres(Postgres::new().await))
     }

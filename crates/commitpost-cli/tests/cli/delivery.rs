@@ -23,7 +23,7 @@ async fn run_from_to_needs_no_config_and_logs_to_stderr(db: Db) {
     assert_eq!(project.run(&args).await.ok().stdout, "");
 }
 
-on!(mysql, postgres, postgres_log, sqlite: a_drain_ends_while_writers_go_on);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_drain_ends_while_writers_go_on);
 async fn a_drain_ends_while_writers_go_on(db: Db) {
     db.init().await;
     db.emit_many(500, 5).await;
@@ -42,7 +42,7 @@ async fn a_drain_ends_while_writers_go_on(db: Db) {
     assert_eq!((verdict.lost, verdict.reordered), (vec![], vec![]));
 }
 
-on!(mysql, postgres, postgres_log, sqlite: odd_keys_and_payloads_arrive_intact);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: odd_keys_and_payloads_arrive_intact);
 async fn odd_keys_and_payloads_arrive_intact(db: Db) {
     db.init().await;
     let longest = "é".repeat(512);
@@ -62,6 +62,8 @@ async fn odd_keys_and_payloads_arrive_intact(db: Db) {
         &longest,
     ];
     let payload = r#"{"n":9007199254740993, "n":1.10, "e":1e400, "s":"a\n\u0000'é"}"#;
+    // MySQL's own check of JSON takes no number beyond a double's range.
+    let payload = &*payload.replace("1e400", if db.is_mysql() { "1e300" } else { "1e400" });
     for key in keys {
         db.emit(key, payload).await;
     }
@@ -99,7 +101,7 @@ async fn each_sink_gets_the_aggregate_types_it_asks_for(db: Db) {
     assert_eq!(kinds("orders"), ["order"]);
 }
 
-on!(mysql, postgres, postgres_log, sqlite: a_sink_that_is_down_holds_the_position_and_status_names_it);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_sink_that_is_down_holds_the_position_and_status_names_it);
 async fn a_sink_that_is_down_holds_the_position_and_status_names_it(db: Db) {
     db.init().await;
     db.emit_many(20, 4).await;
@@ -168,7 +170,7 @@ async fn a_second_polling_pipeline_is_refused_until_the_first_is_dropped(db: Db)
     assert_eq!(json_lines(&second.drain().await.stdout).len(), 1);
 }
 
-on!(mysql, postgres, postgres_log, sqlite: only_delivered_rows_past_their_retention_are_pruned);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: only_delivered_rows_past_their_retention_are_pruned);
 async fn only_delivered_rows_past_their_retention_are_pruned(db: Db) {
     db.init().await;
     db.emit_many(10, 1).await;

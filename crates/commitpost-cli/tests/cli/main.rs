@@ -22,6 +22,7 @@ mod inbox;
 mod kafka;
 mod log;
 mod monitoring;
+mod mysql;
 mod poison;
 mod replay;
 mod spans;

@@ -66,7 +66,7 @@ async fn letters(project: &Project) -> Vec<Value> {
     json_lines(&project.run(&["dead", "list", "--json"]).await.ok().stdout)
 }
 
-on!(mysql, postgres, postgres_log, sqlite: a_poison_event_holds_its_key_until_it_is_retried);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_poison_event_holds_its_key_until_it_is_retried);
 async fn a_poison_event_holds_its_key_until_it_is_retried(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let project = &case.project;
@@ -102,7 +102,7 @@ async fn a_poison_event_holds_its_key_until_it_is_retried(db: Db) {
     output.fails_with(&["no such dead letter"]);
 }
 
-on!(mysql, postgres, postgres_log, sqlite: a_discard_releases_the_successors);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_discard_releases_the_successors);
 async fn a_discard_releases_the_successors(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let mut relay = case.project.relay();
@@ -120,7 +120,7 @@ async fn a_discard_releases_the_successors(db: Db) {
     assert!(letters(&case.project).await.is_empty());
 }
 
-on!(mysql, postgres, postgres_log, sqlite: a_hold_outlives_its_relay_and_the_pruning_of_the_outbox);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_hold_outlives_its_relay_and_the_pruning_of_the_outbox);
 async fn a_hold_outlives_its_relay_and_the_pruning_of_the_outbox(db: Db) {
     let case = Poisoned::new(&db, "").await;
     let mut relay = case.project.relay();
@@ -186,7 +186,7 @@ async fn skip_keeps_the_dead_letter_and_lets_the_key_flow(db: Db) {
     assert_eq!(case.versions("a"), [1, 3, 4, 2]);
 }
 
-on!(mysql, postgres, postgres_log, sqlite: stop_ends_the_pipeline_at_the_event);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: stop_ends_the_pipeline_at_the_event);
 async fn stop_ends_the_pipeline_at_the_event(db: Db) {
     let case = Poisoned::new(&db, "on_poison = 'stop'").await;
     let committed = db.committed().await;
@@ -251,7 +251,7 @@ async fn a_hold_belongs_to_one_sink(db: Db) {
     assert_eq!(case.project.events("copy").len(), 6);
 }
 
-on!(mysql, postgres, postgres_log, sqlite: an_event_over_the_size_limit_is_parked_whole);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: an_event_over_the_size_limit_is_parked_whole);
 async fn an_event_over_the_size_limit_is_parked_whole(db: Db) {
     db.init().await;
     let huge = "x".repeat(16 << 20);

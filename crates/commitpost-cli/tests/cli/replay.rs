@@ -17,7 +17,7 @@ async fn left_to_replay(project: &Project) -> u64 {
     status["pipelines"][0]["events_to_replay"].as_u64().unwrap()
 }
 
-on!(postgres, postgres_log, sqlite: a_replay_sends_the_chosen_events_again_unchanged);
+on!(mysql, postgres, postgres_log, sqlite: a_replay_sends_the_chosen_events_again_unchanged);
 async fn a_replay_sends_the_chosen_events_again_unchanged(db: Db) {
     db.init().await;
     db.emit_many(6, 3).await;
@@ -142,7 +142,7 @@ async fn each_replay_gets_past_jetstreams_deduplication_and_the_inbox_absorbs_it
     assert_eq!(project.run(&["dead", "list"]).await.ok().stdout, "");
 }
 
-on!(postgres, postgres_log, sqlite: a_replay_makes_no_first_delivery);
+on!(mysql, postgres, postgres_log, sqlite: a_replay_makes_no_first_delivery);
 async fn a_replay_makes_no_first_delivery(db: Db) {
     db.init().await;
     let receiver = HttpReceiver::new(picky).await;
@@ -318,7 +318,7 @@ async fn deliver(project: &Project) {
     }
 }
 
-on!(postgres, postgres_log, sqlite: a_reset_and_a_replay_rebuild_a_projection);
+on!(mysql, postgres, postgres_log, sqlite: a_reset_and_a_replay_rebuild_a_projection);
 async fn a_reset_and_a_replay_rebuild_a_projection(db: Db) {
     let project = projection(&db, "ordered", "").await;
     let reset = ["inbox", "reset", "billing"];
@@ -356,7 +356,7 @@ async fn a_reset_and_a_replay_rebuild_a_projection(db: Db) {
     project.run(&["audit"]).await.ok();
 }
 
-on!(postgres, sqlite: a_reset_is_refused_once_the_archive_lacks_what_the_policy_needs);
+on!(mysql, postgres, sqlite: a_reset_is_refused_once_the_archive_lacks_what_the_policy_needs);
 async fn a_reset_is_refused_once_the_archive_lacks_what_the_policy_needs(db: Db) {
     let project = projection(&db, "ordered", "").await;
     let config = fs::read_to_string(project.path("commitpost.toml")).unwrap();

@@ -79,7 +79,7 @@ async fn relay_in_flight(db: &Db, reply: Reply) -> (HttpReceiver, Project, Proce
     (receiver, project, relay)
 }
 
-on!(mysql, postgres, postgres_log, sqlite: another_relay_takes_over_after_a_kill);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: another_relay_takes_over_after_a_kill);
 async fn another_relay_takes_over_after_a_kill(db: Db) {
     let (receiver, project, mut first) = relay_in_flight(&db, Reply::hang()).await;
     let _second = project.relay();
@@ -90,7 +90,7 @@ async fn another_relay_takes_over_after_a_kill(db: Db) {
     assert_eq!((verdict.duplicates, verdict.changed.len()), (1, 0));
 }
 
-on!(mysql, postgres, postgres_log, sqlite: a_relay_that_wakes_after_a_takeover_can_park_nothing);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_relay_that_wakes_after_a_takeover_can_park_nothing);
 async fn a_relay_that_wakes_after_a_takeover_can_park_nothing(db: Db) {
     db.init().await;
     db.emit_many(3, 1).await;
@@ -146,7 +146,7 @@ async fn the_fence_stops_a_relay_that_has_not_yet_noticed_its_loss(db: Db) {
     .await;
 }
 
-on!(mysql, postgres, postgres_log, sqlite: sigterm_finishes_what_is_in_flight_and_gives_up_the_leases);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: sigterm_finishes_what_is_in_flight_and_gives_up_the_leases);
 async fn sigterm_finishes_what_is_in_flight_and_gives_up_the_leases(db: Db) {
     let slow = Reply::ok().after(Duration::from_millis(700));
     let (receiver, project, mut relay) = relay_in_flight(&db, slow).await;
@@ -170,7 +170,7 @@ async fn a_slow_version_is_not_overtaken_by_a_second_relay(db: Db) {
     judge(&db.committed().await, &receiver.accepted()).assert_clean();
 }
 
-on!(mysql, postgres, postgres_log, sqlite: a_key_on_which_the_sink_hangs_does_not_stall_the_others);
+on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_key_on_which_the_sink_hangs_does_not_stall_the_others);
 async fn a_key_on_which_the_sink_hangs_does_not_stall_the_others(db: Db) {
     let (receiver, project, _first) = relay_in_flight(&db, Reply::hang()).await;
     let stuck = |request: &Request| request.header("ce-subject") == "k0";
@@ -185,7 +185,7 @@ async fn a_key_on_which_the_sink_hangs_does_not_stall_the_others(db: Db) {
     assert!(versions.all(|version| version == "1"));
 }
 
-on!(mysql, postgres, postgres_log: a_relay_outlives_a_restart_and_a_crash_of_its_database);
+on!(mysql, mysql_log, postgres, postgres_log: a_relay_outlives_a_restart_and_a_crash_of_its_database);
 async fn a_relay_outlives_a_restart_and_a_crash_of_its_database(mut db: Db) {
     db.init().await;
     let project = Project::to_file(&db.source());

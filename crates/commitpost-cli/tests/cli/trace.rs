@@ -22,7 +22,7 @@ async fn states(project: &Project, args: &[&str]) -> Vec<String> {
     json_lines(&output.stdout).iter().map(way).collect()
 }
 
-on!(postgres, postgres_log, sqlite: follows_a_key_from_its_commits_to_its_effects);
+on!(mysql, postgres, postgres_log, sqlite: follows_a_key_from_its_commits_to_its_effects);
 async fn follows_a_key_from_its_commits_to_its_effects(db: Db) {
     db.init().await;
     let receiver = HttpReceiver::new(picky).await;

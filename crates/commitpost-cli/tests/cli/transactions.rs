@@ -15,7 +15,7 @@ fn begin_writing(db: &Db) -> &'static str {
     }
 }
 
-on!(mysql, postgres, postgres_log: late_commit_is_not_skipped);
+on!(mysql, mysql_log, postgres, postgres_log: late_commit_is_not_skipped);
 async fn late_commit_is_not_skipped(db: Db) {
     db.init().await;
     let project = Project::to_file(&db.source());
@@ -33,7 +33,7 @@ async fn late_commit_is_not_skipped(db: Db) {
     assert_eq!(each(&events, "subject"), ["first", "quick", "slow"]);
 }
 
-on!(mysql, postgres, postgres_log: an_old_open_transaction_holds_nothing_back);
+on!(mysql, mysql_log, postgres, postgres_log: an_old_open_transaction_holds_nothing_back);
 async fn an_old_open_transaction_holds_nothing_back(db: Db) {
     db.init().await;
     let project = Project::to_file(&db.source());
@@ -47,7 +47,7 @@ async fn an_old_open_transaction_holds_nothing_back(db: Db) {
     assert_eq!(each(&project.events(OUT), "data"), ["committed"]);
 }
 
-on!(mysql, postgres, postgres_log: an_older_transaction_with_a_later_version_comes_later);
+on!(mysql, mysql_log, postgres, postgres_log: an_older_transaction_with_a_later_version_comes_later);
 async fn an_older_transaction_with_a_later_version_comes_later(db: Db) {
     db.init().await;
     let older = db.session().await;

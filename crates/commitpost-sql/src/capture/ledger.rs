@@ -172,6 +172,22 @@ impl Ledger {
     /// Starts a generation at a log position that nothing delivered has reached, and makes every
     /// table due. `now` is the source's clock in seconds, which a restore does not set back.
     pub async fn rebuild(&mut self, source: &Database, from: u64, now: i64) -> Result<(), Fault> {
+        self.start_generation(source, from, now).await?;
+        let outlines = self.plan.outlines.clone();
+        for (table, _) in outlines.iter().filter(|(_, known)| known.is_some()) {
+            self.plan.start_load(table, true, &self.requests);
+        }
+        self.plan.serve(REBUILD, &self.requests);
+        Ok(())
+    }
+
+    /// Only the generation, for a log that goes on with positions of another kind.
+    pub async fn start_generation(
+        &mut self,
+        source: &Database,
+        from: u64,
+        now: i64,
+    ) -> Result<(), Fault> {
         let Generations { current, earlier } = &mut self.plan.generations;
         earlier.push((from, *current));
         for (end, _) in earlier.iter_mut() {
@@ -180,12 +196,6 @@ impl Ledger {
         earlier.dedup_by_key(|&mut (end, _)| end);
         let by_clock = u32::try_from(now - EPOCH).unwrap_or(0);
         *current = highest_generation(source, by_clock.max(current.saturating_add(1))).await?;
-
-        let outlines = self.plan.outlines.clone();
-        for (table, _) in outlines.iter().filter(|(_, known)| known.is_some()) {
-            self.plan.start_load(table, true, &self.requests);
-        }
-        self.plan.serve(REBUILD, &self.requests);
         Ok(())
     }
 

@@ -341,6 +341,7 @@ impl<'a> Old<'a> {
 
 fn origin(table: &Arc<Table>) -> Box<Origin> {
     Box::new(Origin {
+        binlog: None,
         table: table.clone(),
         lsn: None,
         xid: None,

@@ -7,11 +7,11 @@ use commitpost::{
 use commitpost_core::Event;
 use serde_json::value::RawValue;
 
-use super::unreadable;
+use super::{foreign, unreadable};
 use crate::{
     Conn,
     capture::{Data, Outline, split_table_name},
-    migrate,
+    migrate, mysql,
 };
 
 const SQL: Statements = Statements(include_str!("mirror.sql"));
@@ -34,6 +34,8 @@ pub(super) struct Column {
     is_required: bool,
     is_computed: bool,
     pub is_fixed: bool,
+    /// Empty elsewhere.
+    mysql_type: String,
 }
 
 fn pause(text: String) -> Error {
@@ -71,9 +73,14 @@ impl Copy {
                 is_required: row.int(4)? != 0,
                 is_computed: row.int(5)? != 0,
                 is_fixed: row.int(6)? != 0,
+                mysql_type: row.text(7).unwrap_or_default().to_owned(),
             })
         };
-        let rows = conn.rows(SQL, "columns", &params![&name]).await?;
+        let asked = match dialect {
+            Dialect::Mysql => mysql::names::table(&name).1,
+            Dialect::Postgres | Dialect::Sqlite => name.clone(),
+        };
+        let rows = conn.rows(SQL, "columns", &params![asked]).await?;
         let columns = rows.iter().map(column).collect::<Result<Vec<_>, Error>>()?;
         let mut key = Vec::from_iter((0..columns.len()).filter(|&at| columns[at].place_in_key > 0));
         key.sort_by_key(|&at| columns[at].place_in_key);
@@ -185,6 +192,17 @@ impl Copy {
         Ok(match (json.bytes().next().unwrap_or(b'n'), verbatim) {
             (_, Some(text)) => text.into(),
             (b'n', _) => Value::Null,
+            // MySQL takes no offset, and its session is in UTC.
+            (b'"', _) if ["datetime", "timestamp"].contains(&column.mysql_type.as_str()) => {
+                let time = json.trim_matches('"').trim_end_matches("+00:00");
+                time.replace('T', " ").into()
+            }
+            (b'0'..=b'9', _)
+                if column.mysql_type == "bit"
+                    && let Ok(bits) = json.parse::<u64>() =>
+            {
+                i64::try_from(bits).map_or(Value::Bytes(bits.to_be_bytes().to_vec()), Value::Int)
+            }
             (b'"', _) => {
                 let text: String = serde_json::from_str(json).map_err(unreadable)?;
                 let bytes = column.is_binary.then(|| from_hex(&text)).flatten();
@@ -274,18 +292,30 @@ fn declaration(dialect: Dialect, event: &Event, name: &str, added: bool) -> Stri
     let base = field.filter(|field| !field.array);
     let default = field.and_then(|field| field.default.as_deref());
     let default = default.filter(|text| added && (text.starts_with('\'') || !text.contains('(')));
-    let (kind, default) = match dialect == Dialect::Postgres {
-        true => (declared, default),
-        false => {
+    let uncast = |text| str::rsplit_once(text, "::").map_or(text, |(literal, _)| literal);
+    let from_mysql = event
+        .origin
+        .as_ref()
+        .is_some_and(|origin| origin.table.mysql);
+    let (kind, default): (String, _) = match dialect {
+        Dialect::Mysql => (foreign::in_mysql(declared, field), default.map(uncast)),
+        Dialect::Postgres if from_mysql => (foreign::in_postgres(declared), default),
+        Dialect::Postgres => (declared.to_owned(), default),
+        Dialect::Sqlite => {
             let kind = match base.map_or(declared, |field| &field.type_name) {
                 "smallint" | "integer" | "bigint" | "boolean" | "int2" | "int4" | "int8"
                 | "bool" => "INTEGER",
                 "real" | "double precision" | "float4" | "float8" => "REAL",
                 "bytea" => "BLOB",
+                name if from_mysql => match foreign::in_postgres(name).as_str() {
+                    "bigint" => "INTEGER",
+                    "real" | "double precision" => "REAL",
+                    "bytea" => "BLOB",
+                    _ => "TEXT",
+                },
                 _ => "TEXT",
             };
-            let uncast = |text| str::rsplit_once(text, "::").map_or(text, |(literal, _)| literal);
-            (kind, default.map(uncast))
+            (kind.to_owned(), default.map(uncast))
         }
     };
     let default = default.filter(|text| !text.starts_with("CURRENT_"));

@@ -7,6 +7,13 @@ SELECT format('%I.%I', n.nspname, c.relname),
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 WHERE c.oid = coalesce(to_regclass(format('%I.%I', $1::text, $2::text)), to_regclass(quote_ident($2::text)));
 
+-- name: find mysql
+SELECT concat('`', replace(table_schema, '`', '``'), '`.`', replace(table_name, '`', '``'), '`'),
+       table_schema = $1
+FROM information_schema.tables
+WHERE table_schema = database() AND CAST(table_name AS BINARY) IN (concat($1, '.', $2), $2)
+ORDER BY length(table_name) DESC LIMIT 1;
+
 -- name: find sqlite
 SELECT '"' || replace(name, '"', '""') || '"', false FROM sqlite_schema
 WHERE type = 'table' AND name COLLATE NOCASE IN ($1 || '.' || $2, $2) ORDER BY length(name) DESC LIMIT 1;
@@ -21,6 +28,18 @@ SELECT a.attname,
        a.attgenerated <> '', a.attidentity = 'a'
 FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
 WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum;
+
+-- name: columns mysql
+-- Its type comes last.
+SELECT c.column_name,
+       CAST(coalesce((SELECT min(k.seq_in_index) FROM information_schema.statistics k
+                      WHERE k.table_schema = database() AND k.table_name = $1
+                        AND k.index_name = 'PRIMARY' AND k.column_name = c.column_name), 0) AS SIGNED),
+       0, c.character_set_name IS NULL AND c.data_type <> 'json',
+       c.is_nullable = 'NO' AND c.column_default IS NULL AND c.extra NOT LIKE '%auto_increment%',
+       c.extra LIKE '%VIRTUAL GENERATED%' OR c.extra LIKE '%STORED GENERATED%', 0, lower(c.data_type)
+FROM information_schema.columns c
+WHERE c.table_schema = database() AND c.table_name = $1 ORDER BY c.ordinal_position;
 
 -- name: columns sqlite
 SELECT name, pk, false, type LIKE '%blob%' OR type LIKE 'bytea', "notnull" AND dflt_value IS NULL,

@@ -6,6 +6,7 @@
 //! where the copy does not fit, the pipeline waits and says which statement to run.
 
 mod copy;
+mod foreign;
 mod statements;
 
 use std::{

@@ -160,6 +160,17 @@ impl<'a> Statements<'a> {
         let open = columns
             .iter()
             .filter(|&at| !copy.key.contains(at) && !copy.columns[*at].is_fixed);
+        if self.dialect == Dialect::Mysql {
+            // Any unique index can conflict. The NULL makes that an error if the row is another's.
+            let guard = |at| format!("{0} = IF({0} <=> VALUES({0}), VALUES({0}), NULL)", name(at));
+            let rest = open.map(|at| format!("{0} = VALUES({0})", name(at)));
+            let assignments = Vec::from_iter(copy.key.iter().map(guard).chain(rest)).join(", ");
+            let (table, values) = (&copy.name, self.dialect.tuples(columns.len(), rows));
+            let columns = names(columns);
+            return format!(
+                "INSERT INTO {table} ({columns}) VALUES {values} ON DUPLICATE KEY UPDATE {assignments}"
+            );
+        }
         let assignments = Vec::from_iter(open.map(|at| format!("{0} = excluded.{0}", name(at))));
         let action = match assignments.join(", ") {
             none if none.is_empty() => "NOTHING".to_owned(),
@@ -185,8 +196,10 @@ impl<'a> Statements<'a> {
             self.equalities(copy, key, 0, " AND "),
         );
         let old = self.equalities(copy, key, key.len(), " AND ");
+        // MySQL lets an UPDATE read its own table only through a derived one.
         format!(
-            "UPDATE {table} SET {assignments} WHERE {old} AND NOT EXISTS (SELECT 1 FROM {table} WHERE {new})"
+            "UPDATE {table} SET {assignments} WHERE {old} AND NOT EXISTS \
+             (SELECT 1 FROM (SELECT 1 AS one FROM {table} WHERE {new} LIMIT 1) taken)"
         )
     }
 

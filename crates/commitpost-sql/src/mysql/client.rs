@@ -86,6 +86,16 @@ impl Client {
         total
     }
 
+    /// Starts a query whose rows are read one by one. The connection serves nothing else meanwhile.
+    pub async fn stream(&mut self, sql: &str, params: &[Value]) -> Result<Stream, Error> {
+        let (sql, values) = positional(sql, params);
+        let message = execution(self.prepare(sql).await?, &values);
+        send(&mut self.outgoing, 0, &message).await?;
+        let first = self.incoming.next().await?;
+        let width = Cursor(&first).packed()?;
+        Ok(Stream(Some(shapes(&mut self.incoming, width).await?)))
+    }
+
     /// Has the server parse a statement whose parameters are `?`.
     pub async fn prepare(&mut self, sql: String) -> Result<u32, Error> {
         if let Some(&id) = self.prepared.get(&sql) {
@@ -114,6 +124,32 @@ impl Client {
         }
         Ok(())
     }
+}
+
+/// A result's columns, until its last row has been read.
+pub(super) struct Stream(Option<Vec<Shape>>);
+
+impl Stream {
+    pub async fn next(&mut self, client: &mut Client) -> Result<Option<Row>, Error> {
+        let Some(shapes) = &self.0 else {
+            return Ok(None);
+        };
+        let message = client.incoming.next().await?;
+        if let [0xfe, _, _, _, _] = message[..] {
+            self.0 = None;
+            return Ok(None);
+        }
+        Ok(Some(binary_row(shapes, &message)?))
+    }
+}
+
+async fn shapes(incoming: &mut Incoming<ReadHalf<Wire>>, width: u64) -> Result<Vec<Shape>, Error> {
+    let mut shapes = Vec::new();
+    for _ in 0..width {
+        shapes.push(Shape::read(&incoming.next().await?)?);
+    }
+    let _end_of_columns = incoming.next().await?;
+    Ok(shapes)
 }
 
 fn execution(statement: u32, values: &[Value]) -> Vec<u8> {
@@ -165,11 +201,7 @@ async fn results(
                 fields.little(2)?
             }
             width => {
-                let mut shapes = Vec::new();
-                for _ in 0..width {
-                    shapes.push(Shape::read(&incoming.next().await?)?);
-                }
-                let _end_of_columns = incoming.next().await?;
+                let shapes = shapes(incoming, width).await?;
                 loop {
                     match incoming.next().await?[..] {
                         [0xfe, _, _, status, _] => break status.into(),

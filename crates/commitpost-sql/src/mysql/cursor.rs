@@ -32,6 +32,12 @@ impl<'a> Cursor<'a> {
         Ok(bytes.fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
     }
 
+    /// The same, most significant first.
+    pub fn big(&mut self, width: usize) -> Result<u64, Malformed> {
+        let bytes = self.take(width)?.iter();
+        Ok(bytes.fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+    }
+
     /// A signed number of 1 to 8 bytes, least significant first.
     pub fn signed(&mut self, width: usize) -> Result<i64, Malformed> {
         let spare = 64 - 8 * width;

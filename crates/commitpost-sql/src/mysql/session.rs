@@ -38,6 +38,18 @@ impl Target {
         Ok(Session(Box::new(Mutex::new(Some(self.client().await?)))))
     }
 
+    /// For a result that is read only as fast as a sink takes it.
+    pub(super) async fn patient_client(&self) -> Result<Client, Error> {
+        let work = async {
+            let mut client = self.client().await?;
+            let patience = "SET net_write_timeout = 31536000, wait_timeout = 31536000";
+            client.script(patience).await.map(|_| client)
+        };
+        let silent = |_| Error::new(ErrorKind::Unavailable, "no answer while connecting");
+        let limit = std::time::Duration::from_secs(10);
+        tokio::time::timeout(limit, work).await.map_err(silent)?
+    }
+
     pub(super) async fn client(&self) -> Result<Client, Error> {
         let mut client = self.open().await?;
         for row in client.script(SETTINGS).await? {

@@ -13,8 +13,11 @@ WHERE t.type = 'table' AND t.name = $1 COLLATE NOCASE ORDER BY c.cid;
 
 -- name: columns mysql
 SELECT concat('`', replace(table_schema, '`', '``'), '`.`', replace(table_name, '`', '``'), '`'),
-       table_name, column_name, lower(data_type), is_nullable = 'NO',
-       CAST(coalesce(datetime_precision, -1) AS SIGNED)
+       table_name, column_name,
+       concat(lower(data_type), IF(column_type LIKE '%int%unsigned%' AND data_type LIKE '%int', ' unsigned', '')),
+       is_nullable = 'NO',
+       CAST(CASE data_type WHEN 'decimal' THEN (numeric_precision << 16 | numeric_scale) + 4
+                           WHEN 'bit' THEN numeric_precision ELSE coalesce(datetime_precision, 0) END AS SIGNED)
 FROM information_schema.columns
 WHERE table_schema = coalesce($2, database()) AND table_name = $1 ORDER BY ordinal_position;
 

@@ -18,7 +18,7 @@ use super::{
     readers,
     scan::{Scanner, is_drained},
 };
-use crate::{Conn, Database, postgres};
+use crate::{Conn, Database, mysql, postgres};
 
 #[derive(Clone, Copy)]
 pub(super) struct Options {
@@ -113,6 +113,7 @@ impl Source for Polling {
     }
 
     async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        let store = term.store.clone();
         let lease = term.lease.expect("buckets are always leased");
         let work = |mut conn: Conn| async move {
             let (layout, queries) = self.study(&mut conn).await?;
@@ -124,15 +125,20 @@ impl Source for Polling {
                 true => Some(self.ceiling(&mut conn, &queries).await?.clone()),
                 false => None,
             };
-            Ok(Scanner::new(
+            let scanner = Scanner::new(
                 self.database.clone(),
-                (layout, queries),
+                (layout.clone(), queries),
                 self.options,
                 lease,
                 ceiling,
-            ))
+            );
+            Ok((scanner, layout))
         };
-        Ok(Box::new(self.database.with(work).await?))
+        let (scanner, layout) = self.database.with(work).await?;
+        if self.database.mysql().is_some() {
+            mysql::outbox::leave_log_mode(&*store, &layout).await?;
+        }
+        Ok(Box::new(scanner))
     }
 
     async fn drained_elsewhere(&self) -> Result<bool, Fault> {
@@ -152,7 +158,12 @@ impl Source for Polling {
             readers::check_sole_poller(&mut conn, &layout, &self.pipeline).await?;
             Ok(Self::describe_order(&layout))
         };
-        vec![self.database.with(work).await.unwrap_or_else(Finding::fail)]
+        match self.database.with(work).await {
+            Ok(order) if self.database.mysql().is_some() => {
+                [vec![order], mysql::inspect(&self.database).await].concat()
+            }
+            other => vec![other.unwrap_or_else(Finding::fail)],
+        }
     }
 
     async fn report(&self) -> Result<Report, Fault> {

@@ -1,6 +1,6 @@
 //! The statements that poll one table.
 
-use commitpost::sql::{Dialect, Error, ErrorKind, Statements};
+use commitpost::sql::{Dialect, Error, ErrorKind, Statements, mysql::DELETE_BY_INDEX};
 
 use super::{Layout, Role, TableColumn};
 
@@ -139,9 +139,9 @@ pub(crate) fn marker(
     let table = &layout.table;
     let hint = |index: &String| format!(" FORCE INDEX ({})", dialect.quote(index));
     let hint = layout.id_index.as_ref().map(hint).unwrap_or_default();
-    let deletion = match dialect {
-        Dialect::Mysql => format!("DELETE {table} FROM {table}{hint}"),
-        Dialect::Postgres | Dialect::Sqlite => format!("DELETE FROM {table}"),
+    let deletion = match layout.id_index {
+        Some(_) => format!("{DELETE_BY_INDEX} FROM {table}"),
+        None => format!("DELETE FROM {table}"),
     };
     let Some(column) = layout.column(Role::Marker) else {
         let text = format!(

@@ -96,7 +96,7 @@ pub(super) async fn join_as_poller(
         } else if !reader.polls && reader.pipeline == pipeline && layout.own {
             // It read the log until now, which marks no rows. Any marks are an earlier poller's.
             let settled = params![reader.settled_id];
-            while conn.dialect() == Dialect::Postgres
+            while conn.dialect() != Dialect::Sqlite
                 && conn.run(SQL, "unmark_unsettled", &settled).await? > 0
             {}
             while conn.run(SQL, "mark_settled", &settled).await? > 0 {}

@@ -20,6 +20,10 @@ SELECT EXISTS (SELECT 1 FROM commitpost.parked WHERE scope = $1 AND state <> 'di
 UPDATE commitpost.outbox SET delivered_at = NULL WHERE id = ANY(ARRAY(
     SELECT id FROM commitpost.outbox WHERE delivered_at IS NOT NULL AND id > $1::bigint LIMIT 20000));
 
+-- name: unmark_unsettled mysql
+UPDATE commitpost.outbox FORCE INDEX (PRIMARY) SET delivered_at = NULL
+WHERE delivered_at IS NOT NULL AND id > $1 LIMIT 20000;
+
 -- name: mark_settled postgres
 UPDATE commitpost.outbox SET delivered_at = created_at WHERE id = ANY(ARRAY(
     SELECT id FROM commitpost.outbox WHERE delivered_at IS NULL AND id + 0 <= $1::bigint
@@ -61,7 +65,7 @@ WHERE id > $1 AND id <= $2 AND coalesce(delivered_at, created_at) <= $3
        (SELECT min(mode) = 'log' AND max(mode) = 'log' FROM commitpost.outbox_readers WHERE outbox = $4));
 
 -- name: prune mysql
-DELETE o FROM commitpost.outbox o FORCE INDEX (PRIMARY) WHERE id {in $1};
+{delete} FROM commitpost.outbox WHERE id {in $1};
 
 -- name: prunable mysql
 -- A DELETE over the range would wait for any writer with an uncommitted row in it.

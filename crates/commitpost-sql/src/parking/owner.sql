@@ -48,7 +48,7 @@ UPDATE commitpost.parked SET state = $2, error = $3, attempts = attempts + $4 WH
 DELETE FROM commitpost.parked WHERE id {in $1};
 
 -- name: delete mysql
-DELETE p FROM commitpost.parked p FORCE INDEX (PRIMARY) WHERE id {in $1};
+{delete} FROM commitpost.parked WHERE id {in $1};
 
 -- name: blocked
 SELECT key_hash FROM commitpost.parked

@@ -14,7 +14,7 @@ SELECT a.version FROM JSON_TABLE($2, '$[*]' COLUMNS (
     n FOR ORDINALITY, kind {text} PATH '$[0]', subject {text} PATH '$[1]')) r
 STRAIGHT_JOIN commitpost.inbox_aggregates a FORCE INDEX (PRIMARY) ON a.consumer = $1
  AND a.aggregate_type = CAST(r.kind AS BINARY) AND a.aggregate_id = CAST(r.subject AS BINARY)
-ORDER BY r.n FOR UPDATE;
+ORDER BY r.n FOR UPDATE /*!80000 OF a */;
 
 -- name: advance mysql
 INSERT INTO commitpost.inbox_aggregates (consumer, aggregate_type, aggregate_id, version, stamp)
@@ -37,7 +37,7 @@ SELECT CAST(r.n - 1 AS SIGNED) FROM JSON_TABLE($2, '$[*]' COLUMNS (
     n FOR ORDINALITY, id {text} PATH '$[0]', origin {text} PATH '$[1]')) r
 STRAIGHT_JOIN commitpost.inbox_ids i FORCE INDEX (PRIMARY) ON i.consumer = $1
  AND i.event_id = CAST(r.id AS BINARY) AND i.source = CAST(r.origin AS BINARY)
-{for share};
+/*!80000 FOR SHARE OF i */ /*M! LOCK IN SHARE MODE */;
 
 -- name: probably_known mysql
 -- A lock on an id that is not there would be one on a gap, into which other consumers insert.
@@ -68,7 +68,7 @@ SELECT id, state, event, payload FROM commitpost.inbox_parked FORCE INDEX (PRIMA
 WHERE id {in $2} AND consumer = $1 FOR UPDATE;
 
 -- name: unpark mysql
-DELETE p FROM commitpost.inbox_parked p FORCE INDEX (PRIMARY) WHERE id {in $2} AND consumer = $1;
+{delete} FROM commitpost.inbox_parked WHERE id {in $2} AND consumer = $1;
 
 -- name: horizon mysql
 SELECT stamp FROM commitpost.inbox_horizons WHERE consumer = $1 {for share};

@@ -29,6 +29,7 @@ impl Dialect {
     /// | `{now}` | the database's clock, in milliseconds since 1970 |
     /// | `{for update}`, `{for share}` | row locks, where the database has them |
     /// | `{text}` | on MySQL, the type of any text |
+    /// | `{delete}` | on MySQL, a `DELETE` that goes by an index |
     pub fn render(self, template: &str) -> String {
         let (now, list, update, share) = match self {
             Self::Mysql => (
@@ -65,6 +66,7 @@ impl Dialect {
         match self {
             Self::Mysql => sql
                 .replace("commitpost.", "commitpost_")
+                .replace("{delete}", super::mysql::DELETE_BY_INDEX)
                 .replace("{text}", "LONGTEXT CHARACTER SET utf8mb4")
                 .replace(" AS text)", " AS CHAR)"),
             Self::Postgres => sql,

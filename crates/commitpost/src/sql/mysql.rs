@@ -2,10 +2,16 @@
 
 use super::Value;
 
+/// A `DELETE` that must go by an index. On a small table the server would rather scan, even against
+/// `FORCE INDEX`, and then wait for every row that another transaction has inserted.
+pub const DELETE_BY_INDEX: &str =
+    "/*M! SET STATEMENT sql_safe_updates = 1 FOR */ DELETE /*+ SET_VAR(sql_safe_updates = 1) */";
+
 /// Turns each `$1` outside quotes and comments into `?`, and gives the values in that order.
 /// A `?` takes the next value.
 /// `$1...` stands for the items of a [`Dialect::list`](super::Dialect::list). They are padded to a
-/// power of two by repeating the last, so that a few prepared statements serve every length.
+/// power of two by repeating the last, so that a few prepared statements serve every length. An
+/// empty list is `NULL`, so negate a test of a list with `IS NOT TRUE`.
 pub fn positional(sql: &str, params: &[Value]) -> (String, Vec<Value>) {
     let (mut text, mut values, mut rest) = (String::new(), Vec::new(), sql);
     while !rest.is_empty() {
@@ -27,7 +33,7 @@ pub fn positional(sql: &str, params: &[Value]) -> (String, Vec<Value>) {
         rest = after;
         let mut items = items(value);
         match items.last().cloned() {
-            None => text += "SELECT NULL FROM DUAL WHERE false",
+            None => text += "NULL",
             Some(last) => {
                 items.resize(items.len().next_power_of_two(), last);
                 text += &",?".repeat(items.len())[1..];

@@ -381,6 +381,7 @@ impl Catalog {
         }
         let place = |name: &String| fields.iter().position(|field| field.name == *name);
         let described = Table {
+            mysql: false,
             database: table.captured.database.clone(),
             schema: table.captured.schema.clone(),
             name: table.captured.table.clone(),

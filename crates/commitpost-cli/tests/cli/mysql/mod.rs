@@ -1,0 +1,67 @@
+//! What is particular to MySQL and MariaDB. The shared suites run on them too, through `on!`.
+
+mod binlog;
+mod capture;
+mod connecting;
+mod debezium;
+mod locking;
+mod recovery;
+mod types;
+
+use commitpost_testkit::{Mysql, eventually};
+use serde_json::Value;
+
+use crate::{
+    db::Db,
+    support::{OUT, Project, each},
+};
+
+/// A pipeline to a file that has run once, so that whatever follows comes from the binlog.
+async fn started(db: &Db, settings: &str) -> Project {
+    db.init().await;
+    let project = Project::to_file(&(db.source() + settings));
+    project.drain().await;
+    project
+}
+
+/// The `data` of every event after a drain.
+async fn drained(project: &Project) -> Vec<String> {
+    project.drain().await;
+    each(&project.events(OUT), "data")
+}
+
+async fn status(project: &Project) -> Value {
+    let output = project.run(&["status", "--json"]).await.ok();
+    let status: Value = serde_json::from_str(&output.stdout).unwrap();
+    status["pipelines"][0]["source"].clone()
+}
+
+/// Leaves only a new, empty file. A file that a reader or a checkpoint still needs stays a while.
+async fn purge(db: &Db) {
+    db.exec("FLUSH BINARY LOGS").await;
+    eventually("the binlog is purged", async || {
+        let files = db.rows("SHOW BINARY LOGS").await;
+        let last = &files[files.len() - 1][0];
+        db.exec(&format!("FLUSH ENGINE LOGS; PURGE BINARY LOGS TO '{last}'"))
+            .await;
+        files.len() == 1
+    })
+    .await;
+}
+
+async fn reset(db: &Db) {
+    let statement = either("RESET MASTER", "RESET BINARY LOGS AND GTIDS");
+    let session = db.session().await;
+    eventually("no reader is left", async || {
+        session.attempt(statement).await.is_ok()
+    })
+    .await;
+}
+
+fn either<T>(on_mariadb: T, on_mysql: T) -> T {
+    if Mysql::is_mariadb() {
+        on_mariadb
+    } else {
+        on_mysql
+    }
+}

@@ -1,0 +1,174 @@
+//! A binlog that is purged, reset or on another server, and switching between the modes.
+
+use commitpost_testkit::{Mysql, eventually, oracle::judge};
+
+use super::{binlog::TABLE, drained, either, purge, reset, started, status};
+use crate::{
+    db::{Db, Server},
+    support::{OUT, Project, each, pipeline, url},
+};
+
+#[tokio::test]
+async fn a_purged_or_reset_binlog_is_refilled_from_the_outbox() {
+    let db = Db::mysql_log().await;
+    let project = started(&db, "").await;
+    db.emit("a", "1").await;
+    project.drain().await;
+    db.emit("a", "2").await;
+    purge(&db).await;
+    db.emit("a", "3").await;
+    assert!(
+        project
+            .run(&["status", "--check"])
+            .await
+            .fails_with(&[])
+            .stdout
+            .contains("purged")
+    );
+    assert!(project.drain().await.stderr.contains("refills"));
+    assert_eq!(each(&project.events(OUT), "data"), ["1", "2", "3"]);
+
+    // The same GTIDs then name other transactions.
+    reset(&db).await;
+    for _ in 0..150 {
+        db.emit("b", "0").await;
+    }
+    assert!(project.drain().await.stderr.contains("refills"));
+    judge(&db.committed().await, &project.events(OUT)).assert_clean();
+}
+
+#[tokio::test]
+async fn a_purge_stops_a_table_with_no_archive_only_if_it_took_something_unread() {
+    let db = Db::mysql_log().await;
+    db.exec(TABLE).await;
+    let project = started(&db, "table = 'mail'").await;
+    db.exec("FLUSH BINARY LOGS; INSERT INTO mail VALUES (1, 'k', '1', NULL)")
+        .await;
+    project.drain().await;
+    let read = db.rows("SHOW BINARY LOGS").await.pop().unwrap();
+    db.exec(&format!("PURGE BINARY LOGS TO '{}'", read[0]))
+        .await;
+    assert_eq!(drained(&project).await, ["1"]);
+
+    db.exec("INSERT INTO mail VALUES (2, 'k', '2', NULL)").await;
+    purge(&db).await;
+    project
+        .run(&["run"])
+        .await
+        .fails_with(&["purged", "commitpost drop orders"]);
+    project.run(&["drop", "orders"]).await.ok();
+    assert_eq!(drained(&project).await, ["1", "1", "2"]);
+}
+
+#[tokio::test]
+async fn status_gives_the_time_until_unread_binlog_expires() {
+    let db = Db::mysql_log().await;
+    let project = started(&db, "").await;
+    db.exec("SET GLOBAL binlog_expire_logs_seconds = 90000")
+        .await;
+    db.emit_many(10, 2).await;
+    db.exec("FLUSH BINARY LOGS").await;
+    let source = status(&project).await;
+    assert_eq!(source["backlog"], 10, "{source}");
+    assert!(source["unread_binlog_bytes"].as_u64().unwrap() > 1000);
+    assert!((89_000..=90_000).contains(&source["binlog_expires_in_seconds"].as_u64().unwrap()));
+    project.run(&["status", "--check"]).await.ok();
+    db.exec("SET GLOBAL binlog_expire_logs_seconds = 2").await;
+    eventually("the check fails", async || {
+        project
+            .run(&["status", "--check"])
+            .await
+            .stdout
+            .contains("can be purged in")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_switch_of_modes_loses_no_late_commit_and_repeats_nothing_settled() {
+    let db = Db::mysql().await;
+    db.init().await;
+    let project = Project::empty();
+    let drain = async |mode: &str| {
+        let source = format!("{}mode = '{mode}'", url(&db.url()));
+        project.configure(&pipeline(
+            "orders",
+            "",
+            &source,
+            &[&url(&format!("file://{OUT}"))],
+        ));
+        drained(&project).await
+    };
+    db.emit("a", "1").await;
+    drain("poll").await;
+    db.emit("a", "2").await;
+    assert_eq!(drain("log").await, ["1", "2"]);
+
+    let late = db.session().await;
+    late.exec(&format!("BEGIN; {}", db.insert("late", "4")))
+        .await;
+    db.emit("a", "3").await;
+    assert_eq!(drain("log").await, ["1", "2", "3"]);
+    late.exec("COMMIT").await;
+    // The open transaction kept the fence back, so 3 comes again.
+    assert_eq!(drain("poll").await, ["1", "2", "3", "4", "3"]);
+    purge(&db).await;
+    db.emit("a", "5").await;
+    assert_eq!(drain("log").await, ["1", "2", "3", "4", "3", "5"]);
+}
+
+/// A second server that replicates from the first, by GTID.
+pub async fn replica(primary: &mut Db) -> Db {
+    let server = Mysql::with(&["--server-id=2", "--log-slave-updates"]).await;
+    let mut replica = Db::polled(Server::Mysql(server));
+    replica.mode = "log";
+    replica.exec("DROP DATABASE app").await;
+    let admin = crate::db::Session::open(&replica.url().replace("/app", ""))
+        .await
+        .unwrap();
+    let port = primary.my().port();
+    admin
+        .exec(&either(
+            format!("RESET MASTER; CHANGE MASTER TO master_host = '127.0.0.1', master_port = {port}, master_user = 'root', master_use_gtid = slave_pos; START SLAVE"),
+            format!("RESET BINARY LOGS AND GTIDS; CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {port}, source_user = 'root', source_auto_position = 1; START REPLICA"),
+        ))
+        .await;
+    eventually("it replicates", async || {
+        admin.attempt("USE app").await.is_ok()
+    })
+    .await;
+    replica
+}
+
+#[tokio::test]
+async fn after_a_failover_reading_goes_on_by_gtid_and_versions_keep_rising() {
+    let mut primary = Db::mysql_log().await;
+    let replica = replica(&mut primary).await;
+    // Its files' numbers run ahead of the replica's.
+    primary.exec("FLUSH LOCAL BINARY LOGS; FLUSH LOCAL BINARY LOGS; CREATE TABLE t (id int PRIMARY KEY, n int)").await;
+    let project = started(&primary, "capture = ['t']").await;
+    primary.exec("INSERT INTO t VALUES (1, 1)").await;
+    project.drain().await;
+    primary.exec("UPDATE t SET n = 2").await;
+    let session = replica.session().await;
+    let arrived =
+        async || session.attempt("SELECT n FROM t").await == Ok(vec![vec!["2".to_owned()]]);
+    eventually("the replica has it", arrived).await;
+    primary.my().crash();
+    replica.exec("STOP REPLICA; UPDATE t SET n = 3").await;
+
+    let promoted = Project::to_file(&(replica.source() + "capture = ['t']"));
+    promoted.drain().await;
+    let events = [project.events(OUT), promoted.events(OUT)].concat();
+    assert_eq!(
+        Vec::from_iter(events.iter().map(|event| &event["data"]["after"]["n"])),
+        [1, 2, 3]
+    );
+    let versions = each(&events, "aggregateversion");
+    assert!(
+        versions
+            .iter()
+            .map(|text| text.parse::<u128>().unwrap())
+            .is_sorted_by(|a, b| a < b)
+    );
+}

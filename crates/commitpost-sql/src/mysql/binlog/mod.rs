@@ -1,0 +1,60 @@
+//! The row binlog, from its bytes up to a [`Tail`] that a pipeline reads.
+//!
+//! | Module | Takes | Gives |
+//! |---|---|---|
+//! | `dump` | packets | events, checked and inflated |
+//! | `scanner` | events | what each means for the watched tables |
+//! | `transactions` | those | the changes that were committed |
+//! | `table`, `column`, `json` | a change | its rows' values |
+//! | `tail` | events made of those | records, and the stored position |
+
+mod checkpoint;
+mod column;
+mod dump;
+mod gtid;
+mod health;
+mod json;
+mod scanner;
+mod server;
+mod statement;
+mod table;
+mod tail;
+mod transactions;
+
+use commitpost::sql::Statements;
+use commitpost_core::Fault;
+
+pub(super) use checkpoint::Checkpoint;
+pub(super) use column::{Charset, Column, Kind, refine};
+pub(super) use dump::Dump;
+pub(super) use gtid::Gtids;
+pub(super) use health::Remedy;
+pub(super) use scanner::{Action, Change, Watched};
+pub(super) use server::{Continuity, Server};
+pub(super) use table::{Charsets, TableMap};
+pub(super) use tail::{Feed, Tail};
+pub(super) use transactions::{Commit, Item};
+
+use super::cursor::Malformed;
+
+const SQL: Statements = Statements(include_str!("binlog.sql"));
+
+/// Why an event cannot be decoded. It stops the pipeline.
+#[derive(Debug)]
+struct Unreadable(String);
+
+impl Unreadable {
+    fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+
+    fn fault(self) -> Fault {
+        Fault::Fatal(self.0)
+    }
+}
+
+impl From<Malformed> for Unreadable {
+    fn from(_: Malformed) -> Self {
+        Self::new("an event in the binlog is cut short or damaged")
+    }
+}

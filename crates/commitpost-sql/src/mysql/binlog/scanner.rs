@@ -1,0 +1,244 @@
+//! Says what each event means for the watched tables. No kind is passed over unless it is known to
+//! carry no change, or the server marks it so (G6).
+
+use std::{io::Read, sync::Arc};
+
+use super::{
+    Charsets, TableMap, Unreadable,
+    dump::{Dump, Event, FORMAT_DESCRIPTION, HEARTBEATS},
+    gtid::Gtid,
+};
+use crate::mysql::cursor::{Cursor, Malformed, bit};
+
+/// A table whose changes a pipeline wants.
+#[derive(Clone, Debug)]
+pub struct Watched {
+    pub database: String,
+    pub name: String,
+    pub inserts_only: bool,
+    /// Whether a statement may spell its name in another case.
+    pub folds_case: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Insert,
+    Update,
+    Delete,
+}
+
+/// Some rows of one table, still in the binlog's form.
+pub struct Change {
+    /// An index into the watched tables.
+    pub watched: usize,
+    pub table: Arc<TableMap>,
+    pub action: Action,
+    /// The columns that a row's first image has, and an update's second.
+    present: [Vec<u8>; 2],
+    pub rows: Vec<u8>,
+}
+
+impl Change {
+    pub fn has(&self, image: usize, column: usize) -> bool {
+        bit(&self.present[image], column)
+    }
+}
+
+pub(super) enum Step {
+    /// What follows is in this file.
+    File(String),
+    /// When the file was made.
+    Born(u32),
+    /// `alone` says that one statement is all there is of the transaction. MySQL says so by leaving
+    /// out `BEGIN`.
+    Start {
+        gtid: Gtid,
+        alone: bool,
+    },
+    Change(Change),
+    Statement {
+        database: String,
+        sql: String,
+    },
+    Commit,
+    /// The first phase of an XA transaction.
+    Prepare,
+    Nothing,
+}
+
+pub(super) struct Scanner {
+    pub dump: Dump,
+    watched: Arc<[Watched]>,
+    charsets: Arc<Charsets>,
+    /// The ids that the transaction has given to tables so far.
+    ids: Vec<(u64, Option<usize>)>,
+    /// Each watched table's last description, which repeats before every statement.
+    maps: Vec<Option<(Vec<u8>, Arc<TableMap>)>>,
+}
+
+impl Scanner {
+    pub fn new(dump: Dump, watched: Arc<[Watched]>, charsets: Arc<Charsets>) -> Self {
+        Self {
+            dump,
+            maps: vec![None; watched.len()],
+            watched,
+            charsets,
+            ids: Vec::new(),
+        }
+    }
+
+    pub fn step(&mut self, event: &Event) -> Result<Step, Unreadable> {
+        let mut body = Cursor(&event.body);
+        let mut start = |gtid, alone| {
+            self.ids.clear();
+            Step::Start { gtid, alone }
+        };
+        Ok(match event.kind {
+            4 => Step::File(text(body.take(8).map(|_| body.0)?)),
+            FORMAT_DESCRIPTION => Step::Born(event.time),
+            33 => start(Gtid::plain(body.0)?, true),
+            42 => start(Gtid::tagged(body.0)?, true),
+            162 => {
+                let (number, domain, flags) = (body.little(8)?, body.little(4)?, body.byte()?);
+                start(
+                    Gtid::Mariadb(domain as u32, event.server, number),
+                    flags & 1 == 1,
+                )
+            }
+            19 => self.describe(body).map(|()| Step::Nothing)?,
+            kind @ (23 | 30 | 166 | 169) => self.rows(body, kind, Action::Insert)?,
+            kind @ (24 | 31 | 39 | 167 | 170) => self.rows(body, kind, Action::Update)?,
+            kind @ (25 | 32 | 168 | 171) => self.rows(body, kind, Action::Delete)?,
+            kind @ (2 | 18 | 165) => statement(body, kind)?,
+            16 => Step::Commit,
+            38 if body.byte()? == 1 => Step::Commit,
+            38 => Step::Prepare,
+            // Arguments of the statement that follows.
+            5 | 9 | 11 | 13 | 14 | 17 => Step::Nothing,
+            // Notes for people, and replication's own books.
+            3 | 28 | 29 | 35 | 36 | 37 | 160 | 161 | 163 | 164 => Step::Nothing,
+            kind if HEARTBEATS.contains(&kind) || event.ignorable => Step::Nothing,
+            26 => {
+                return Err(Unreadable::new(
+                    "the server noted an incident: changes are missing from the binlog",
+                ));
+            }
+            34 => {
+                return Err(Unreadable::new(
+                    "a transaction has no GTID, as gtid_mode was not ON",
+                ));
+            }
+            kind => {
+                return Err(Unreadable(format!(
+                    "the binlog has an event of the kind {kind}, which this release does not know. \
+                     Upgrade commitpost, or turn off the server's newest binlog_* settings"
+                )));
+            }
+        })
+    }
+
+    fn describe(&mut self, mut body: Cursor) -> Result<(), Unreadable> {
+        let (id, _flags) = (body.little(6)?, body.little(2)?);
+        let names = (name(&mut body)?, name(&mut body)?);
+        let is_named =
+            |table: &Watched| (table.database.as_bytes(), table.name.as_bytes()) == names;
+        let watched = self.watched.iter().position(is_named);
+        self.ids.retain(|&(other, _)| other != id);
+        self.ids.push((id, watched));
+        if let Some(index) = watched
+            && self.maps[index]
+                .as_ref()
+                .is_none_or(|(known, _)| known != body.0)
+        {
+            let name = format!("{}.{}", text(names.0), text(names.1));
+            let map = TableMap::read(name, body, &self.charsets)?;
+            self.maps[index] = Some((body.0.to_vec(), Arc::new(map)));
+        }
+        Ok(())
+    }
+
+    fn rows(&self, mut body: Cursor, kind: u8, action: Action) -> Result<Step, Unreadable> {
+        let (id, _flags) = (body.little(6)?, body.little(2)?);
+        if matches!(kind, 30..=39 | 169..) {
+            let extra = body.little(2)?.checked_sub(2).ok_or(Malformed)?;
+            body.take(extra as usize)?;
+        }
+        let width = body.packed()? as usize;
+        let watched = match self.ids.iter().find(|&&(other, _)| other == id) {
+            Some(&(_, Some(watched))) => watched,
+            Some(&(_, None)) => return Ok(Step::Nothing),
+            // It only ends a statement.
+            None if width == 0 || id == 0xff_ffff || id == 0xffff_ffff_ffff => {
+                return Ok(Step::Nothing);
+            }
+            None => return Err(Malformed.into()),
+        };
+        if self.watched[watched].inserts_only && action != Action::Insert {
+            return Ok(Step::Nothing);
+        }
+        let (_, table) = self.maps[watched].as_ref().ok_or(Malformed)?;
+        if kind == 39 {
+            return Err(Unreadable(format!(
+                "an update of {} has only part of a JSON value, as its writer had \
+                 binlog_row_value_options = PARTIAL_JSON. Set that to ''",
+                table.name
+            )));
+        }
+        if width != table.columns.len() {
+            return Err(Malformed.into());
+        }
+        let mut present = [Vec::new(), Vec::new()];
+        for image in &mut present[..1 + usize::from(action == Action::Update)] {
+            *image = body.take(width.div_ceil(8))?.to_vec();
+        }
+        Ok(Step::Change(Change {
+            watched,
+            table: table.clone(),
+            action,
+            present,
+            rows: if kind >= 166 {
+                inflate(body)?
+            } else {
+                body.0.to_vec()
+            },
+        }))
+    }
+}
+
+/// A length, a name and a NUL.
+fn name<'a>(body: &mut Cursor<'a>) -> Result<&'a [u8], Malformed> {
+    let length = usize::from(body.byte()?);
+    Ok(&body.take(length + 1)?[..length])
+}
+
+fn statement(mut body: Cursor, kind: u8) -> Result<Step, Malformed> {
+    let _thread_and_duration = body.take(8)?;
+    let (name, _error, settings) = (body.byte()?, body.little(2)?, body.little(2)?);
+    // `LOAD DATA` also says where its file is.
+    body.take(settings as usize + if kind == 18 { 13 } else { 0 })?;
+    let database = text(body.take(name.into())?);
+    body.byte()?;
+    let sql = if kind == 165 {
+        text(&inflate(body)?)
+    } else {
+        text(body.0)
+    };
+    Ok(Step::Statement { database, sql })
+}
+
+/// Undoes MariaDB's `log_bin_compress`.
+fn inflate(mut body: Cursor) -> Result<Vec<u8>, Malformed> {
+    let width = body.byte()? & 7;
+    let length = body.big(width.into())?;
+    let mut bytes = Vec::new();
+    let read = flate2::read::ZlibDecoder::new(body.0)
+        .take(length)
+        .read_to_end(&mut bytes);
+    (read.ok() == Some(length as usize))
+        .then_some(bytes)
+        .ok_or(Malformed)
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

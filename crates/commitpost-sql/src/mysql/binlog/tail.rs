@@ -1,0 +1,264 @@
+//! One term on the binlog: hands out a feed's events, and stores the position behind them.
+//!
+//! After each batch the position that goes with it is put in a [`Tracker`], so it is stored only
+//! when that batch and all before it are settled (G2). Rows from before the position come first, and
+//! their progress travels the same way. At an event that cannot be decoded, what came before it is
+//! settled and stored, and then the pipeline stops: every later start meets the same event (G6).
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use commitpost_core::{Event, Fault, Position, Read, Reader, Record, Room, Store, Term, Tracker};
+use tokio::{
+    sync::{self, Notify},
+    time::sleep,
+};
+
+use super::{
+    Checkpoint, Commit, Gtids, Item, Server, Watched, dump::Dump, transactions::Transactions,
+};
+
+/// How often the position is stored while events flow, and while they do not.
+const BUSY: Duration = Duration::from_millis(200);
+const IDLE: Duration = Duration::from_secs(10);
+
+/// Few enough to stay in the processor's cache.
+const BATCH: usize = 1024;
+
+/// Turns a table's rows into events.
+#[async_trait]
+pub trait Feed: Send {
+    /// Adds the next rows from before the position. Gives its progress, or None after the last.
+    async fn backlog(&mut self, _: Room, _: &mut Vec<Event>) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
+
+    async fn translate(
+        &mut self,
+        commit: &Commit,
+        item: Item,
+        out: &mut Vec<Event>,
+    ) -> Result<(), Fault>;
+
+    /// Told the position of each of its events, in order.
+    fn issued(&mut self, _: Position) {}
+}
+
+pub struct Tail<F> {
+    store: Arc<dyn Store>,
+    /// What to do about an event that cannot be decoded.
+    remedy: String,
+    /// Where a drain ends.
+    goal: Option<Gtids>,
+    reading: sync::Mutex<Reading<F>>,
+    settling: Mutex<Settling>,
+    settled: Notify,
+    stored: sync::Mutex<(Checkpoint, Instant)>,
+}
+
+struct Reading<F> {
+    feed: F,
+    transactions: Transactions,
+    /// Made and not yet handed out.
+    ready: VecDeque<Event>,
+    obstacle: Option<String>,
+}
+
+struct Settling {
+    tracker: Tracker<Checkpoint>,
+    reached: Checkpoint,
+    /// Whether events have been settled since the position was stored.
+    busy: bool,
+}
+
+impl<F: Feed> Tail<F> {
+    /// `from` must have been stored.
+    pub async fn new(
+        server: &Server,
+        term: &Term,
+        (mut from, dump): (Checkpoint, Box<Dump>),
+        (feed, watched): (F, Vec<Watched>),
+        remedy: String,
+        goal: Option<Gtids>,
+    ) -> Result<Self, Fault> {
+        let stored = sync::Mutex::new((from.clone(), Instant::now()));
+        let settling = Settling {
+            tracker: Tracker::default(),
+            reached: from.clone(),
+            busy: false,
+        };
+        from.obstacle = None;
+        let reading = Reading {
+            feed,
+            transactions: Transactions::new(server, *dump, from, watched).await?,
+            ready: VecDeque::new(),
+            obstacle: None,
+        };
+        Ok(Self {
+            store: term.store.clone(),
+            remedy,
+            goal,
+            reading: sync::Mutex::new(reading),
+            settling: Mutex::new(settling),
+            settled: Notify::new(),
+            stored,
+        })
+    }
+
+    fn settling(&self) -> MutexGuard<'_, Settling> {
+        self.settling.lock().expect("no holder panics")
+    }
+
+    pub fn is_drain(&self) -> bool {
+        self.goal.is_some()
+    }
+
+    /// Whether these transactions are settled. If so, that has been stored.
+    pub async fn has_settled(&self, gtids: &Gtids) -> Result<bool, Fault> {
+        let covered = self.settling().reached().covers(gtids);
+        if covered {
+            self.save(true).await?;
+        }
+        Ok(covered)
+    }
+
+    async fn save(&self, now: bool) -> Result<(), Fault> {
+        let (stored, when) = &mut *self.stored.lock().await;
+        let (reached, busy) = {
+            let settling = &mut *self.settling();
+            (
+                settling.reached().clone(),
+                std::mem::take(&mut settling.busy),
+            )
+        };
+        // Storing it writes to the binlog, which moves it on. So that alone is no reason to hurry.
+        let moved_on = (&reached.server, &reached.file, &reached.backlog)
+            != (&stored.server, &stored.file, &stored.backlog);
+        if reached != *stored && (now || busy || moved_on || when.elapsed() > IDLE) {
+            reached.save(&*self.store).await?;
+            (*stored, *when) = (reached, Instant::now());
+        }
+        Ok(())
+    }
+
+    fn is_drained(&self, transactions: &Transactions) -> bool {
+        (self.goal.as_ref()).is_some_and(|goal| transactions.reached.covers(goal))
+    }
+
+    async fn fill(&self, reading: &mut Reading<F>, room: Room) -> Result<(), Fault> {
+        let Reading {
+            feed,
+            transactions,
+            ready,
+            obstacle,
+        } = reading;
+        let mut made = Vec::new();
+        if transactions.reached.backlog.is_some() {
+            transactions.reached.backlog = feed.backlog(room, &mut made).await?;
+            ready.extend(made);
+            return Ok(());
+        }
+        let (mut bytes, mut wait) = (0, true);
+        while ready.len() < room.events.min(BATCH)
+            && bytes < room.bytes
+            && !self.is_drained(transactions)
+        {
+            let translated = match transactions.next(std::mem::take(&mut wait)).await {
+                Ok(Some((commit, item))) => (feed.translate(commit, item, &mut made).await)
+                    .map_err(|fault| fault.about(format!("the transaction {}", commit.gtid))),
+                Ok(None) => break,
+                Err(fault) => Err(fault),
+            };
+            bytes += made.iter().map(Event::weight).sum::<usize>();
+            ready.extend(made.drain(..));
+            if let Err(Fault::Fatal(cause)) = translated {
+                *obstacle = Some(cause);
+                break;
+            }
+            translated?;
+        }
+        Ok(())
+    }
+
+    fn issue(&self, reading: &mut Reading<F>, room: Room) -> Vec<Record> {
+        let tracker = &mut self.settling().tracker;
+        let (mut records, mut bytes) = (Vec::with_capacity(reading.ready.len()), 0);
+        while records.len() < room.events
+            && bytes < room.bytes
+            && let Some(event) = reading.ready.pop_front()
+        {
+            let position = tracker.issue();
+            reading.feed.issued(position);
+            bytes += event.weight();
+            records.push(Record::new(event, position));
+        }
+        if reading.ready.is_empty() {
+            let mut position = reading.transactions.position().clone();
+            position.obstacle.clone_from(&reading.obstacle);
+            tracker.mark(position);
+        }
+        records
+    }
+}
+
+impl Settling {
+    fn reached(&mut self) -> &Checkpoint {
+        if let Some(reached) = self.tracker.take_reached() {
+            self.reached = reached;
+        }
+        &self.reached
+    }
+}
+
+#[async_trait]
+impl<F: Feed> Reader for Tail<F> {
+    async fn read(&self, room: Room) -> Result<Read, Fault> {
+        let reading = &mut *self.reading.lock().await;
+        loop {
+            while self.settling().tracker.is_full() {
+                self.settled.notified().await;
+            }
+            let records = self.issue(reading, room);
+            if !records.is_empty() {
+                return Ok(Read::Records(records));
+            }
+            if let Some(cause) = &reading.obstacle {
+                while !self.settling().tracker.is_empty() {
+                    self.settled.notified().await;
+                }
+                self.save(true).await?;
+                return Err(Fault::Fatal(format!("{cause}. {}", self.remedy)));
+            }
+            if self.is_drained(&reading.transactions) {
+                return Ok(Read::Drained);
+            }
+            tokio::task::consume_budget().await;
+            self.fill(reading, room).await?;
+        }
+    }
+
+    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
+        let settling = &mut *self.settling();
+        settling.busy |= !positions.is_empty();
+        positions
+            .into_iter()
+            .for_each(|at| settling.tracker.settle(at));
+        self.settled.notify_one();
+        Ok(())
+    }
+
+    async fn tend(&self) -> Result<(), Fault> {
+        loop {
+            sleep(BUSY).await;
+            self.save(false).await?;
+        }
+    }
+
+    async fn close(&self) -> Result<(), Fault> {
+        self.save(true).await
+    }
+}

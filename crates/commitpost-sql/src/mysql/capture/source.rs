@@ -1,0 +1,284 @@
+//! The source for `capture`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use commitpost::params;
+use commitpost_core::{
+    Context, Fault, Finding, Reader, Report, Request, Settings, Sharing, Source, Store, Term,
+};
+use tokio::sync::OnceCell;
+
+use super::{
+    SQL,
+    catalog::{self, Definition},
+    changes::{Changes, Followed},
+    chunks::Stream,
+    fields,
+};
+use crate::{
+    Conn, Database,
+    capture::{self, Capture, Ledger, Name, Options, Shape},
+    migrate,
+    mysql::binlog::{Checkpoint, Continuity, Dump, Gtids, Remedy, Server, Tail, Watched},
+};
+
+/// What the stored position is for.
+const READS: &str = "capture";
+
+struct Capturing {
+    database: Database,
+    pipeline: String,
+    options: Arc<Options>,
+    /// Not fenced, so only for reading, and for requests.
+    store: Arc<dyn Store>,
+    /// Where a drain ends if another relay does the work.
+    goal: OnceCell<Gtids>,
+}
+
+/// What stays the same for a term.
+pub(super) struct Setup {
+    pub server: Server,
+    pub pipeline: String,
+    pub options: Arc<Options>,
+    /// The CloudEvents `source`.
+    pub source: String,
+    /// The URL's database.
+    home: String,
+}
+
+impl Setup {
+    pub fn shape(&self, table: &Definition) -> Shape {
+        let columns = table.captured(&self.options).into_iter();
+        let fields = columns.map(|column| fields::from_catalog(column, self.server.mariadb));
+        fields::shape(&self.source, table, fields.collect(), &table.key)
+    }
+
+    fn watched(&self, tables: &[Definition]) -> Vec<Watched> {
+        let names = tables
+            .iter()
+            .map(|table| (&table.database, table.name.as_str()));
+        let names = names.chain([(&self.home, "commitpost_watermarks")]);
+        names
+            .map(|(database, name)| self.server.watch(database, name, false))
+            .collect()
+    }
+}
+
+pub(crate) fn source(
+    database: Database,
+    settings: &mut Settings,
+    context: &Context,
+) -> Result<Arc<dyn Source>, Fault> {
+    Ok(Arc::new(Capturing {
+        database,
+        pipeline: context.pipeline.clone(),
+        options: Arc::new(Options::read(settings)?),
+        store: context.store.clone(),
+        goal: OnceCell::new(),
+    }))
+}
+
+impl Capturing {
+    /// Refuses a table that cannot be captured.
+    async fn survey(&self) -> Result<(Setup, Vec<Definition>), Fault> {
+        let server = Server::survey(&self.database, &self.pipeline).await?;
+        let work = |mut conn: Conn| async move {
+            let setup = Setup {
+                server,
+                pipeline: self.pipeline.clone(),
+                options: self.options.clone(),
+                source: migrate::source(&mut conn).await?,
+                home: conn.row(SQL, "database", &[]).await?.text(0)?.to_owned(),
+            };
+            let tables = catalog::find_all(&mut conn, &setup.home, &self.options).await?;
+            Ok((setup, tables))
+        };
+        self.database.with(work).await
+    }
+
+    fn remedy(&self) -> Remedy {
+        let rebuild = format!(
+            "Run `commitpost rebuild {}` and start the relay again: it delivers the tables afresh, \
+             and what was deleted meanwhile is removed",
+            self.pipeline
+        );
+        Remedy {
+            lost: rebuild.clone(),
+            unreadable: rebuild,
+        }
+    }
+
+    /// The stored position and its stream. None if there is none, or a rebuild gives it up.
+    async fn resume(
+        &self,
+        server: &Server,
+        store: &dyn Store,
+        rebuilds: bool,
+    ) -> Result<Option<(Checkpoint, Box<Dump>)>, Fault> {
+        let Some(stored) = Checkpoint::load(store).await? else {
+            return Ok(None);
+        };
+        if stored.reads != READS {
+            return Err(Fault::Fatal(format!(
+                "it has been reading an outbox. Drain that, and run `commitpost drop {}`; or give \
+                 the new source a pipeline of another name",
+                self.pipeline
+            )));
+        }
+        match server.resume(&stored).await? {
+            Continuity::Intact(_) if rebuilds && stored.obstacle.is_some() => Ok(None),
+            Continuity::Intact(dump) => Ok(Some((stored, dump))),
+            Continuity::Lost(_) if rebuilds => Ok(None),
+            Continuity::Lost(cause) => {
+                Err(Fault::Fatal(format!("{cause}. {}", self.remedy().lost)))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Source for Capturing {
+    fn sharing(&self) -> Sharing {
+        Sharing::Single
+    }
+
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        let (database, store) = (&self.database, &*term.store);
+        let (setup, tables) = self.survey().await?;
+        let (server, watched) = (&setup.server, setup.watched(&tables));
+        server.require(&watched).await?;
+        let mut ledger = Ledger::load(store).await?;
+        if !ledger.is_new() && !ledger.wants_rebuild() && Checkpoint::load(store).await?.is_none() {
+            tracing::warn!("the pipeline's position has been deleted, so it rebuilds");
+            capture::record(store, None).await?;
+            ledger = Ledger::load(store).await?;
+        }
+        let (is_new, rebuilds) = (ledger.is_new(), ledger.wants_rebuild());
+        let resumed = self.resume(server, store, rebuilds).await?;
+        // Files and offsets mean nothing on another server, or after a reset.
+        let continues =
+            (resumed.as_ref()).is_some_and(|(from, _)| from.server == server.identity());
+        // A new position is stored before the plan, whose request stays outstanding until then.
+        let (from, dump) = match resumed {
+            Some(resumed) => resumed,
+            None => {
+                let (start, dump) = server.start(READS).await?;
+                start.save(store).await.map(|()| (start, dump))?
+            }
+        };
+
+        let shapes = Vec::from_iter(tables.iter().map(|table| Arc::new(setup.shape(table))));
+        ledger
+            .follow(database, &shapes, self.options.snapshot)
+            .await?;
+        let now = server.now().await?;
+        match (rebuilds, continues) {
+            (true, true) => {
+                ledger
+                    .rebuild(database, server.end(READS).await?.place(), now)
+                    .await?
+            }
+            (true, false) => ledger.rebuild(database, 0, now).await?,
+            (false, true) if !is_new => {}
+            (false, _) => ledger.start_generation(database, 0, now).await?,
+        }
+        ledger.save(store).await?;
+
+        let setup = Arc::new(setup);
+        let changes = Changes {
+            setup: setup.clone(),
+            generations: ledger.generations(),
+            tables: tables.into_iter().map(Followed::new).collect(),
+        };
+        let remedy = self.remedy().unreadable;
+        let tail = Tail::new(
+            &setup.server,
+            &term,
+            (from, dump),
+            (changes, watched),
+            remedy,
+            None,
+        )
+        .await?;
+        let stream = Stream {
+            setup,
+            tail,
+            fitting: 0.into(),
+        };
+        Ok(Box::new(Capture::new(stream, &term, ledger, None)))
+    }
+
+    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
+        let server = Server::survey(&self.database, &self.pipeline).await?;
+        Ok(server.has_settled(&self.goal, &*self.store).await?
+            && Ledger::load(&*self.store).await?.is_at_rest())
+    }
+
+    async fn request(&self, request: &Request) -> Result<Option<String>, Fault> {
+        let (setup, tables) = self.survey().await?;
+        let Request::Snapshot(table) = request else {
+            capture::record(&*self.store, None).await?;
+            return Ok(Some("a rebuild".to_owned()));
+        };
+        let Some(name) = Name::parse(table) else {
+            return Ok(None);
+        };
+        let find =
+            |mut conn: Conn| async move { Definition::find(&mut conn, &setup.home, &name).await };
+        let found = self.database.with(find).await?.map(|table| table.label());
+        let Some(found) = found.filter(|found| tables.iter().any(|table| table.label() == *found))
+        else {
+            return Ok(None);
+        };
+        capture::record(&*self.store, Some(&found)).await?;
+        Ok(Some(format!("a snapshot of {found}")))
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let work = async {
+            let (setup, tables) = self.survey().await?;
+            let (watched, remedy) = (setup.watched(&tables), self.remedy());
+            let mut findings = setup
+                .server
+                .inspect(&watched, &*self.store, &remedy)
+                .await?;
+            for table in &tables {
+                let (name, key) = (table.quoted(), table.key.join(", "));
+                findings.push(Finding::ok(format!(
+                    "{name} can be captured, by its key ({key})"
+                )));
+                let named = &params![&table.database, &table.name];
+                let cascades =
+                    |mut conn: Conn| async move { conn.rows(SQL, "cascades", named).await };
+                for row in self.database.with(cascades).await? {
+                    findings.push(Finding::warn(format!(
+                        "the foreign key {} changes rows of {name} by a cascade, which the binlog does \
+                         not show. Have the application change those rows itself, or run `commitpost \
+                         rebuild` after a cascade",
+                        row.text(0).unwrap_or_default()
+                    )));
+                }
+            }
+            Ok::<_, Fault>(findings)
+        };
+        work.await
+            .unwrap_or_else(|fault| vec![Finding::fail(fault)])
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let server = Server::survey(&self.database, &self.pipeline).await?;
+        let mut report = Report::default();
+        server
+            .report(&*self.store, &self.remedy(), &mut report)
+            .await?;
+        Ledger::load(&*self.store).await?.report(&mut report);
+        Ok(report)
+    }
+
+    async fn remove(&self) -> Result<Vec<String>, Fault> {
+        Server::forget(&self.database, &self.pipeline)
+            .await
+            .map(|()| Vec::new())
+    }
+}

@@ -1,0 +1,172 @@
+//! One term on an outbox table: the stream, and what is done to the table behind it.
+//!
+//! Our outbox is not marked row by row. A fence shows instead that every id up to some number is
+//! settled, which is what pruning waits for, where a refill starts (G6), and what a switch to
+//! polling skips. The highest id delivered would not do, since a lower one may commit later. But a
+//! writer keeps its ticket locked until it ends. So we read the highest id, wait for the locks on
+//! the tickets up to it, and note the server's position: once that is settled, so are those ids.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use commitpost::{
+    params,
+    sql::{Dialect, Error, ErrorKind, Executor},
+};
+use commitpost_core::{Fault, Position, Read, Reader, Room};
+use tokio::time::sleep;
+
+use super::{
+    SQL,
+    rows::{Rows, Unsettled},
+};
+use crate::{
+    Conn,
+    mysql::binlog::{Gtids, Server, Tail},
+    outbox::{Layout, Role, marker, readers},
+};
+
+/// The pause between one fence and the next.
+const FENCE_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct TableReader {
+    pub server: Server,
+    pub layout: Layout,
+    pub tail: Tail<Rows>,
+    pub upkeep: Upkeep,
+}
+
+pub(super) enum Upkeep {
+    Nothing,
+    Archive(Archive),
+    /// The statement that marks or deletes a user's rows.
+    AfterAck(String, Unsettled),
+}
+
+/// Our own outbox.
+pub(super) struct Archive {
+    pub pipeline: String,
+    pub retention: Duration,
+    /// The last fence on record. Below zero if even an empty outbox needs one.
+    pub fenced: i64,
+    pub drain_fence: Option<Fence>,
+}
+
+pub(super) struct Fence {
+    id: i64,
+    /// Has every transaction that wrote a row up to that id.
+    writers: Gtids,
+}
+
+impl Fence {
+    /// At the highest id, if that is above `after` and its writers end in time. The server draws a
+    /// ticket's number just before it locks the ticket, and the `pause` lets that step finish.
+    pub async fn raise(
+        server: &Server,
+        after: i64,
+        pause: Duration,
+    ) -> Result<Option<Self>, Fault> {
+        let work = |mut conn: Conn| async move {
+            let id = conn.row(SQL, "last_id", &[]).await?.int(0)?;
+            if id <= after {
+                return Ok(None);
+            }
+            sleep(pause).await;
+            match conn.rows(SQL, "outlast_writers", &params![id]).await {
+                Err(error) if error.kind == ErrorKind::Contention => Ok(None),
+                other => other.map(|_| Some(id)),
+            }
+        };
+        let Some(id) = server.database.with(work).await? else {
+            return Ok(None);
+        };
+        // A transaction lets go of its locks a moment before it counts as executed.
+        server.watermark("").await?;
+        let writers = server.executed().await?;
+        Ok(Some(Self { id, writers }))
+    }
+}
+
+/// Fails now if rows could be delivered but never changed.
+pub(super) async fn after_ack(
+    conn: &mut Conn,
+    layout: &Layout,
+    delete: bool,
+) -> Result<String, Error> {
+    let (_, change) = marker(Dialect::Mysql, layout, delete)?;
+    let id = layout.column(Role::Id).expect("every layout has an id");
+    let statement = format!(
+        "{change} WHERE {} IN ($1...)",
+        Dialect::Mysql.quote(&id.name)
+    );
+    conn.execute(&statement, &params!["[]"]).await?;
+    Ok(statement)
+}
+
+impl TableReader {
+    async fn keep_fencing(&self, archive: &Archive) -> Result<(), Fault> {
+        let mut fenced = archive.fenced;
+        loop {
+            sleep(FENCE_INTERVAL).await;
+            if let Some(fence) = Fence::raise(&self.server, fenced, FENCE_INTERVAL).await? {
+                while !self.record(&fence, archive).await? {
+                    sleep(FENCE_INTERVAL / 10).await;
+                }
+                fenced = fence.id;
+            }
+        }
+    }
+
+    /// Puts a fence on record if it is settled. That also ends a switch from polling.
+    async fn record(&self, fence: &Fence, archive: &Archive) -> Result<bool, Fault> {
+        if !self.tail.has_settled(&fence.writers).await? {
+            return Ok(false);
+        }
+        let row = &params![&self.layout.table, &archive.pipeline, fence.id];
+        let work = |mut conn: Conn| async move { conn.run(SQL, "record_fence", row).await };
+        self.server.database.with(work).await.map(|_| true)
+    }
+}
+
+#[async_trait]
+impl Reader for TableReader {
+    async fn read(&self, room: Room) -> Result<Read, Fault> {
+        self.tail.read(room).await
+    }
+
+    /// A row whose commit is not visible yet is still locked, so the statement waits for it.
+    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
+        if let Upkeep::AfterAck(statement, unsettled) = &self.upkeep {
+            let id = |at| unsettled.lock().expect("no holder panics").remove(at);
+            let ids = &[Dialect::Mysql.list(positions.iter().filter_map(id))];
+            let work = |mut conn: Conn| async move { conn.execute(statement, ids).await };
+            self.server.database.with(work).await?;
+        }
+        self.tail.settle(positions).await
+    }
+
+    async fn tend(&self) -> Result<(), Fault> {
+        let Upkeep::Archive(archive) = &self.upkeep else {
+            return self.tail.tend().await;
+        };
+        let database = &self.server.database;
+        tokio::select! {
+            result = self.tail.tend() => result,
+            result = self.keep_fencing(archive) => result,
+            never = readers::keep_pruning(database, &self.layout, archive.retention) => never,
+        }
+    }
+
+    async fn close(&self) -> Result<(), Fault> {
+        self.tail.close().await?;
+        if let Upkeep::Archive(archive) = &self.upkeep
+            && self.tail.is_drain()
+        {
+            if let Some(fence) = &archive.drain_fence {
+                self.record(fence, archive).await?;
+            }
+            readers::prune(&self.server.database, &self.layout).await?;
+        }
+        Ok(())
+    }
+}
