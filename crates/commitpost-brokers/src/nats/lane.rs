@@ -25,6 +25,7 @@ use commitpost_core::{Event, Fault, Position, Record, Store, Tracker, describe};
 use futures_util::{FutureExt, StreamExt, future::try_join_all};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{
     api::{Consumer, Stored, Stream},
@@ -38,6 +39,7 @@ use crate::{
 
 /// Messages in one pull.
 const PULL: usize = 1024;
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Messages asked for by sequence number at once.
 const WIDEST: u64 = 32;
 pub const POSITIONS: &str = "nats.position.";
@@ -170,6 +172,8 @@ pub struct Lane {
     delivery: u64,
     /// How many more messages the open pull may bring.
     expected: usize,
+    /// When that pull is over. A busy server can let one expire without saying so.
+    expiry: Instant,
     end: Option<u64>,
     /// The first sequence number that this batch jumped over.
     jumped: Option<u64>,
@@ -216,6 +220,7 @@ impl Lane {
             width: 1,
             delivery: consumer.delivered.consumer_seq,
             expected: 0,
+            expiry: Instant::now(),
             end,
             jumped: None,
             records: Vec::new(),
@@ -261,7 +266,7 @@ impl Lane {
         let Ledger {
             route, connection, ..
         } = &*self.ledger;
-        let wait = Duration::from_millis(if self.end.is_some() { 50 } else { 1000 });
+        let wait = self.end.map_or(LONGEST_WAIT, |_| Duration::from_millis(50));
         if self.expected == 0 {
             let subject = format!(
                 "$JS.API.CONSUMER.MSG.NEXT.{}.{}",
@@ -278,8 +283,9 @@ impl Lane {
             sent.await
                 .map_err(|error| Fault::outage(describe(&error)))?;
             self.expected = PULL;
+            self.expiry = Instant::now() + LONGEST_WAIT + Duration::from_millis(50);
         }
-        let first = tokio::time::timeout(wait + Duration::from_secs(1), self.messages.next());
+        let first = tokio::time::timeout_at(self.expiry, self.messages.next());
         let mut next = first.await.ok().flatten();
         while let Some(message) = next.take() {
             if let Some(status) = message.status {
