@@ -95,7 +95,7 @@ impl Server {
         let mut options = ConnectOptions::new()
             .name("commitpost")
             .request_timeout(None)
-            .max_reconnects(1)
+            .max_reconnects(self.addresses.len())
             .ignore_discovered_servers();
         options = match self.user.clone() {
             Some((name, Some(password))) => options.user_and_password(name, password),
