@@ -30,6 +30,9 @@ pub async fn run(report: &mut Report) {
     );
     client.exec(include_str!("mysql.sql")).await;
     relay.run(&["init", &server.url()]).await;
+    client
+        .exec("CREATE TABLE origin LIKE commitpost_state")
+        .await;
 
     // Debezium stores its position and its table's schema in files, of which each round gets a copy.
     let file = |name: &str| relay.dir.path().join(name);
@@ -81,7 +84,7 @@ pub async fn run(report: &mut Report) {
     first.wait_within(LIMIT).await;
     relay.drain().await;
     client
-        .exec("CREATE TABLE origin AS SELECT * FROM commitpost_state")
+        .exec("INSERT INTO origin SELECT * FROM commitpost_state")
         .await;
     client
         .exec(&format!("CALL fill_outboxevent({events})"))
