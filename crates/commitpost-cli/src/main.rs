@@ -87,7 +87,14 @@ fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| output::refuse_arguments(&error));
     let log_format = cli.log_format;
     logs::start(log_format);
-    let result = tokio::runtime::Runtime::new()
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // A pipeline is one task, and each further thread costs megabytes of allocator arena.
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(1);
+    }
+    let result = builder
+        .enable_all()
+        .build()
         .map_err(Into::into)
         .and_then(|runtime| {
             let result = runtime.block_on(dispatch(cli));

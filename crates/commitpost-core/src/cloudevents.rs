@@ -154,6 +154,10 @@ pub fn json_data(event: &Event) -> Option<&str> {
         return None;
     }
     let text = str::from_utf8(&event.data).ok()?;
+    // A raw change's JSON is of our own writing.
+    if event.origin.is_some() && !text.is_empty() {
+        return Some(text);
+    }
     serde_json::from_str::<IgnoredAny>(text).ok().map(|_| text)
 }
 
