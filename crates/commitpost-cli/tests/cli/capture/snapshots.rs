@@ -86,7 +86,11 @@ async fn a_backfill_beside_partial_updates_leaves_whole_rows() {
     let (mut relay, writer) = (rig.project.relay(), rig.db.session().await);
     rig.project.run(&["snapshot", "public.t"]).await.ok();
     eventually("the backfill has ended", async || {
-        for _ in 0..50 {
+        // Each chunk waits for the stream, so writes must not outrun a slow machine's relay for ever.
+        let progress = "SELECT coalesce(max(n), 0) FROM t WHERE id = 500";
+        let copied: i64 = copy.rows(progress).await[0][0].parse().unwrap();
+        let written: i64 = writer.rows(progress).await[0][0].parse().unwrap();
+        for _ in written..copied + 50 {
             writer.exec("UPDATE t SET n = n + 1 WHERE id = ANY (ARRAY(SELECT generate_series(0, 16000, 500)))").await;
         }
         relay.stderr().contains("read all")
