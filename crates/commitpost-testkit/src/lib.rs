@@ -17,6 +17,7 @@ mod process;
 mod proxy;
 mod rabbitmq;
 mod redis_server;
+mod session;
 mod wait;
 
 pub use async_nats;
@@ -37,6 +38,7 @@ pub use rdkafka;
 pub use redis;
 pub use redis_server::{Redis, RedisEntry};
 pub use reqwest;
+pub use session::{Rows, Session};
 pub use tempfile::TempDir;
 pub use tokio_postgres;
 pub use wait::{PATIENCE, eventually, eventually_within};

@@ -178,6 +178,10 @@ impl RabbitMq {
         eventually("the queue is registered on disk", written).await;
     }
 
+    pub fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("RabbitMQ is down")
+    }
+
     /// An orderly shutdown.
     pub async fn stop(&mut self) {
         self.process

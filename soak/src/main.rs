@@ -1,0 +1,158 @@
+//! Runs the `commitpost` binary under seeded faults, and judges what came out. Use `scripts/soak`.
+//!
+//! It links none of the product's code. The seed fixes the faults and the writers' choices, though
+//! not the timing.
+
+mod broker;
+mod chain;
+mod database;
+mod disk;
+mod faults;
+mod oracle;
+mod writers;
+
+use std::{collections::BTreeMap, process::ExitCode, sync::Mutex, time::Instant};
+
+use broker::BrokerKind;
+use chain::Chain;
+use clap::{Parser, ValueEnum};
+use database::SourceKind;
+use fastrand::Rng;
+use writers::Writers;
+
+/// A round is one source with one broker. By default there is a round for every pair.
+#[derive(Parser)]
+struct Arguments {
+    /// Faults in each round
+    #[arg(long, default_value_t = 40)]
+    faults: usize,
+    /// The least number of events in each round
+    #[arg(long, default_value_t = 40_000)]
+    events: usize,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    #[arg(long, value_delimiter = ',')]
+    sources: Vec<SourceKind>,
+    #[arg(long, value_delimiter = ',')]
+    brokers: Vec<BrokerKind>,
+    /// Use each source and each broker once, and not every pair
+    #[arg(long)]
+    diagonal: bool,
+    /// Rounds at once
+    #[arg(long, default_value_t = 3)]
+    jobs: usize,
+    /// Leave out the one fault that needs root, to mount a file system
+    #[arg(long)]
+    no_full_disk: bool,
+}
+
+/// What a round that passed has counted.
+type Counts = BTreeMap<String, usize>;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let (sources, brokers) = (or_all(&arguments.sources), or_all(&arguments.brokers));
+    let rounds: Vec<_> = match arguments.diagonal {
+        true => {
+            let turned = brokers
+                .iter()
+                .cycle()
+                .skip(arguments.seed as usize % brokers.len());
+            sources
+                .iter()
+                .cycle()
+                .zip(turned)
+                .take(sources.len().max(brokers.len()))
+                .collect()
+        }
+        false => sources
+            .iter()
+            .flat_map(|source| brokers.iter().map(move |broker| (source, broker)))
+            .collect(),
+    };
+    let (left, totals) = (Mutex::new(rounds.into_iter()), Mutex::new(Counts::new()));
+    let next = || left.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        for _ in 0..arguments.jobs {
+            scope.spawn(|| {
+                while let Some((&source, &broker)) = next() {
+                    for (name, count) in judged_round(source, broker, &arguments) {
+                        let mut totals = totals.lock().unwrap();
+                        let total = totals.entry(name.clone()).or_default();
+                        *total = if name.starts_with("peak") {
+                            count.max(*total)
+                        } else {
+                            *total + count
+                        };
+                    }
+                }
+            });
+        }
+    });
+    let totals = totals.into_inner().unwrap();
+    totals
+        .iter()
+        .for_each(|(name, count)| println!("{count:>10}  {name}"));
+    ExitCode::from(u8::from(totals.contains_key("rounds FAILED")))
+}
+
+fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
+    if chosen.is_empty() {
+        T::value_variants()
+    } else {
+        chosen
+    }
+}
+
+/// A broken promise is a panic, which prints the processes' last words.
+fn judged_round(source: SourceKind, broker: BrokerKind, arguments: &Arguments) -> Counts {
+    let (name, started) = (format!("{source:?} to {broker:?}"), Instant::now());
+    let outcome = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new()
+            .name(name.clone())
+            .spawn_scoped(scope, || {
+                let runtime = tokio::runtime::Builder::new_multi_thread()
+                    .worker_threads(1)
+                    .enable_all()
+                    .build();
+                runtime.unwrap().block_on(round(source, broker, arguments))
+            });
+        thread.unwrap().join()
+    });
+    let verdict = if outcome.is_ok() { "passed" } else { "FAILED" };
+    println!("{name}: {verdict} after {} s", started.elapsed().as_secs());
+    let mut counts = outcome.unwrap_or_default();
+    counts.insert(format!("rounds {verdict}"), 1);
+    counts
+}
+
+async fn round(source: SourceKind, broker: BrokerKind, arguments: &Arguments) -> Counts {
+    let mut rng = Rng::with_seed(arguments.seed << 16 | (source as u64) << 8 | broker as u64);
+    let mut chain = Chain::new(source, broker, !arguments.no_full_disk).await;
+    let writers = Writers::start(
+        &chain.database,
+        arguments.events,
+        arguments.faults,
+        &mut rng,
+    );
+    let mut counts = Counts::new();
+    chain.flowing().await;
+    for (fault, number) in faults::schedule(&chain, arguments.faults, &mut rng)
+        .into_iter()
+        .zip(1..)
+    {
+        chain.history.push(format!("{fault:?}"));
+        faults::inflict(&mut chain, fault, &mut rng).await;
+        *counts.entry(format!("faults: {fault:?}")).or_default() += 1;
+        // Most faults strike while the last one is still being recovered from.
+        if number % 8 == 0 {
+            chain.flowing().await;
+        }
+    }
+    chain.flowing().await;
+    writers.finish().await;
+    chain.finish().await;
+    counts.insert("faults".into(), arguments.faults);
+    oracle::judge(&chain, &mut counts).await;
+    counts
+}

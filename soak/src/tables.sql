@@ -1,0 +1,11 @@
+CREATE TABLE accounts (account integer PRIMARY KEY, n integer NOT NULL);
+CREATE TABLE changes (tx varchar(20) NOT NULL, account integer NOT NULL, n integer NOT NULL, deletes integer NOT NULL);
+CREATE TABLE poison (account varchar(20) NOT NULL);
+CREATE TABLE effects (
+    id {serial},
+    policy varchar(20) NOT NULL,
+    account varchar(20) NOT NULL,
+    version bigint NOT NULL,
+    deletes integer NOT NULL,
+    healthy integer NOT NULL
+);

@@ -1,0 +1,119 @@
+//! The application: it counts each key's changes in a table of its own, and emits an event for each.
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use commitpost_testkit::Session;
+use fastrand::Rng;
+use tokio::{task::JoinSet, time::sleep};
+
+use crate::database::Database;
+
+pub const KEYS: u32 = 400;
+const WRITERS: usize = 3;
+const MOST_PER_TRANSACTION: usize = 40;
+
+/// Every twentieth key is an invoice, and goes to the webhook too.
+pub fn is_invoice(key: u32) -> bool {
+    key.is_multiple_of(20)
+}
+
+pub struct Writers {
+    tasks: JoinSet<()>,
+    load: Arc<Load>,
+}
+
+struct Load {
+    url: String,
+    outbox: &'static str,
+    goal: usize,
+    /// Spreads the goal over the time that the faults take.
+    pause: Duration,
+    committed: AtomicUsize,
+    faults_are_over: AtomicBool,
+}
+
+impl Writers {
+    pub fn start(database: &Database, goal: usize, faults: usize, rng: &mut Rng) -> Self {
+        let transactions = (goal / WRITERS / (MOST_PER_TRANSACTION / 2)).max(1);
+        let load = Arc::new(Load {
+            url: database.url.clone(),
+            outbox: database.outbox(),
+            goal,
+            pause: (Duration::from_secs(2) * faults as u32 / transactions as u32)
+                .max(Duration::from_millis(5)),
+            committed: AtomicUsize::new(0),
+            faults_are_over: AtomicBool::new(false),
+        });
+        let tasks = (0..WRITERS)
+            .map(|number| write(number, load.clone(), rng.fork()))
+            .collect();
+        Self { tasks, load }
+    }
+
+    pub async fn finish(self) {
+        self.load.faults_are_over.store(true, Relaxed);
+        self.tasks.join_all().await;
+    }
+}
+
+/// Commits some transactions late and rolls some back. An error costs it its connection.
+async fn write(number: usize, load: Arc<Load>, mut rng: Rng) {
+    let mut session = None;
+    for round in 0..load.goal + 100_000 {
+        if !load.faults_are_over.load(Relaxed) {
+            sleep(load.pause).await;
+        } else if load.committed.load(Relaxed) >= load.goal {
+            return;
+        }
+        let keys: BTreeSet<_> = (0..rng.usize(1..=MOST_PER_TRANSACTION))
+            .map(|_| rng.u32(..KEYS))
+            .collect();
+        let sql = transaction(
+            load.outbox,
+            &format!("{number}-{round}"),
+            &keys,
+            rng.u8(..8) == 0,
+        );
+        let (linger, commits) = (Duration::from_millis(rng.u64(..5)), rng.u8(..10) > 0);
+        let attempt = async {
+            let open = match session.take() {
+                Some(open) => open,
+                None => Session::open(&load.url).await?,
+            };
+            open.attempt(&sql).await?;
+            sleep(linger).await;
+            open.attempt(if commits { "COMMIT" } else { "ROLLBACK" })
+                .await?;
+            load.committed
+                .fetch_add(keys.len() * usize::from(commits), Relaxed);
+            Ok::<_, String>(open)
+        };
+        session = attempt.await.ok();
+    }
+    panic!("the writer ran out of rounds");
+}
+
+fn transaction(outbox: &str, name: &str, keys: &BTreeSet<u32>, deletes: bool) -> String {
+    let list: Vec<_> = keys.iter().map(u32::to_string).collect();
+    let event = |&key: &u32| {
+        let kind = if is_invoice(key) { "invoice" } else { "order" };
+        format!(r#"('{kind}', '{key}', 'Changed', '{{"tx": "{name}"}}', {deletes})"#)
+    };
+    let (list, events) = (
+        list.join(", "),
+        keys.iter().map(event).collect::<Vec<_>>().join(", "),
+    );
+    format!(
+        "BEGIN; UPDATE accounts SET n = n + 1 WHERE account IN ({list}); \
+         INSERT INTO changes SELECT '{name}', account, n, {} FROM accounts WHERE account IN ({list}); \
+         INSERT INTO {outbox} (aggregate_type, aggregate_id, event_type, payload, tombstone) VALUES {events}",
+        u8::from(deletes)
+    )
+}
