@@ -9,6 +9,7 @@ mod events;
 mod import;
 mod inbox;
 mod init;
+mod lab;
 mod logs;
 mod monitor;
 mod output;
@@ -46,6 +47,8 @@ struct Cli {
 enum Command {
     /// Kill real processes, and compare a dual write with the outbox. Needs no server
     Demo(demo::Args),
+    /// Serve a page on which you crash a live pipeline and see what is lost. Needs no server
+    Lab(lab::Args),
     /// Create or upgrade commitpost's tables in a database
     Init(init::Args),
     /// Deliver events
@@ -118,6 +121,7 @@ async fn dispatch(
 ) -> anyhow::Result<()> {
     match command {
         Command::Demo(args) => demo::run(args).await,
+        Command::Lab(args) => lab::run(args).await,
         Command::Init(args) => init::run(args).await,
         Command::Run(args) => run::run(args, selection.load()?).await,
         Command::Doctor => doctor::run(selection.load()?).await,

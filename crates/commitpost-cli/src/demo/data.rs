@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result};
 use rusqlite::Connection;
+use serde::Serialize;
 use serde_json::Value;
 
 pub const SHOP: &str = "shop.db";
@@ -38,6 +39,16 @@ pub fn all_marked(dir: &Path) -> Result<bool> {
     Ok(open(dir, SHOP)?.query_row(none, [], |row| row.get(0))?)
 }
 
+/// The orders in the outbox, and whether the relay has noted each as delivered.
+pub fn marks(dir: &Path) -> Result<BTreeMap<u32, bool>> {
+    let shop = open(dir, SHOP)?;
+    let mut select = shop.prepare(
+        "SELECT CAST(aggregate_id AS INTEGER), delivered_at IS NOT NULL FROM commitpost_outbox",
+    )?;
+    let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}
+
 /// The traces that one order has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Trail {
@@ -66,7 +77,7 @@ pub fn trails(dir: &Path) -> Result<BTreeMap<u32, Trail>> {
     Ok(trails)
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Tally {
     pub committed: usize,
     /// Committed, and not in the queue.

@@ -14,6 +14,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use rusqlite::ErrorCode;
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -26,7 +27,7 @@ use super::{
 };
 
 /// How the shop is built.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Design {
     /// Without it, the app writes to its database and to the queue itself.
     pub outbox: bool,
@@ -35,7 +36,8 @@ pub struct Design {
 }
 
 /// Who gets SIGKILL while an order is on its way, and when.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Crash {
     /// The app, right after its commit.
     AfterCommit,
@@ -102,6 +104,10 @@ impl Stage {
             false => self.charge_without_inbox(consumer_dies).await?,
         }
         Ok(order)
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
     }
 
     pub fn trails(&self) -> Result<BTreeMap<u32, Trail>> {

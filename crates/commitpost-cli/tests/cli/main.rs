@@ -21,6 +21,7 @@ mod handler;
 mod import;
 mod inbox;
 mod kafka;
+mod lab;
 mod log;
 mod manual;
 mod monitoring;

@@ -1,0 +1,120 @@
+//! Carries out the visitor's actions, and keeps reading the shop's files for the page.
+//!
+//! One task does both, so nothing reads a folder while it is being removed.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::sleep,
+};
+
+use crate::demo::{
+    data::{self, Tally},
+    stage::{Crash, Design, Stage},
+};
+
+/// The page lists this many of the newest orders. The tally counts all.
+const LISTED: usize = 50;
+const READ_WHILE_BUSY: Duration = Duration::from_millis(25);
+const READ_WHILE_IDLE: Duration = Duration::from_millis(500);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    /// Starts afresh, with no orders.
+    Build(Design),
+    Order(Option<Crash>),
+}
+
+pub type Job = (Action, oneshot::Sender<Result<()>>);
+
+/// Begins with the design that has every fault to show.
+pub async fn keep(mut jobs: mpsc::Receiver<Job>, view: watch::Sender<Value>) -> Result<()> {
+    let naive = Design {
+        outbox: false,
+        inbox: false,
+    };
+    let (mut stage, mut books) = build(naive).await?;
+    loop {
+        view.send_replace(books.read(false)?);
+        let (action, done) = tokio::select! {
+            Some(job) = jobs.recv() => job,
+            () = sleep(READ_WHILE_IDLE) => continue,
+        };
+        let outcome = match action {
+            Action::Build(design) => build(design).await.map(|new| (stage, books) = new),
+            Action::Order(crash) => {
+                books.crashes.push(crash);
+                tokio::select! {
+                    placed = stage.order(crash) => placed.map(drop),
+                    failed = books.follow(&view) => failed,
+                }
+            }
+        };
+        view.send_replace(books.read(false)?);
+        // The visitor may have left.
+        let _ = done.send(outcome);
+    }
+}
+
+async fn build(design: Design) -> Result<(Stage, Books)> {
+    let stage = Stage::new(design).await?;
+    let books = Books {
+        design,
+        dir: stage.dir().to_owned(),
+        crashes: Vec::new(),
+    };
+    Ok((stage, books))
+}
+
+/// What was asked of a shop, and where to read what came of it.
+struct Books {
+    design: Design,
+    dir: PathBuf,
+    /// One for each order, the first of which has the number 1.
+    crashes: Vec<Option<Crash>>,
+}
+
+impl Books {
+    /// Ends only if the files cannot be read.
+    async fn follow(&self, view: &watch::Sender<Value>) -> Result<()> {
+        loop {
+            view.send_replace(self.read(true)?);
+            sleep(READ_WHILE_BUSY).await;
+        }
+    }
+
+    /// While `busy`, the newest order is on its way, and must not be counted as lost.
+    fn read(&self, busy: bool) -> Result<Value> {
+        let mut trails = data::trails(&self.dir)?;
+        let marks = match self.design.outbox {
+            true => data::marks(&self.dir)?,
+            false => BTreeMap::new(),
+        };
+        let newest = u32::try_from(self.crashes.len())?;
+        let listed = (1..=newest)
+            .zip(&self.crashes)
+            .skip(self.crashes.len().saturating_sub(LISTED));
+        let describe = |(number, crash)| {
+            let trail = trails.get(&number).copied().unwrap_or_default();
+            json!({
+                "number": number,
+                "crash": crash,
+                "moving": busy && number == newest,
+                "committed": trail.committed,
+                "marked": marks.get(&number),
+                "deliveries": trail.deliveries,
+                "charges": trail.charges,
+            })
+        };
+        let orders: Vec<_> = listed.map(describe).collect();
+        if busy {
+            trails.remove(&newest);
+        }
+        Ok(json!({ "design": self.design, "orders": orders, "tally": Tally::of(&trails) }))
+    }
+}
