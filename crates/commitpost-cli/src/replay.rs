@@ -1,6 +1,6 @@
 //! `commitpost replay`
 
-use commitpost_core::Fault;
+use commitpost_core::{Fault, counted};
 use commitpost_relay::{config::Config, operations::Replay, pipeline::Pipeline};
 
 use crate::{
@@ -55,12 +55,15 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
             .as_ref()
             .map_or("every sink".to_owned(), |sink| format!("sink {sink:?}"));
         match replay.events {
-            count if args.dry_run => say!("{about}: would replay {count} events to {to}"),
+            count if args.dry_run => {
+                say!("{about}: would replay {} to {to}", counted(count, "event"))
+            }
             0 => {}
             count => {
                 replay.record(pipeline).await?;
                 say!(
-                    "{about}: {count} events to replay to {to}. A running relay starts within a second; otherwise the next one does"
+                    "{about}: {} to replay to {to}. A running relay starts within a second; otherwise the next one does",
+                    counted(count, "event")
                 );
             }
         }
@@ -78,8 +81,9 @@ async fn cancel(pipelines: &[Pipeline]) -> anyhow::Result<()> {
     for pipeline in pipelines {
         for Replay { done, events, .. } in Replay::cancel(pipeline).await? {
             say!(
-                "pipeline {:?}: cancelled a replay after {done} of its {events} events",
-                pipeline.name
+                "pipeline {:?}: cancelled a replay after {done} of its {}",
+                pipeline.name,
+                counted(events, "event")
             );
             count += 1;
         }

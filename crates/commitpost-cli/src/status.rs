@@ -1,5 +1,6 @@
 //! `commitpost status`
 
+use commitpost_core::counted;
 use commitpost_relay::{
     config::Config,
     operations::{self, Status},
@@ -36,15 +37,17 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
 fn print(status: &Status) -> anyhow::Result<()> {
     match status.relays {
         0 => say!("pipeline {:?}: no relay is running", status.name),
-        1 => say!("pipeline {:?}: 1 relay", status.name),
-        relays => say!("pipeline {:?}: {relays} relays", status.name),
+        relays => say!("pipeline {:?}: {}", status.name, counted(relays, "relay")),
     }
     print_part("source", &status.source)?;
     for sink in &status.sinks {
         print_part(&format!("sink {:?}", sink.name), &sink.facts)?;
     }
     if status.events_to_replay > 0 {
-        say!("  {} events are left to replay", status.events_to_replay);
+        say!(
+            "  {} left to replay",
+            counted(status.events_to_replay, "event")
+        );
     }
     for problem in &status.problems {
         say!("  PROBLEM  {}", inert(problem));

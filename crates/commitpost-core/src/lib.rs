@@ -16,6 +16,7 @@ mod sink;
 mod source;
 mod store;
 mod tracker;
+mod words;
 
 pub use endpoint::Endpoint;
 pub use event::{Column, Event, Fingerprint, Key, Version};
@@ -30,3 +31,4 @@ pub use source::{
 };
 pub use store::{AD_HOC_PIPELINE, Context, MemoryStore, Store};
 pub use tracker::Tracker;
+pub use words::counted;

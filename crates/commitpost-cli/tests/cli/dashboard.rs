@@ -46,7 +46,7 @@ async fn an_operator_finds_retries_and_discards_events_whose_text_stays_text() {
         "Delivering",
         "30 delivered",
         "Slot time left",
-        "1 dead letters",
+        "1 dead letter and 1 held key.",
     ] {
         browser.until_shown("[data-key=orders]", text).await;
     }

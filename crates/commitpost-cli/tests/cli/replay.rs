@@ -184,7 +184,7 @@ async fn a_replay_makes_no_first_delivery(db: Db) {
         .await;
     project.run(&["replay", "--key", "held"]).await.ok();
     project.run(&["replay", "--type", "OrderPaid"]).await.ok();
-    relay.until_logged("replaying 1 events").await;
+    relay.until_logged("replaying 1 event").await;
     let before = tries();
     relay
         .until("the replay has had time", async || tries() > before + 10)
@@ -242,12 +242,12 @@ async fn a_refused_or_stuck_replay_holds_no_live_key_and_can_be_cancelled() {
     db.emit("a", "2").await;
     until_accepted(&receiver, 2).await;
     let cancelled = project.run(&["replay", "--cancel"]).await.ok().stdout;
-    assert!(cancelled.contains("after 0 of its 1 events"), "{cancelled}");
+    assert!(cancelled.contains("after 0 of its 1 event"), "{cancelled}");
     project
         .run(&["replay", "--id", receiver.accepted()[1].header("ce-id")])
         .await
         .ok();
-    relay.until_logged("finished a replay of 1 events").await;
+    relay.until_logged("finished a replay of 1 event").await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

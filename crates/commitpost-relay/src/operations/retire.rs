@@ -1,6 +1,6 @@
 //! Removes what a pipeline, or one of its sinks, has left on the servers.
 
-use commitpost_core::Fault;
+use commitpost_core::{Fault, counted};
 use commitpost_sql::{lease, parking::letters};
 
 use crate::pipeline::Pipeline;
@@ -33,7 +33,8 @@ pub async fn retire(
         .sum();
     if parked > 0 && !force {
         return Err(Fault::fatal(format!(
-            "{parked} parked events have not been delivered. See `commitpost dead list`, or add --force to delete them"
+            "this would delete {}, never delivered. See `commitpost dead list`, or add --force",
+            counted(parked, "parked event")
         )));
     }
 
@@ -44,6 +45,6 @@ pub async fn retire(
     }
     let forget = |mut conn| async move { letters::forget(&mut conn, scope, sink).await };
     pipeline.state.with(forget).await?;
-    removed.extend((parked > 0).then(|| format!("{parked} parked events")));
+    removed.extend((parked > 0).then(|| counted(parked, "parked event")));
     Ok(removed)
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use commitpost_core::{Fault, Report, Store};
+use commitpost_core::{Fault, Report, Store, counted};
 use commitpost_sql::{
     lease, migrate,
     parking::letters::{self, Counts},
@@ -189,7 +189,9 @@ impl Status {
         facts.insert("held_keys".into(), held_keys.into());
         if dead_letters > 0 {
             self.problems.push(format!(
-                "sink {name:?} has {dead_letters} dead letters and {held_keys} held keys. See `commitpost dead list`"
+                "sink {name:?} has {} and {}. See `commitpost dead list`",
+                counted(dead_letters, "dead letter"),
+                counted(held_keys, "held key")
             ));
         }
         self.sinks.push(SinkStatus {

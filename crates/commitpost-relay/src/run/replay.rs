@@ -11,7 +11,7 @@
 use std::{collections::HashSet, convert::Infallible, time::Duration};
 
 use commitpost_core::{
-    Fault, Lease, Position, Record, Store,
+    Fault, Lease, Position, Record, Store, counted,
     engine::{Answer, Engine, OnPoison, Policy},
 };
 use commitpost_sql::outbox::Entry;
@@ -99,9 +99,9 @@ impl Run {
             )));
         }
         tracing::info!(
-            "pipeline {:?}: replaying {} events",
+            "pipeline {:?}: replaying {}",
             pipeline.name,
-            replay.events.saturating_sub(replay.done)
+            counted(replay.events.saturating_sub(replay.done), "event")
         );
         while replay.after < replay.last {
             let mut page = archive
@@ -140,14 +140,15 @@ impl Run {
             store.swap(old, Some(text), None).await?;
         }
         tracing::info!(
-            "pipeline {:?}: finished a replay of {} events",
+            "pipeline {:?}: finished a replay of {}",
             pipeline.name,
-            replay.done
+            counted(replay.done, "event")
         );
         if let pruned @ 1.. = replay.events.saturating_sub(replay.done) {
             tracing::warn!(
-                "pipeline {:?}: {pruned} events were pruned before the replay reached them",
-                pipeline.name
+                "pipeline {:?}: pruning removed {} ahead of the replay",
+                pipeline.name,
+                counted(pruned, "event")
             );
         }
         Ok(())

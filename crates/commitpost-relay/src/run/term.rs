@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use commitpost_core::{Fault, Lease, Sharing, Store, Term, engine::Engine};
+use commitpost_core::{Fault, Lease, Sharing, Store, Term, counted, engine::Engine};
 use commitpost_sql::{
     lease::{self, BEAT, Standing},
     parking::letters,
@@ -225,16 +225,19 @@ impl Run {
         let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };
         for (sink, parked) in pipeline.state.with(count).await? {
             tracing::warn!(
-                "pipeline {:?}: sink {sink:?} has {} dead letters and {} events held behind them. See `commitpost dead list`",
+                "pipeline {:?}: sink {sink:?} has {} and {}. See `commitpost dead list`",
                 pipeline.name,
-                parked.dead_letters,
-                parked.held_events
+                counted(parked.dead_letters, "dead letter"),
+                counted(parked.held_events, "held event")
             );
         }
         tracing::info!(
-            "pipeline {:?}: drained, after {} deliveries",
+            "pipeline {:?}: drained, after {}",
             pipeline.name,
-            self.watch.deliveries()
+            match self.watch.deliveries() {
+                1 => "1 delivery".to_owned(),
+                count => format!("{count} deliveries"),
+            }
         );
         Ok(())
     }

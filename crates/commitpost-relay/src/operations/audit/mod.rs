@@ -10,7 +10,7 @@ mod journal;
 
 use std::collections::BTreeMap;
 
-use commitpost_core::{Event, Fault};
+use commitpost_core::{Event, Fault, counted};
 use commitpost_sql::{
     outbox::{Archive, Entry, Selector},
     parking::lookup::Parked,
@@ -318,7 +318,8 @@ impl Audit {
         for (cause, (count, range)) in &self.blind {
             let range = range.map(|(first, last)| format!(" from {first:.0} to {last:.0}"));
             self.unchecked.push(format!(
-                "{count} events{}: {cause}",
+                "{}{}: {cause}",
+                counted(count, "event"),
                 range.unwrap_or_default()
             ));
         }
