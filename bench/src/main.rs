@@ -16,6 +16,7 @@ mod mysql;
 mod poll;
 pub mod relay;
 pub mod report;
+mod sharing;
 mod snapshot;
 mod takeover;
 pub mod workload;
@@ -35,6 +36,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("poll-latency", |report| Box::pin(latency::run(report))),
     ("poll-idle", |report| Box::pin(idle::run(report))),
     ("poll-takeover", |report| Box::pin(takeover::run(report))),
+    ("poll-relays", |report| Box::pin(sharing::run(report))),
     ("writer", |report| Box::pin(writer::run(report))),
     ("nats", |report| Box::pin(brokers::nats(report))),
     ("rabbitmq", |report| Box::pin(brokers::rabbitmq(report))),
