@@ -46,7 +46,10 @@ async fn events_per_second(relays: usize, events: usize) -> f64 {
     ));
     let mut processes: Vec<_> = (0..relays).map(|_| relay.start(&["run"]).0).collect();
     for process in &mut processes {
-        let share = format!("{} of its 32 buckets", 32 / relays);
+        let share = match relays {
+            1 => "delivering from".to_owned(),
+            _ => format!("({} of its 32 buckets", 32 / relays),
+        };
         process.until_logged(&share).await;
     }
 
