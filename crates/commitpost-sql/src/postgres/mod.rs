@@ -5,6 +5,7 @@ pub(crate) mod log;
 mod options;
 pub(crate) mod outbox;
 mod replication;
+mod socket;
 mod target;
 mod tls;
 mod wire;

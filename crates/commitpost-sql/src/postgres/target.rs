@@ -17,6 +17,7 @@ use tokio_postgres::{
 
 use super::{
     options::{Options, password_in},
+    socket::Traffic,
     tls::{Mode, Tls},
     wire::{Negotiated, Wire},
 };
@@ -110,7 +111,7 @@ impl Target {
     }
 
     pub(crate) async fn connect(&self) -> Result<Session, Error> {
-        self.reach(|wire, login| async move {
+        self.reach(Traffic::Queries, |wire, login| async move {
             let connected = login.connect_raw(wire, Negotiated).await;
             let (client, connection) = connected.map_err(login_error)?;
             let standby = connection.parameter("in_hot_standby") == Some("on");
@@ -125,14 +126,19 @@ impl Target {
     }
 
     /// Logs in to the only host, or to the first of several that is a primary.
-    pub(super) async fn reach<T, F>(&self, log_in: impl Fn(Wire, Config) -> F) -> Result<T, Error>
+    pub(super) async fn reach<T, F>(
+        &self,
+        traffic: Traffic,
+        log_in: impl Fn(Wire, Config) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<Greeted<T>, Error>>,
     {
         let mut failures = Vec::new();
         for host in &self.hosts {
             let silent = || Error::new(ErrorKind::Unavailable, "no answer while connecting");
-            let attempt = tokio::time::timeout(self.patience, self.reach_host(host, &log_in));
+            let attempt =
+                tokio::time::timeout(self.patience, self.reach_host(host, traffic, &log_in));
             let cause = match attempt.await.unwrap_or_else(|_| Err(silent())) {
                 Ok(found) if !found.standby || self.hosts.len() == 1 => return Ok(found.connection),
                 Ok(_) => "it is a standby".to_owned(),
@@ -150,6 +156,7 @@ impl Target {
     async fn reach_host<T, F>(
         &self,
         host: &Host,
+        traffic: Traffic,
         log_in: &impl Fn(Wire, Config) -> F,
     ) -> Result<Greeted<T>, Error>
     where
@@ -165,7 +172,7 @@ impl Target {
         };
         let mut refusal: Option<Error> = None;
         for &encrypt in ways {
-            let result = match self.dial(host, encrypt).await {
+            let result = match self.dial(host, traffic, encrypt).await {
                 Ok(Some(wire)) => log_in(wire, self.login_for(host)).await,
                 Ok(None) => continue,
                 Err(error) => Err(error),
@@ -185,16 +192,23 @@ impl Target {
     }
 
     /// Gives nothing if the server declines to encrypt.
-    async fn dial(&self, host: &Host, encrypt: bool) -> Result<Option<Wire>, Error> {
+    async fn dial(
+        &self,
+        host: &Host,
+        traffic: Traffic,
+        encrypt: bool,
+    ) -> Result<Option<Wire>, Error> {
         if host.address.starts_with('/') {
             let path = format!("{}/.s.PGSQL.{}", host.address, host.port);
             let socket = UnixStream::connect(&path).await;
+            let socket = socket.and_then(|socket| traffic.carry(socket));
             let named = |error: io::Error| broken(io::Error::other(format!("{path}: {error}")));
             return Ok(Some(Wire::new(socket.map_err(named)?, None)));
         }
         let socket = TcpStream::connect((host.address.as_str(), host.port)).await;
-        let mut socket = socket.map_err(broken)?;
+        let socket = socket.map_err(broken)?;
         socket.set_nodelay(true).map_err(broken)?;
+        let mut socket = traffic.carry(socket).map_err(broken)?;
         if !encrypt {
             return Ok(Some(Wire::new(socket, None)));
         }

@@ -17,14 +17,16 @@ use rustls::{
     server::ParsedCertificate,
 };
 use sha2::{Digest, Sha256, Sha384, Sha512};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use x509_cert::{
     Certificate,
     der::{Decode, Encode, oid::db::rfc5912},
 };
 
-use super::{options::Options, wire::Wire};
+use super::{
+    options::Options,
+    wire::{Transport, Wire},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mode {
@@ -118,7 +120,11 @@ impl Tls {
         }
     }
 
-    pub(crate) async fn handshake(&self, host: &str, socket: TcpStream) -> Result<Wire, Error> {
+    pub(crate) async fn handshake(
+        &self,
+        host: &str,
+        socket: impl Transport + 'static,
+    ) -> Result<Wire, Error> {
         let name = ServerName::try_from(host.to_owned()).map_err(refused)?;
         let connector = TlsConnector::from(Arc::new(self.config()?));
         let stream = connector.connect(name, socket).await.map_err(|error| {

@@ -10,7 +10,7 @@ use super::{
     frames::unexpected,
     login::{Halves, log_in, say},
 };
-use crate::postgres::Target;
+use crate::postgres::{Target, socket::Traffic};
 
 /// How long the server may be silent.
 pub const PATIENCE: Duration = Duration::from_secs(15);
@@ -53,7 +53,7 @@ struct Answer(Vec<String>);
 
 impl Client {
     pub async fn connect(target: &Target) -> Result<Self, Error> {
-        let halves = within(PATIENCE, target.reach(log_in)).await?;
+        let halves = within(PATIENCE, target.reach(Traffic::Replication, log_in)).await?;
         let mut client = Self { halves, version: 0 };
         let setup = format!("{PINNED_SETTINGS}; {SENDER_TIMEOUT}; SHOW server_version_num");
         client.version = client.command(&setup, PATIENCE).await?.get(0)?;
