@@ -1,6 +1,6 @@
 //! The `topic` template: where an event goes, and why its text cannot send it elsewhere.
 
-use commitpost_core::{Event, Fault};
+use commitpost_core::{Event, Fault, Version, change};
 
 pub const DEFAULT: &str = "{aggregate_type}.events";
 
@@ -14,8 +14,8 @@ pub struct Naming {
     pub noun: &'static str,
     pub max_bytes: usize,
     pub allows: fn(char) -> bool,
-    /// Whether dots split a name into tokens that subscribers match on. A placeholder then fills
-    /// in exactly one token.
+    /// Whether dots split a name into tokens that subscribers match on. An event's text then
+    /// cannot add a token in front of another part of the name.
     pub tokens: bool,
 }
 
@@ -51,6 +51,8 @@ enum Part {
     AggregateType,
     AggregateId,
     EventType,
+    /// An event type that ends the name, where its dots move nothing else.
+    LastEventType,
 }
 
 #[derive(Clone)]
@@ -83,6 +85,11 @@ impl Template {
             });
             parts.push(literal(after)?);
         }
+        if let [.., last @ Part::EventType, Part::Text(after)] = &mut parts[..]
+            && after.is_empty()
+        {
+            *last = Part::LastEventType;
+        }
         let template = Self { parts, naming };
         let sample = template.render(&Event::new("", "", ABSENT));
         sample.map_err(|flaw| Fault::fatal(flaw).about("`topic`"))?;
@@ -99,7 +106,7 @@ impl Template {
 
     /// Whether all of one key's events get the same name.
     pub fn follows_key(&self) -> bool {
-        !self.parts.contains(&Part::EventType)
+        !(self.parts.contains(&Part::EventType) || self.parts.contains(&Part::LastEventType))
     }
 
     /// Whether each key gets a name of its own.
@@ -107,36 +114,50 @@ impl Template {
         self.parts.contains(&Part::AggregateId)
     }
 
-    /// The name with `*` for each token that a placeholder is part of.
-    pub fn pattern(&self) -> String {
+    /// The name with a wildcard for each token that a placeholder is part of. A raw change's names
+    /// have more tokens, so given one, it is the pattern of that change's table.
+    pub fn pattern(&self, event: Option<&Event>) -> String {
         let marked = self.parts.iter().map(|part| match part {
-            Part::Text(text) => text,
-            Part::AggregateType | Part::AggregateId | Part::EventType => "{",
+            Part::Text(text) => text.as_str(),
+            Part::AggregateType => event.and_then(table).unwrap_or("*"),
+            Part::EventType if event.is_some_and(has_change_type) => "*.*.*",
+            Part::AggregateId | Part::EventType => "*",
+            Part::LastEventType => ">",
         });
         let marked: String = marked.collect();
-        let tokens = marked.split('.');
-        let tokens = tokens.map(|token| if token.contains('{') { "*" } else { token });
+        let tokens = marked.split('.').map(|token| {
+            let mut wildcards = [">", "*"].into_iter();
+            wildcards.find(|one| token.contains(one)).unwrap_or(token)
+        });
         tokens.collect::<Vec<_>>().join(".")
+    }
+
+    /// The pattern of the raw changes of all tables.
+    pub fn pattern_of_changes(&self) -> String {
+        let mut any = Event::new("", "", change::ROW);
+        (any.aggregate_type, any.version) = (Some("*.*".to_owned()), Some(Version(0)));
+        self.pattern(Some(&any))
     }
 
     /// The error is the reason to reject the event.
     pub fn render(&self, event: &Event) -> Result<String, String> {
-        // Only a raw change has a version without a chain. Its type is `schema.table`, a name
-        // that comes from the config and not from a row.
-        let raw_change = event.version.is_some() && event.previous.is_none();
         let mut name = String::new();
         for part in &self.parts {
-            let (value, trusted) = match part {
+            let (value, may_have_dots) = match part {
                 Part::Text(text) => (Some(text), true),
-                Part::AggregateType => (event.aggregate_type.as_ref(), raw_change),
+                Part::AggregateType => (event.aggregate_type.as_ref(), is_change(event)),
                 Part::AggregateId => (event.subject.as_ref(), false),
-                Part::EventType => (Some(&event.event_type), false),
+                Part::EventType => (Some(&event.event_type), has_change_type(event)),
+                Part::LastEventType => (Some(&event.event_type), true),
             };
             let value = value.map_or(ABSENT, String::as_str);
-            if self.naming.tokens && !trusted && value.contains('.') {
+            if self.naming.tokens && !may_have_dots && value.contains('.') {
+                let remedy = match part {
+                    Part::EventType => "Move {event_type} to the end of `topic`",
+                    _ => "Set a `topic` without that placeholder",
+                };
                 return Err(format!(
-                    "{} contains a dot, which would add a token to the {}. Set a \
-                     `topic` without that placeholder",
+                    "{} contains a dot, which would add a token to the {}. {remedy}",
                     quote(value),
                     self.naming.noun
                 ));
@@ -147,6 +168,24 @@ impl Template {
     }
 }
 
+/// Only a raw change has a version without a chain. Its aggregate type is `schema.table`, a name
+/// that comes from the config and not from a row.
+fn is_change(event: &Event) -> bool {
+    event.version.is_some() && event.previous.is_none()
+}
+
+fn table(event: &Event) -> Option<&str> {
+    let name = event.aggregate_type.as_deref();
+    name.filter(|name| is_change(event) && name.contains('.'))
+}
+
+/// Whether its type is one of ours, which all have three tokens.
+fn has_change_type(event: &Event) -> bool {
+    is_change(event)
+        && (change::is_about_row(event) || change::is_about_table(event))
+        && event.event_type.split('.').count() == 3
+}
+
 /// The start of a user's text, escaped for a message.
 fn quote(text: &str) -> String {
     format!("{:?}", &text[..text.floor_char_boundary(80)])
@@ -154,8 +193,6 @@ fn quote(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use commitpost_core::Version;
-
     use super::*;
 
     const TOKENS: Naming = Naming {
@@ -168,7 +205,7 @@ mod tests {
     #[test]
     fn a_placeholder_fills_exactly_one_token() {
         let template = Template::parse("shop.{aggregate_id}.v1", TOKENS).unwrap();
-        assert_eq!(template.pattern(), "shop.*.v1");
+        assert_eq!(template.pattern(None), "shop.*.v1");
         let render = |key: &str| {
             let mut event = Event::new("1", "db", "Placed");
             event.subject = Some(key.to_owned());
@@ -190,6 +227,27 @@ mod tests {
         assert_eq!(template.render(&event).unwrap(), "public.orders.events");
         event.previous = Some(Version(6));
         assert!(template.render(&event).is_err());
+    }
+
+    #[test]
+    fn an_event_type_keeps_its_dots_where_they_move_no_other_token() {
+        let last = Template::parse("shop.{aggregate_id}.{event_type}", TOKENS).unwrap();
+        let inner = Template::parse("shop.{event_type}.v1", TOKENS).unwrap();
+        let mut event = Event::new("1", "db", "order.placed");
+        assert_eq!(last.render(&event).unwrap(), "shop.unknown.order.placed");
+        assert_eq!(last.pattern(Some(&event)), "shop.*.>");
+        assert!(inner.render(&event).unwrap_err().contains("end of `topic`"));
+        for kind in ["a.*", "a..b", ".a", "a.", ""] {
+            assert!(last.render(&Event::new("1", "db", kind)).is_err(), "{kind}");
+        }
+
+        event.version = Some(Version(7));
+        event.event_type = "commitpost.row.insert".to_owned();
+        let name = inner.render(&event).unwrap();
+        assert_eq!(name, "shop.commitpost.row.insert.v1");
+        assert_eq!(inner.pattern(Some(&event)), "shop.*.*.*.v1");
+        event.event_type.push_str(".v2");
+        assert!(inner.render(&event).is_err());
     }
 
     #[test]

@@ -51,7 +51,7 @@ async fn read_stream(
         deliver_policy: DeliverPolicy::All,
         ack_policy: AckPolicy::None,
         // Older servers refuse a wildcard that is wider than the stream.
-        filter_subject: if filter.contains('*') {
+        filter_subject: if filter.contains(['*', '>']) {
             String::new()
         } else {
             filter.to_owned()

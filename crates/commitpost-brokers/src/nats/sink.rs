@@ -30,12 +30,15 @@ use crate::{
 /// JetStream's codes for a message, and for headers, above a limit.
 const TOO_LARGE: [u32; 2] = [10054, 10097];
 
+/// How the subjects of the server's own requests, and of all replies, begin.
+const RESERVED: [&str; 2] = ["$", "_INBOX"];
+
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
     let encoder = Encoder::new(settings, Binding::Text, SUBJECT)?;
     Ok(Arc::new(NatsSink {
         server: Server::new(url, settings)?,
         create: settings.flag("create")?.unwrap_or(false),
-        pattern: encoder.topic.pattern(),
+        pattern: encoder.topic.pattern(None),
         encoder,
         link: Link::default(),
     }))
@@ -110,8 +113,9 @@ impl NatsSink {
     async fn publish(&self, connection: &Connection, event: &Event) -> Result<Answer, String> {
         for (message, index) in self.encoder.messages(event)?.into_iter().zip(0..) {
             let subject = &message.topic;
-            if subject.starts_with('$') && !self.pattern.starts_with('$') {
-                return Err("subjects that start with $ belong to the NATS server".to_owned());
+            let strays = |to: &&str| subject.starts_with(to) && !self.pattern.starts_with(to);
+            if let Some(start) = RESERVED.into_iter().find(strays) {
+                return Err(format!("subjects that start with {start} belong to NATS"));
             }
             let headers = headers(&message, message_id(event, &message, index))?;
             let body = Bytes::copy_from_slice(message.bytes());
@@ -178,7 +182,7 @@ impl NatsSink {
         }
         let mut homeless = self.round(&connection, events, outcomes).await?;
         if self.create && !homeless.is_empty() {
-            let filters = homeless.iter().map(|(_, subject)| self.filter_for(subject));
+            let filters = homeless.iter().map(|(index, subject)| self.filter_for(&events[*index], subject));
             for filter in filters.collect::<BTreeSet<_>>() {
                 connection.create_stream(&filter).await?;
             }
@@ -191,13 +195,22 @@ impl NatsSink {
     }
 
     /// The subjects of a new stream. A wildcard at the front would overlap the server's own.
-    fn filter_for(&self, subject: &str) -> String {
-        match (subject.split_once('.'), self.pattern.split_once('.')) {
-            (Some((first, _)), Some((_, rest))) if super::matches(&self.pattern, subject) => {
+    fn filter_for(&self, event: &Event, subject: &str) -> String {
+        let pattern = self.encoder.topic.pattern(Some(event));
+        match (subject.split_once('.'), pattern.split_once('.')) {
+            (Some((first, _)), Some((_, rest))) if super::matches(&pattern, subject) => {
                 format!("{first}.{rest}")
             }
             _ => subject.to_owned(),
         }
+    }
+
+    /// A sink is not told whether it will get raw changes. It seems so if only they have a stream.
+    async fn likely_pattern(&self, connection: &Connection) -> Result<String, Fault> {
+        let changes = self.encoder.topic.pattern_of_changes();
+        let only_changes = connection.streams_of(&self.pattern).await?.is_empty()
+            && !connection.streams_of(&changes).await?.is_empty();
+        Ok(if only_changes { changes } else { self.pattern.clone() })
     }
 }
 
@@ -232,7 +245,8 @@ impl Sink for NatsSink {
     async fn inspect(&self) -> Vec<Finding> {
         let findings = async {
             let connection = self.server.connect().await?;
-            connection.durability(&self.pattern, self.create).await
+            let pattern = self.likely_pattern(&connection).await?;
+            connection.durability(&pattern, self.create).await
         };
         findings
             .await
@@ -241,8 +255,8 @@ impl Sink for NatsSink {
 
     async fn report(&self) -> Result<Report, Fault> {
         let connection = self.server.connect().await?;
-        let mut streams = Vec::new();
-        for name in connection.streams_of(&self.pattern).await? {
+        let (pattern, mut streams) = (self.likely_pattern(&connection).await?, Vec::new());
+        for name in connection.streams_of(&pattern).await? {
             let state = connection.stream(&name).await?.state;
             streams
                 .push(json!({"name": name, "messages": state.messages, "size_bytes": state.bytes}));
@@ -261,7 +275,7 @@ impl Journal for NatsSink {
     /// The subjects of all keys are read as one.
     fn topic(&self, event: Option<&Event>) -> Option<String> {
         match self.encoder.topic.names_key() {
-            true => Some(self.pattern.clone()),
+            true => Some(self.encoder.topic.pattern(event)),
             false => self.encoder.topic_of(event),
         }
     }

@@ -1,8 +1,8 @@
 //! NATS JetStream: the conformance suite, and what is particular to it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use commitpost_core::{Fault, Level, Outcome, Read};
+use commitpost_core::{Event, Fault, Level, Outcome, Read};
 use commitpost_testkit::{
     Certificates, Nats, Proxy,
     async_nats::jetstream::{
@@ -152,6 +152,56 @@ async fn a_key_cannot_choose_another_subject() {
         .await;
     assert_rejected(&system[0], &["$"]);
     assert_eq!(nats.messages("S").await.len(), 1);
+}
+
+fn row_change(key: &str, op: &str) -> Arc<Event> {
+    altered(&of_type("public.orders", key), |event| {
+        (event.event_type, event.previous) = (format!("commitpost.row.{op}"), None)
+    })
+}
+
+#[tokio::test]
+async fn dotted_event_types_share_a_stream_and_add_no_wildcard() {
+    let nats = Nats::new().await;
+    let typed = |(key, kind): (&str, &str)| {
+        altered(&event(key, 1, "{}"), |event| event.event_type = kind.into())
+    };
+    let topic = json!({"topic": "{aggregate_type}.{event_type}", "create": true});
+    let sink = sink(&nats.url(), topic);
+    let good = [("a", "Placed"), ("b", "com.example.paid")].map(typed);
+    deliver(&*sink, &good).await;
+    let messages = nats.messages("order__").await;
+    let subjects = Vec::from_iter(messages.iter().map(|message| message.subject.as_str()));
+    assert_eq!(subjects, ["order.Placed", "order.com.example.paid"]);
+    let bad = [("c", "a.>"), ("d", "a.*.b"), ("e", "a..b")].map(typed);
+    for outcome in sink.send(&bad).await {
+        assert_rejected(&outcome, &["NATS subject"]);
+    }
+    assert_rejected(&sink.send(&[of_type("_INBOX", "f")]).await[0], &["_INBOX"]);
+}
+
+#[tokio::test]
+async fn a_tables_changes_share_a_stream_wherever_the_placeholders_stand() {
+    let nats = Nats::new().await;
+    let changes = [row_change("1", "insert"), row_change("2", "delete")];
+    for topic in [
+        "a.{aggregate_type}.{aggregate_id}.{event_type}",
+        "b.{event_type}.{aggregate_type}.{aggregate_id}",
+        "c.{aggregate_type}.{aggregate_id}",
+    ] {
+        let making = sink(&nats.url(), json!({"topic": topic, "create": true}));
+        deliver(&*making, &changes).await;
+        let plain = sink(&nats.url(), json!({"topic": topic}));
+        assert_eq!(found(&plain.inspect().await, Level::Fail), "");
+        let streams = &plain.report().await.unwrap().facts["streams"];
+        assert_eq!(streams[0]["messages"], 2, "{topic}: {streams}");
+
+        let (journal, mut stored) = (plain.journal().unwrap(), Vec::new());
+        let subjects = journal.topic(Some(&changes[0])).unwrap();
+        let mut visit = |one: commitpost_core::Stored| stored.push(Arc::new(one.event));
+        journal.read(&subjects, None, &mut visit).await.unwrap();
+        assert_eq!(stored, changes);
+    }
 }
 
 #[tokio::test]
