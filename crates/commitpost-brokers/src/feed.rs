@@ -41,7 +41,8 @@ pub fn topics(settings: &mut Settings, naming: Naming) -> Result<Vec<String>, Fa
 }
 
 /// Hands out batches in pieces that fit the engine's room. The stream is polled only for a read,
-/// so a full engine stops the fetching. It ends only in a drain.
+/// so a full engine stops the fetching, at any `await`: the stream must not hold a lock or a
+/// transaction across one. It ends only in a drain.
 pub struct Feed(tokio::sync::Mutex<(VecDeque<Record>, BoxStream<'static, Batch>)>);
 
 impl Feed {

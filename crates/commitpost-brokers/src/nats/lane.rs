@@ -254,9 +254,11 @@ impl Lane {
             }
             locked(&ledger.flight).tracker.mark(self.cursor);
             if self.records.is_empty() || !self.unwanted.is_empty() {
-                ledger
-                    .acknowledge(std::mem::take(&mut self.unwanted))
-                    .await?;
+                // A lane is polled only while the engine has room. On a task of its own, this
+                // cannot be left holding the lock that settling needs in order to make room.
+                let (ledger, unwanted) = (ledger.clone(), std::mem::take(&mut self.unwanted));
+                let task = tokio::spawn(async move { ledger.acknowledge(unwanted).await });
+                task.await.map_err(Fault::outage)??;
             }
         }
         Ok(Some(std::mem::take(&mut self.records)))

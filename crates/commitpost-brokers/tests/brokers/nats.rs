@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use commitpost_core::{Event, Fault, Level, Outcome, Read};
+use commitpost_core::{Event, Fault, Level, MemoryStore, Outcome, Read, Store, Term};
 use commitpost_testkit::{
-    Certificates, Nats, Proxy,
+    Certificates, Nats, PATIENCE, Proxy,
     async_nats::jetstream::{
         consumer::pull,
         stream::{Config, DiscardPolicy, RetentionPolicy, StorageType},
@@ -13,6 +13,7 @@ use commitpost_testkit::{
 };
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
+use tokio::sync::{Mutex, Notify};
 
 use crate::{
     conformance::{Broker, Need, Networked, Readable, Stored},
@@ -288,6 +289,60 @@ async fn topics_are_picked_out_of_several_streams() {
     })
     .await;
     assert_eq!(input.source.remove().await.unwrap().len(), 2);
+}
+
+/// A store whose writes wait for a gate.
+#[derive(Default)]
+struct Gated {
+    values: MemoryStore,
+    gate: Mutex<()>,
+    waiting: Notify,
+}
+
+#[async_trait::async_trait]
+impl Store for Gated {
+    async fn get(&self, name: &str) -> Result<Option<String>, Fault> {
+        self.values.get(name).await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<(String, String)>, Fault> {
+        self.values.list(prefix).await
+    }
+
+    async fn put(&self, name: &str, value: &str) -> Result<(), Fault> {
+        self.waiting.notify_waiters();
+        let _passed = self.gate.lock().await;
+        self.values.put(name, value).await
+    }
+
+    async fn swap(&self, name: &str, old: Option<&str>, new: Option<&str>) -> Result<bool, Fault> {
+        self.values.swap(name, old, new).await
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_is_storing_its_place_when_the_engine_fills_does_not_block_settling() {
+    let nats = with_stream(|_| {}).await;
+    nats.create_stream("C", &["cart.*"]).await;
+    let topics = json!({"topics": ["order.events", "cart.events"]});
+    let (input, store) = (Input::new(&nats.url(), topics), Arc::new(Gated::default()));
+    let term = Term {
+        lease: None,
+        store: store.clone(),
+        drain: false,
+    };
+    let reader = input.source.open(term).await.unwrap();
+    let (closed, storing) = (store.gate.lock().await, store.waiting.notified());
+    let publish = async {
+        let sink = sink(&nats.url(), json!({}));
+        deliver(&*sink, &users(0..1)).await;
+        storing.await;
+        deliver(&*sink, &[of_type("cart", "c")]).await;
+    };
+    let (records, ()) = tokio::join!(take(&*reader, 1), publish);
+    drop(closed);
+    let settled = tokio::time::timeout(PATIENCE, settle(&*reader, &records)).await;
+    settled.expect("settling waits for a read");
 }
 
 #[tokio::test]
