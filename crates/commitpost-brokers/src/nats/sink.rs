@@ -92,6 +92,10 @@ fn judge(subject: &str, reply: &[u8]) -> Outcome {
     }
     let Ack { error, seq } = serde_json::from_slice(reply).unwrap_or_default();
     match (error, seq) {
+        // A cluster notes an id before it has stored the message, which it may yet fail to do.
+        (None, Some(0)) => Outcome::unavailable(format!(
+            "the stream of {subject} has not yet stored an earlier attempt"
+        )),
         (None, Some(_)) => Outcome::Durable,
         // A plain subscriber answered.
         (None, None) => Outcome::unavailable(no_stream(subject)),

@@ -11,6 +11,7 @@ use commitpost_testkit::{
     },
     eventually,
 };
+use futures_util::StreamExt;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, Notify};
@@ -135,6 +136,23 @@ async fn only_a_retry_of_the_same_message_is_deduplicated() {
         messages[0].headers["ce-datacontenttype"],
         "application/json"
     );
+}
+
+#[tokio::test]
+async fn a_duplicate_of_a_message_that_is_not_stored_yet_is_not_durable() {
+    let nats = Nats::new().await;
+    let client = async_nats::connect(nats.url()).await.unwrap();
+    let mut requests = client.subscribe("order.events").await.unwrap();
+    // Its answer shows that the server has seen the subscription.
+    client.request("$JS.API.INFO", "".into()).await.unwrap();
+    let answer = async {
+        let reply = requests.next().await.unwrap().reply.unwrap();
+        let staged = r#"{"stream":"S","seq":0,"duplicate":true}"#;
+        client.publish(reply, staged.into()).await.unwrap();
+    };
+    let sink = sink(&nats.url(), json!({}));
+    let (outcome, ()) = tokio::join!(send_one(&*sink), answer);
+    assert_outage(&outcome, &["not yet stored"]);
 }
 
 #[tokio::test]
