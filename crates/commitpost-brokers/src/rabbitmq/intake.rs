@@ -42,9 +42,30 @@ struct Receipts {
     issued: u64,
     groups: u64,
     open: HashMap<Position, Receipt>,
-    /// Every delivery tag up to this one is acknowledged, and so are those in `beyond`.
-    acknowledged: u64,
-    beyond: BTreeSet<u64>,
+    tags: Tags,
+}
+
+/// The acknowledged delivery tags. It keeps the gaps, which the prefetch count bounds however long
+/// one message is stuck.
+#[derive(Default)]
+struct Tags {
+    highest: u64,
+    gaps: BTreeSet<u64>,
+}
+
+impl Tags {
+    /// Returns the tag up to which all are now acknowledged.
+    fn add(&mut self, tags: &[u64]) -> u64 {
+        for &tag in tags {
+            if tag > self.highest {
+                self.gaps.extend(self.highest + 1..tag);
+                self.highest = tag;
+            } else {
+                self.gaps.remove(&tag);
+            }
+        }
+        self.gaps.first().map_or(self.highest, |gap| gap - 1)
+    }
 }
 
 pub struct Intake {
@@ -204,14 +225,7 @@ impl Intake {
     async fn acknowledge(&self, tags: Vec<u64>) -> Result<(), Fault> {
         // Taking turns keeps a single one from arriving after another that covers its tag.
         let _turn = self.acknowledging.lock().await;
-        let prefix = {
-            let receipts = &mut *locked(&self.receipts);
-            receipts.beyond.extend(&tags);
-            while receipts.beyond.remove(&(receipts.acknowledged + 1)) {
-                receipts.acknowledged += 1;
-            }
-            receipts.acknowledged
-        };
+        let prefix = locked(&self.receipts).tags.add(&tags);
         let (covered, single): (Vec<_>, Vec<_>) = tags.into_iter().partition(|&tag| tag <= prefix);
         let tags = covered.into_iter().max().into_iter().chain(single);
         let ack = |tag| {
@@ -329,5 +343,19 @@ fn text(value: &AMQPValue) -> Option<Cow<'_, [u8]>> {
         | AMQPValue::FieldArray(_)
         | AMQPValue::FieldTable(_)
         | AMQPValue::Void => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unacknowledged_tags_are_kept() {
+        let mut tags = Tags::default();
+        assert_eq!(tags.add(&[3, 1]), 1);
+        assert_eq!(tags.add(&Vec::from_iter(4..=1000)), 1);
+        assert_eq!(tags.gaps, BTreeSet::from([2]));
+        assert_eq!(tags.add(&[1002, 2]), 1000);
     }
 }
