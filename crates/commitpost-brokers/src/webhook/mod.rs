@@ -3,7 +3,13 @@
 mod answer;
 mod signature;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use commitpost_core::{
@@ -26,6 +32,9 @@ use crate::{
     tls::Tls,
     topic::Naming,
 };
+
+/// A refused batch is halved for about this long, and the rest is left for the next call.
+const HALVING: Duration = Duration::from_secs(3);
 
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
     let pairs = settings.pairs("headers")?.unwrap_or_default();
@@ -131,6 +140,22 @@ impl Webhook {
         Ok(Outcome::Durable)
     }
 
+    /// A call that misses its deadline loses all its answers, and the same batch would miss it
+    /// again. So this stops early, but not before it has an answer to keep.
+    async fn post_batch(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+        let (started, answered) = (Instant::now(), &AtomicBool::new(false));
+        let attempt = |part: Vec<Arc<Event>>| async move {
+            if answered.load(Relaxed) && started.elapsed() > HALVING {
+                return Outcome::NotTried;
+            }
+            let alone = part.len() == 1;
+            let outcome = self.post_array(part).await;
+            answered.fetch_or(alone || outcome == Outcome::Durable, Relaxed);
+            outcome
+        };
+        bisect(events, attempt).await
+    }
+
     async fn post_array(&self, events: Vec<Arc<Event>>) -> Outcome {
         let (mut body, mut id) = (vec![b'['], Xxh3::new());
         for event in &events {
@@ -179,7 +204,7 @@ impl Sink for Webhook {
 
     async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
         if self.batch > 1 {
-            return bisect(events, |events| self.post_array(events)).await;
+            return self.post_batch(events).await;
         }
         let mut outcomes = Vec::new();
         for event in events {

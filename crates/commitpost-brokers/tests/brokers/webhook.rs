@@ -195,6 +195,15 @@ async fn a_rejected_batch_is_halved_until_the_event_at_fault_stands_alone() {
 }
 
 #[tokio::test]
+async fn halving_that_would_outlast_the_deadline_keeps_its_answers() {
+    let receiver = HttpReceiver::new(|_| Reply::status(422).after(Duration::from_millis(100))).await;
+    let hook = sink(&receiver.url(), json!({"batch": 128}));
+    let outcomes = hook.send(&history(128, 1..=1)).await;
+    assert_rejected(&outcomes[0], &["422"]);
+    assert_eq!(outcomes[127], Outcome::NotTried);
+}
+
+#[tokio::test]
 async fn a_key_that_hangs_blocks_no_other() {
     let receiver = HttpReceiver::new(|request| match request.header("ce-subject") {
         "k0" => Reply::hang(),
