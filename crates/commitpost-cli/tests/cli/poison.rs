@@ -120,6 +120,21 @@ async fn a_discard_releases_the_successors(db: Db) {
     assert!(letters(&case.project).await.is_empty());
 }
 
+on!(mysql, postgres, sqlite: a_discard_during_a_retry_outlasts_its_failure);
+async fn a_discard_during_a_retry_outlasts_its_failure(db: Db) {
+    let case = Poisoned::new(&db, "").await;
+    case.project.drain().await;
+    case.receiver.script(|_| Reply::status(503));
+    case.project.run(&["dead", "retry", "--all"]).await.ok();
+    let _relay = case.project.relay();
+    eventually("the retry is under way", async || case.attempts() > 3).await;
+    case.project.run(&["dead", "discard", "--all"]).await.ok();
+    case.receiver.script(picky);
+    until_accepted(&case.receiver, 5).await;
+    assert_eq!(case.versions("a"), [1, 3, 4]);
+    assert!(letters(&case.project).await.is_empty());
+}
+
 on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_hold_outlives_its_relay_and_the_pruning_of_the_outbox);
 async fn a_hold_outlives_its_relay_and_the_pruning_of_the_outbox(db: Db) {
     let case = Poisoned::new(&db, "").await;

@@ -2,6 +2,9 @@
 //!
 //! Only the relay that owns a key adds, releases or deletes its rows, through [`Parking`]. An
 //! operator's commands, in [`letters`], only change a dead letter's state to ask for that.
+//!
+//! Under Kafka there is no lease, and every relay carries out every request. Each sends a key's rows
+//! in order and deletes only what it delivered, so together they make duplicates and nothing worse.
 
 pub mod letters;
 pub mod lookup;

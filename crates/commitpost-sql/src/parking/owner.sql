@@ -42,7 +42,9 @@ VALUES {rows} ON DUPLICATE KEY UPDATE attempts = attempts;
 SELECT {now};
 
 -- name: fail
-UPDATE commitpost.parked SET state = $2, error = $3, attempts = attempts + $4 WHERE id = $1;
+-- The operator may have discarded it while it was being tried.
+UPDATE commitpost.parked SET state = $2, error = $3, attempts = attempts + $4
+WHERE id = $1 AND state NOT IN ('discard', 'discarded');
 
 -- name: delete
 DELETE FROM commitpost.parked WHERE id {in $1};
@@ -66,7 +68,7 @@ WHERE scope = $1 AND sink = $2 AND key_hash = $3 AND state NOT IN ('skipped', 'd
 ORDER BY id LIMIT 1000;
 
 -- name: events
-SELECT id, event FROM commitpost.parked WHERE id {in $1} ORDER BY id;
+SELECT id, event FROM commitpost.parked WHERE id {in $1} AND state <> 'discarded' ORDER BY id;
 
 -- name: bury
 UPDATE commitpost.parked SET state = 'discarded', event = $2, parked_at = {now} WHERE id {in $1};
