@@ -294,6 +294,13 @@ impl Member {
                     span.start - 1
                 )));
             }
+            // Deleting a topic deletes its offsets too.
+            if span.committed.is_none() && remembered.is_some_and(|at| at > span.end) {
+                return Err(self.hole(&format!(
+                    "topic {topic:?} was replaced: partition {number} ends before the offset that \
+                     this pipeline had reached"
+                )));
+            }
             let next = span.committed.unwrap_or(span.start);
             let added = starts.add_partition_offset(&topic, number, Offset::Offset(next));
             added.map_err(outage)?;
