@@ -234,7 +234,7 @@ impl KafkaSink {
     ) -> Result<Vec<Answer>, Fault> {
         let mut answers = producer.publish(messages).await;
         let suspects = answers.iter_mut().zip(messages.iter().copied());
-        let suspects = suspects.filter(|(answer, _)| answer.is_err_and(is_refusal));
+        let suspects = suspects.filter(|(answer, message)| answer.is_err_and(|code| is_refusal(code, message)));
         let (slots, suspects): (Vec<_>, Vec<_>) = suspects.unzip();
         if !suspects.is_empty() {
             let connect = async || {
@@ -253,7 +253,7 @@ impl KafkaSink {
 
     fn judge(&self, producer: &Arc<Producer>, message: &Message<'_>, code: Code) -> Outcome {
         let topic = &message.topic;
-        if is_refusal(code) {
+        if is_refusal(code, message) {
             let size = message.bytes().len();
             return Outcome::Rejected(match code {
                 Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => format!(
@@ -265,6 +265,10 @@ impl KafkaSink {
                         "it has no key, which the Kafka topic {topic:?} needs if it is compacted"
                     )
                 }
+                Code::InvalidTimestamp => format!(
+                    "its time is too far from now for the Kafka topic {topic:?}. Raise the topic's \
+                     message.timestamp.after.max.ms or message.timestamp.before.max.ms"
+                ),
                 _ => trouble(topic, code),
             });
         }
@@ -308,14 +312,16 @@ fn address(message: &mut Message<'_>, plan: &Result<Plan, Outcome>) -> Result<()
 }
 
 /// Whether some record of the batch is at fault.
-fn is_refusal(code: Code) -> bool {
-    matches!(
-        code,
+fn is_refusal(code: Code, message: &Message<'_>) -> bool {
+    match code {
         Code::MessageSizeTooLarge
-            | Code::MessageBatchTooLarge
-            | Code::InvalidRecord
-            | Code::InvalidTopic
-    )
+        | Code::MessageBatchTooLarge
+        | Code::InvalidRecord
+        | Code::InvalidTopic => true,
+        // The time of sending is no event's fault.
+        Code::InvalidTimestamp => message.timestamp.is_some(),
+        _ => false,
+    }
 }
 
 fn paused(topic: &str) -> Outcome {

@@ -117,6 +117,25 @@ async fn a_refused_batch_costs_only_the_event_at_fault() {
 }
 
 #[tokio::test]
+async fn a_time_that_the_topic_refuses_costs_only_its_event() {
+    let kafka = Kafka::shared().await;
+    let limit = [("message.timestamp.after.max.ms", "3600000")];
+    kafka.create_topic("timed", 1, &limit).await;
+    let timed = json!({"timestamp_column": "created_at"});
+    let options = json!({"topic": "timed", "format": "debezium", "debezium": timed});
+    let mut events = round(3, 1);
+    for (event, year) in events.iter_mut().zip([2020, 2999, 2020]) {
+        Arc::make_mut(event).time = format!("{year}-01-01T00:00:00Z").parse().ok();
+    }
+    match &sink(&kafka.url(), options).send(&events).await[..] {
+        [Outcome::Durable, Outcome::Rejected(why), Outcome::Durable] => {
+            assert!(why.contains("message.timestamp.after.max.ms"), "{why}")
+        }
+        other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
 async fn only_a_tombstone_has_a_null_value() {
     let kafka = Kafka::shared().await;
     kafka.create_topic("graves", 1, &[]).await;
