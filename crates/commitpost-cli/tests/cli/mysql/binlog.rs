@@ -247,3 +247,14 @@ async fn a_row_that_its_own_transaction_deletes_is_delivered() {
     .await;
     assert_eq!(drained(&project).await, ["0", "1"]);
 }
+
+#[tokio::test]
+async fn a_view_is_refused_since_the_binlog_never_names_it() {
+    let db = Db::mysql_log().await;
+    db.exec(&format!("{TABLE}; CREATE VIEW post AS SELECT * FROM mail"))
+        .await;
+    db.init().await;
+    let project = Project::to_file(&(db.source() + "table = 'post'"));
+    let refusal = project.run(&["run", "--drain"]).await;
+    refusal.fails_with(&["its type is view"]);
+}

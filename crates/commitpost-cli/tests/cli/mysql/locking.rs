@@ -1,7 +1,8 @@
 //! InnoDB's locks and ids, and what MySQL would otherwise let pass.
 
-use commitpost_testkit::{eventually, oracle::judge};
+use commitpost_testkit::oracle::judge;
 
+use super::until_a_writer_waits;
 use crate::{
     db::Db,
     inbox::{event, publish, sink},
@@ -20,14 +21,7 @@ async fn a_row_of_a_multi_row_insert_draws_its_id_after_its_lock() {
         .insert("a", "0")
         .replace(";", ", ('order', 'b', 'T', '3')");
     let overtake = async {
-        let waits =
-            "SELECT count(*) FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'";
-        eventually("the insert waits", async || {
-            // The server refreshes this table only after a pause.
-            tokio::time::sleep(std::time::Duration::from_millis(150)).await;
-            db.number(waits).await == 1
-        })
-        .await;
+        until_a_writer_waits(&db).await;
         holder.exec(&(db.insert("b", "2") + "COMMIT")).await;
     };
     tokio::join!(waiter.exec(&both), overtake);

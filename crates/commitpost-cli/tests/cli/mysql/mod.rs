@@ -1,5 +1,6 @@
 //! What is particular to MySQL and MariaDB. The shared suites run on them too, through `on!`.
 
+mod archive;
 mod binlog;
 mod capture;
 mod connecting;
@@ -34,6 +35,16 @@ async fn status(project: &Project) -> Value {
     let output = project.run(&["status", "--json"]).await.ok();
     let status: Value = serde_json::from_str(&output.stdout).unwrap();
     status["pipelines"][0]["source"].clone()
+}
+
+async fn until_a_writer_waits(db: &Db) {
+    let waits = "SELECT count(*) FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'";
+    eventually("the insert waits", async || {
+        // The server refreshes this table only after a pause.
+        tokio::time::sleep(std::time::Duration::from_millis(150)).await;
+        db.number(waits).await == 1
+    })
+    .await;
 }
 
 /// Leaves only a new, empty file. A file that a reader or a checkpoint still needs stays a while.

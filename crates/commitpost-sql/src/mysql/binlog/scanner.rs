@@ -16,8 +16,22 @@ pub struct Watched {
     pub database: String,
     pub name: String,
     pub inserts_only: bool,
-    /// Whether a statement may spell its name in another case.
+    /// Whether the binlog may spell its name in another case than the catalog does.
     pub folds_case: bool,
+}
+
+impl Watched {
+    pub(super) fn is(&self, database: &[u8], name: &[u8]) -> bool {
+        fn folded(text: &str) -> impl Iterator<Item = char> {
+            text.chars().flat_map(char::to_lowercase)
+        }
+        let same = |ours: &str, logged: &[u8]| {
+            ours.as_bytes() == logged
+                || (self.folds_case
+                    && str::from_utf8(logged).is_ok_and(|logged| folded(ours).eq(folded(logged))))
+        };
+        same(&self.name, name) && same(&self.database, database)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,8 +154,7 @@ impl Scanner {
     fn describe(&mut self, mut body: Cursor) -> Result<(), Unreadable> {
         let (id, _flags) = (body.little(6)?, body.little(2)?);
         let names = (name(&mut body)?, name(&mut body)?);
-        let is_named =
-            |table: &Watched| (table.database.as_bytes(), table.name.as_bytes()) == names;
+        let is_named = |table: &Watched| table.is(names.0, names.1);
         let watched = self.watched.iter().position(is_named);
         self.ids.retain(|&(other, _)| other != id);
         self.ids.push((id, watched));
@@ -241,4 +254,25 @@ fn inflate(mut body: Cursor) -> Result<Vec<u8>, Malformed> {
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With `lower_case_table_names = 2`, which Linux lacks, only the catalog keeps a name's case.
+    #[test]
+    fn case_counts_only_where_the_server_minds_it() {
+        for folds_case in [false, true] {
+            let table = Watched {
+                database: "Shop".to_owned(),
+                name: "Écrits".to_owned(),
+                inserts_only: true,
+                folds_case,
+            };
+            assert!(table.is(b"Shop", "Écrits".as_bytes()));
+            assert_eq!(table.is(b"shop", "écrits".as_bytes()), folds_case);
+            assert!(!table.is(b"shop", b"ecrits"));
+        }
+    }
 }

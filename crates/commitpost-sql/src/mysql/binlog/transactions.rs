@@ -233,10 +233,8 @@ impl Transactions {
             Statement::Truncate(given, name) => {
                 let database = given.as_deref().unwrap_or(database);
                 body.hold_about(&watched, |index, table| {
-                    let named = table.database == database && table.name == name;
-                    let alike = table.database.eq_ignore_ascii_case(database)
-                        && table.name.eq_ignore_ascii_case(&name);
-                    (named || (alike && table.folds_case)).then_some(Item::Truncate(index))
+                    let named = table.is(database.as_bytes(), name.as_bytes());
+                    named.then_some(Item::Truncate(index))
                 });
                 if body.alone {
                     self.end(event, |body| body)?;

@@ -5,13 +5,17 @@
 //! polling skips. The highest id delivered would not do, since a lower one may commit later. But a
 //! writer keeps its ticket locked until it ends. So we read the highest id, wait for the locks on
 //! the tickets up to it, and note the server's position: once that is settled, so are those ids.
+//!
+//! The server draws a ticket's number before it locks the ticket, and a writer can stall between the
+//! two for any time. So the locks count only once no id up to the highest can be in that state:
+//! either each has its row, or there has been a moment when no statement had the tickets open.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Dialect, Error, ErrorKind, Executor},
+    sql::{Dialect, Error, ErrorKind, Executor, Row},
 };
 use commitpost_core::{Fault, Position, Read, Reader, Room};
 use tokio::time::sleep;
@@ -22,12 +26,18 @@ use super::{
 };
 use crate::{
     Conn,
-    mysql::binlog::{Gtids, Server, Tail},
+    mysql::{
+        binlog::{Gtids, Server, Tail},
+        names,
+    },
     outbox::{Layout, Role, marker, readers},
 };
 
 /// The pause between one fence and the next.
 const FENCE_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The ids whose rows one statement counts.
+const STRETCH: i64 = 50_000;
 
 pub(super) struct TableReader {
     pub server: Server,
@@ -59,22 +69,21 @@ pub(super) struct Fence {
 }
 
 impl Fence {
-    /// At the highest id, if that is above `after` and its writers end in time. The server draws a
-    /// ticket's number just before it locks the ticket, and the `pause` lets that step finish.
+    /// At the highest id, if that is above `after` and its writers end in time. If some id has no
+    /// row, it waits for a moment at which no insert is running.
     pub async fn raise(
         server: &Server,
+        layout: &Layout,
         after: i64,
-        pause: Duration,
     ) -> Result<Option<Self>, Fault> {
         let work = |mut conn: Conn| async move {
             let id = conn.row(SQL, "last_id", &[]).await?.int(0)?;
             if id <= after {
                 return Ok(None);
             }
-            sleep(pause).await;
-            match conn.rows(SQL, "outlast_writers", &params![id]).await {
+            match outlast_writers(&mut conn, layout, after.max(0), id).await {
                 Err(error) if error.kind == ErrorKind::Contention => Ok(None),
-                other => other.map(|_| Some(id)),
+                other => other.map(|()| Some(id)),
             }
         };
         let Some(id) = server.database.with(work).await? else {
@@ -85,6 +94,46 @@ impl Fence {
         let writers = server.executed().await?;
         Ok(Some(Self { id, writers }))
     }
+}
+
+/// Returns when no row with an id above `after` and up to `last` can commit any more.
+async fn outlast_writers(
+    conn: &mut Conn,
+    layout: &Layout,
+    mut after: i64,
+    last: i64,
+) -> Result<(), Error> {
+    // This first wait proves nothing, but without it any open writer would look like a gap.
+    conn.rows(SQL, "outlast_tickets", &params![after, last])
+        .await?;
+    let mut has_gap = false;
+    while after < last && !is_quiet(conn, layout).await? {
+        if has_gap {
+            sleep(FENCE_INTERVAL / 10).await;
+            continue;
+        }
+        let end = last.min(after.saturating_add(STRETCH));
+        let rows = conn.row(SQL, "count_rows", &params![after, end]).await?;
+        has_gap = rows.int(0)? < end - after;
+        if !has_gap {
+            after = end;
+        }
+    }
+    conn.rows(SQL, "outlast_tickets", &params![after, last])
+        .await
+        .map(drop)
+}
+
+/// Whether no statement has the tickets open. A table that is not listed proves nothing, since the
+/// server also leaves out those that the user may not see.
+async fn is_quiet(conn: &mut Conn, layout: &Layout) -> Result<bool, Error> {
+    let database = names::table(&layout.table).0.unwrap_or_default();
+    let show = SQL
+        .get(Dialect::Mysql, "ticket_users")
+        .replace("{database}", &Dialect::Mysql.quote(&database));
+    let listed = conn.script_rows(&show).await?;
+    let is_unused = |row: &Row| matches!(row.text(2), Ok("0"));
+    Ok(!listed.is_empty() && listed.iter().all(is_unused))
 }
 
 /// Fails now if rows could be delivered but never changed.
@@ -108,7 +157,7 @@ impl TableReader {
         let mut fenced = archive.fenced;
         loop {
             sleep(FENCE_INTERVAL).await;
-            if let Some(fence) = Fence::raise(&self.server, fenced, FENCE_INTERVAL).await? {
+            if let Some(fence) = Fence::raise(&self.server, &self.layout, fenced).await? {
                 while !self.record(&fence, archive).await? {
                     sleep(FENCE_INTERVAL / 10).await;
                 }

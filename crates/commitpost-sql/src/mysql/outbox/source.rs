@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Error, Executor},
+    sql::{Error, ErrorKind, Executor},
 };
 use commitpost_core::{
     Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term,
@@ -93,9 +93,13 @@ impl Tailing {
     }
 
     fn remedy(&self) -> Remedy {
+        let first = match self.backlog {
+            true => "",
+            false => "remove snapshot = \"never\", ",
+        };
         let start_over = format!(
-            "run `commitpost drop {}` and then `commitpost run`, which first delivers the rows still \
-             in the table",
+            "{first}run `commitpost drop {}` and then `commitpost run`, which first delivers the \
+             rows still in the table",
             self.pipeline
         );
         match self.mapping.table {
@@ -122,24 +126,37 @@ impl Tailing {
         }))
     }
 
-    /// Fails now if the backlog could not be read, or its rows not changed as the config asks.
+    /// Fails now if some of the rows could not be read, or not changed as the config asks.
     async fn try_table(&self, conn: &mut Conn, layout: &Layout) -> Result<Option<String>, Error> {
         let select = format!("SELECT * FROM {} LIMIT 0", layout.table);
         conn.execute(&select, &[]).await?;
+        let (database, name) = names::table(&layout.table);
+        let kind = conn.row(SQL, "table_type", &params![database, name]).await?;
+        if kind.text(0)? != "base table" {
+            let text = format!(
+                "the binlog does not show the inserts into {}, as its type is {}. Name a plain \
+                 table, or use mode = \"poll\"",
+                layout.table,
+                kind.text(0)?
+            );
+            return Err(Error::new(ErrorKind::Statement, text));
+        }
         match self.delete {
             Some(delete) => after_ack(conn, layout, delete).await.map(Some),
             None => Ok(None),
         }
     }
 
-    /// The stored position, or else a new one behind the rows that are due.
+    /// The stored position, or else a new one behind the rows that are due. For a pipeline that has
+    /// `polled` this is no first start, so its pending rows are due whatever `snapshot` says.
     async fn resume(
         &self,
         server: &Server,
         layout: &Layout,
         store: &dyn Store,
+        polled: bool,
     ) -> Result<(Checkpoint, Box<Dump>), Fault> {
-        let mut backlog = self.backlog;
+        let mut backlog = self.backlog || polled;
         if let Some(stored) = Checkpoint::load(store).await? {
             if stored.reads != layout.table {
                 return Err(Fault::Fatal(format!(
@@ -170,13 +187,14 @@ impl Tailing {
     async fn archive(
         &self,
         server: &Server,
+        layout: &Layout,
         own: Registered,
         drain: bool,
     ) -> Result<Archive, Fault> {
         let fenced = if own.polls { -1 } else { own.settled_id };
         let mut drain_fence = None;
         if drain {
-            let raise = Fence::raise(server, fenced, DRAIN_FENCE_PATIENCE / 10);
+            let raise = Fence::raise(server, layout, fenced);
             drain_fence = timeout(DRAIN_FENCE_PATIENCE, raise)
                 .await
                 .unwrap_or(Ok(None))?;
@@ -201,20 +219,25 @@ impl Source for Tailing {
         server.require(&watched).await?;
         // From here on pruning waits for us. One that polled our outbox stays on record as the
         // poller until its first fence, so that no other pipeline can mark the rows it has to read.
+        // One that polled a user's table stays so until its position is stored.
         let table = &layout;
         let join = |mut conn: Conn| async move {
             let after_ack = self.try_table(&mut conn, table).await?;
             let registered = self.registered(&mut conn, table).await?;
-            let mode = if registered.polls && table.own {
-                "poll"
-            } else {
-                "log"
-            };
+            let mode = if registered.polls { "poll" } else { "log" };
             readers::join(&mut conn, table, &self.pipeline, mode, self.retention).await?;
-            Ok((after_ack, Some(registered).filter(|_| table.own)))
+            Ok((after_ack, registered))
         };
         let (after_ack, registered) = database.with(join).await?;
-        let (from, dump) = self.resume(&server, &layout, &*term.store).await?;
+        let polled = registered.polls;
+        let (from, dump) = self.resume(&server, &layout, &*term.store, polled).await?;
+        if polled && !layout.own {
+            let join = |mut conn: Conn| async move {
+                readers::join(&mut conn, table, &self.pipeline, "log", self.retention).await
+            };
+            database.with(join).await?;
+        }
+        let registered = Some(registered).filter(|_| layout.own);
 
         let mut rows = Rows {
             database: database.clone(),
@@ -228,7 +251,7 @@ impl Source for Tailing {
             rows.backlog = Some(backlog.map_err(|error| database.fault(error))?);
         }
         let upkeep = match (registered, after_ack) {
-            (Some(own), _) => Upkeep::Archive(self.archive(&server, own, term.drain).await?),
+            (Some(own), _) => Upkeep::Archive(self.archive(&server, &layout, own, term.drain).await?),
             (None, Some(statement)) => {
                 let unsettled = Unsettled::default();
                 rows.ids = Some((Default::default(), unsettled.clone()));

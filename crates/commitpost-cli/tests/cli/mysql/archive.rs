@@ -1,0 +1,147 @@
+//! Our outbox as the archive: which rows count as settled, and the commands that read it.
+
+use std::fs;
+
+use commitpost_testkit::{eventually, oracle::judge};
+use serde_json::Value;
+
+use super::{binlog::TABLE, drained, purge, started, until_a_writer_waits};
+use crate::{
+    db::Db,
+    support::{OUT, Project, each, pipeline, url},
+};
+
+const SETTLED: &str = "SELECT settled_id FROM commitpost_outbox_readers WHERE pipeline = 'orders'";
+
+fn configure(project: &Project, db: &Db, settings: &str) {
+    let (source, sink) = (url(&db.url()) + settings, url(&format!("file://{OUT}")));
+    project.configure(&pipeline("orders", "", &source, &[&sink]));
+}
+
+/// A drain gives up on its fence if the machine is slow.
+async fn drain_to_fence(db: &Db, project: &Project, id: i64) {
+    eventually("the fence is on record", async || {
+        project.drain().await;
+        db.mode == "poll" || db.number(SETTLED).await == id
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_fence_stays_behind_a_ticket_that_is_drawn_and_not_yet_locked() {
+    let db = Db::mysql_log().await;
+    let project = started(&db, "").await;
+    let (stalled, quick, blocker) = (db.session().await, db.session().await, db.session().await);
+    // Locks on the gap stop a writer just after it has drawn the id 1, and let 2 commit.
+    let lock_gap = "BEGIN; SELECT * FROM commitpost_tickets WHERE id = 1 FOR UPDATE";
+    quick.exec(lock_gap).await;
+    let late = db.insert("late", "1");
+    let overtake = async {
+        until_a_writer_waits(&db).await;
+        quick.exec(&db.insert("quick", "2")).await;
+        blocker.exec(lock_gap).await;
+        quick.exec("COMMIT").await;
+        assert_eq!(drained(&project).await, ["2"]);
+        blocker.exec("COMMIT").await;
+    };
+    tokio::join!(stalled.exec(&late), overtake);
+    configure(&project, &db, "");
+    assert_eq!(drained(&project).await, ["2", "1", "2"]);
+}
+
+#[tokio::test]
+async fn the_fence_passes_an_unused_id_and_a_running_insert_with_a_relays_privileges() {
+    let mut db = Db::mysql_log().await;
+    db.init().await;
+    db.exec(
+        "CREATE USER relay@'127.0.0.1' IDENTIFIED BY 'secret';
+         GRANT SELECT, INSERT, UPDATE, DELETE ON app.* TO relay@'127.0.0.1';
+         GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO relay@'127.0.0.1'",
+    )
+    .await;
+    db.exec(&format!("BEGIN; {} ROLLBACK", db.insert("a", "1")))
+        .await;
+    db.emit("a", "2").await;
+    let project = Project::to_file(&(url(&db.my().url_as("relay", "secret")) + "mode = 'log'"));
+    drain_to_fence(&db, &project, 2).await;
+
+    let (holder, waiter) = (db.session().await, db.session().await);
+    db.emit("a", "3").await;
+    holder
+        .exec("BEGIN; SELECT * FROM commitpost_aggregates FOR UPDATE")
+        .await;
+    let insert = db.insert("a", "4");
+    let pass = async {
+        until_a_writer_waits(&db).await;
+        drain_to_fence(&db, &project, 3).await;
+        holder.exec("COMMIT").await;
+    };
+    tokio::join!(waiter.exec(&insert), pass);
+}
+
+#[tokio::test]
+async fn the_marks_of_another_pipeline_hide_nothing() {
+    let db = Db::mysql_log().await;
+    db.init().await;
+    let poller = pipeline("poller", "", &url(&db.url()), &[&url("stdout:")]);
+    let (poller, project) = (Project::new(&poller), Project::to_file(&db.source()));
+    // From a first start, and then from a refill.
+    for last in [5, 10] {
+        db.emit_many(5, 2).await;
+        poller.drain().await;
+        purge(&db).await;
+        drain_to_fence(&db, &project, last).await;
+    }
+    db.emit_many(5, 2).await;
+    poller.drain().await;
+    poller.run(&["drop", "poller"]).await.ok();
+    configure(&project, &db, "");
+    assert_eq!(drained(&project).await.len(), 15);
+    judge(&db.committed().await, &project.events(OUT)).assert_clean();
+}
+
+#[tokio::test]
+async fn a_switch_from_polling_is_no_first_start_and_passes_over_nothing() {
+    let db = Db::mysql().await;
+    db.init().await;
+    db.exec(TABLE).await;
+    let own = |n: u8| db.insert("k", &n.to_string());
+    let theirs = |n: u8| format!("INSERT INTO mail VALUES ({n}, 'k', '{n}', NULL)");
+    for (table, [first, second]) in [("", [1, 2].map(own)), ("table = 'mail'", [1, 2].map(theirs))] {
+        let project = Project::empty();
+        configure(&project, &db, table);
+        db.exec(&first).await;
+        project.drain().await;
+        db.exec(&second).await;
+        let tailing = format!("{table}\nmode = 'log'\nsnapshot = 'never'");
+        configure(&project, &db, &tailing);
+        assert_eq!(drained(&project).await, ["1", "2"]);
+        project.run(&["drop", "orders"]).await.ok();
+    }
+}
+
+on!(mysql, mysql_log: audit_and_trace_find_a_lost_event_and_replay_restores_it);
+async fn audit_and_trace_find_a_lost_event_and_replay_restores_it(db: Db) {
+    let project = started(&db, "").await;
+    db.emit_many(6, 2).await;
+    drain_to_fence(&db, &project, 6).await;
+    let report = project.run(&["audit", "--json"]).await.ok().stdout;
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert_eq!(report["sinks"][0]["confirmed"], 6, "{report}");
+
+    let id = each(&project.events(OUT), "id").remove(0);
+    let trace = async || project.run(&["trace", &id]).await.ok().stdout;
+    assert!(trace().await.contains("stored"));
+    let text = fs::read_to_string(project.path(OUT)).unwrap();
+    let (lost, rest) = text.split_once('\n').unwrap();
+    fs::write(project.path(OUT), rest).unwrap();
+    let audit = project.run(&["audit"]).await;
+    assert!(audit.fails_with(&["break a guarantee: 1"]).stdout.contains(&id));
+    assert!(trace().await.contains("missing"));
+
+    project.run(&["replay", "--id", &id]).await.ok();
+    project.drain().await;
+    let text = fs::read_to_string(project.path(OUT)).unwrap();
+    assert_eq!(text, format!("{rest}{lost}\n"));
+    assert!(trace().await.contains("stored"));
+}
