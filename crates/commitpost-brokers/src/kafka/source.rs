@@ -19,7 +19,7 @@ use super::{
     cluster::{Cluster, PATIENCE, Span},
     member::{Member, Offsets, State},
 };
-use crate::link::locked;
+use crate::{feed, link::locked};
 
 /// Kafka forgets an idle group's offsets after a week, about when it deletes the records. A rough
 /// copy in the store is what then tells a hole from a first start.
@@ -52,14 +52,7 @@ struct Seat {
 impl KafkaSource {
     pub fn new(url: &Endpoint, settings: &mut Settings, context: &Context) -> Result<Self, Fault> {
         let connection = Connection::new(url, settings, Role::Source)?;
-        let topics = settings.list("topics")?.filter(|topics| !topics.is_empty());
-        let mut topics =
-            topics.ok_or_else(|| settings.missing("topics", r#"topics = ["order.events"]"#))?;
-        topics.sort();
-        topics.dedup();
-        for topic in &topics {
-            NAMING.check(topic).map_err(Fault::Fatal)?;
-        }
+        let topics = feed::topics(settings, NAMING)?;
         let mut config = connection.config.clone();
         config.set("group.id", &context.pipeline);
         Ok(Self {

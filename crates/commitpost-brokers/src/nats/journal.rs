@@ -93,10 +93,7 @@ async fn read_stream(
                 return Err(lost());
             }
             if super::matches(filter, &message.subject) {
-                let headers = message.headers.iter().flat_map(|headers| headers.iter());
-                let headers = headers.filter_map(|(name, values)| {
-                    Some((name.as_ref(), values.first()?.as_str().as_bytes()))
-                });
+                let headers = super::headers(&message);
                 let place = format!("stream {} sequence {sequence}", config.name);
                 let event = Binding::Text.decode(headers, &message.payload, || place.clone());
                 visit(Stored {

@@ -351,10 +351,7 @@ impl Lane {
                 self.unwanted.push(reply.to_owned());
             }
         } else if follows && count == 1 {
-            let headers = message.headers.iter().flat_map(|headers| headers.iter());
-            let headers = headers.filter_map(|(name, values)| {
-                Some((name.as_ref(), values.first()?.as_str().as_bytes()))
-            });
+            let headers = super::headers(&message);
             let event = self.decode(&message.subject, sequence, headers, &message.payload);
             self.take(event, sequence, time as i64, reply.to_owned());
         } else {

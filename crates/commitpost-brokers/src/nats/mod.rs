@@ -35,3 +35,8 @@ fn matches(filter: &str, subject: &str) -> bool {
     }
     tokens.next().is_none()
 }
+
+fn headers(message: &async_nats::Message) -> impl Iterator<Item = (&str, &[u8])> {
+    let all = message.headers.iter().flat_map(|headers| headers.iter());
+    all.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str().as_bytes())))
+}

@@ -4,10 +4,9 @@
 use commitpost::{
     inbox::tables::{self, Tables},
     params,
-    sql::{Error, Executor, Row, Statements, Value},
+    sql::{Error, Executor, Statements, Value},
 };
 use commitpost_core::Event;
-use jiff::Timestamp;
 
 use crate::{
     Conn,
@@ -28,26 +27,8 @@ pub async fn list(
 ) -> Result<Vec<DeadLetter>, Error> {
     let (sql, mut values) = choose(conn, "list", consumer, choice);
     values.push(after.into());
-    let letter = |row: &Row| {
-        Ok(DeadLetter {
-            number: row.int(0)?,
-            sink: consumer.to_owned(),
-            state: row.text(1)?.to_owned(),
-            event_id: row.text(2)?.to_owned(),
-            event_type: row.text(3)?.to_owned(),
-            aggregate_type: Some(row.text(4)?.to_owned()).filter(|kind| !kind.is_empty()),
-            aggregate_id: row.opt_text(5)?.map(str::to_owned),
-            error: row.opt_text(6)?.unwrap_or_default().to_owned(),
-            attempts: row.int(7)?,
-            parked_at: Timestamp::from_millisecond(row.int(8)?).unwrap_or_default(),
-            held: row.int(9)?,
-        })
-    };
-    conn.query(&sql, &values)
-        .await?
-        .iter()
-        .map(letter)
-        .collect()
+    let rows = conn.query(&sql, &values).await?;
+    rows.iter().map(DeadLetter::read).collect()
 }
 
 pub async fn event(conn: &mut Conn, number: i64) -> Result<Event, Error> {

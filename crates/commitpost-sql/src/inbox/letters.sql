@@ -1,5 +1,6 @@
 -- name: list
-SELECT id, state, event_id, event_type, aggregate_type, aggregate_id, error, attempts, parked_at,
+SELECT id, consumer, state, event_id, event_type, nullif(aggregate_type, ''), aggregate_id, error,
+       attempts, parked_at,
        (SELECT count(*) FROM commitpost.inbox_parked behind
         WHERE behind.consumer = letter.consumer AND behind.aggregate_type = letter.aggregate_type
           AND behind.aggregate_id = letter.aggregate_id AND behind.previous >= letter.version

@@ -46,6 +46,25 @@ pub struct DeadLetter {
     pub held: i64,
 }
 
+impl DeadLetter {
+    /// The row's columns are the fields, in order.
+    pub(crate) fn read(row: &Row) -> Result<Self, Error> {
+        Ok(Self {
+            number: row.int(0)?,
+            sink: row.text(1)?.to_owned(),
+            state: row.text(2)?.to_owned(),
+            event_id: row.text(3)?.to_owned(),
+            event_type: row.text(4)?.to_owned(),
+            aggregate_type: row.opt_text(5)?.map(str::to_owned),
+            aggregate_id: row.opt_text(6)?.map(str::to_owned),
+            error: row.opt_text(7)?.unwrap_or_default().to_owned(),
+            attempts: row.int(8)?,
+            parked_at: Timestamp::from_millisecond(row.int(9)?).unwrap_or_default(),
+            held: row.int(10)?,
+        })
+    }
+}
+
 /// What is parked for one sink.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
@@ -62,26 +81,8 @@ pub async fn list(
     after: i64,
 ) -> Result<Vec<DeadLetter>, Error> {
     let (sql, params) = choose(conn, "list", scope, choice, after.into());
-    let letter = |row: &Row| {
-        Ok(DeadLetter {
-            number: row.int(0)?,
-            sink: row.text(1)?.to_owned(),
-            state: row.text(2)?.to_owned(),
-            event_id: row.text(3)?.to_owned(),
-            event_type: row.text(4)?.to_owned(),
-            aggregate_type: row.opt_text(5)?.map(str::to_owned),
-            aggregate_id: row.opt_text(6)?.map(str::to_owned),
-            error: row.opt_text(7)?.unwrap_or_default().to_owned(),
-            attempts: row.int(8)?,
-            parked_at: Timestamp::from_millisecond(row.int(9)?).unwrap_or_default(),
-            held: row.int(10)?,
-        })
-    };
-    conn.query(&sql, &params)
-        .await?
-        .iter()
-        .map(letter)
-        .collect()
+    let rows = conn.query(&sql, &params).await?;
+    rows.iter().map(DeadLetter::read).collect()
 }
 
 pub async fn event(conn: &mut Conn, number: i64) -> Result<Event, Error> {
