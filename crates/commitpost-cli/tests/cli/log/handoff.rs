@@ -10,6 +10,8 @@ use crate::{
 
 const SLOTS: &str = "SELECT count(*) FROM pg_replication_slots";
 const SETTLED: &str = "SELECT min(settled_id) FROM commitpost.outbox_readers";
+const OUTLASTING: &str = "SELECT count(*) > 0 FROM pg_stat_activity \
+    WHERE query LIKE '%pg_snapshot_xmin%' AND pid <> pg_backend_pid()";
 
 fn configure(project: &Project, db: &Db, mode: &str) {
     let (source, sink) = (url(&db.url()) + mode, url(&format!("file://{OUT}")));
@@ -61,6 +63,42 @@ async fn a_new_slot_names_the_transaction_it_waits_for_and_loses_none_of_it() {
     db.emit("a", "2").await;
     project.until_events(OUT, 1502).await;
     duplicates(&db, &project).await;
+}
+
+#[tokio::test]
+async fn a_transaction_that_commits_between_two_pages_of_a_backlog_keeps_its_order() {
+    let db = server(&[]).await;
+    db.exec("CREATE PUBLICATION p FOR TABLE commitpost.outbox").await;
+    db.exec("SELECT pg_create_logical_replication_slot('s', 'pgoutput')").await;
+    let (earlier, slow) = (db.session().await, db.session().await);
+    earlier.exec("BEGIN; SELECT pg_current_xact_id()").await;
+    let receiver = HttpReceiver::new(|_| Reply::status(503)).await;
+    let source = db.source() + "slot = 's'\npublication = 'p'";
+    let project = Project::new(&pipeline("p", "", &source, &[&url(&receiver.url())]));
+    let relay = project.relay();
+    until(&db, OUTLASTING).await;
+
+    // The first page has more than the relay's buffer holds, so the second waits for the sink.
+    slow.exec(&format!("BEGIN; {}", db.insert("slow", "1"))).await;
+    db.exec(
+        "INSERT INTO commitpost.outbox (aggregate_type, aggregate_id, event_type, payload) \
+         SELECT 'order', n::text, 'Old', to_json(repeat('x', CASE WHEN n < 40 THEN 400000 ELSE 1 END)) \
+         FROM generate_series(1, 1000) n",
+    )
+    .await;
+    slow.exec(&db.insert("slow", "2")).await;
+    db.emit("last", "{}").await;
+    let pid = slow.rows("SELECT pg_backend_pid()").await.concat().concat();
+    let named = format!("pg_terminate_backend({pid})");
+    earlier.exec("COMMIT").await;
+    eventually("the relay sends or waits", async || {
+        !receiver.requests().is_empty() || relay.stderr().contains(&named)
+    })
+    .await;
+    slow.exec("COMMIT").await;
+    receiver.script(|_| Reply::ok());
+    until_accepted(&receiver, 1003).await;
+    judge(&db.committed().await, &receiver.accepted()).assert_clean();
 }
 
 #[tokio::test]
@@ -119,9 +157,7 @@ async fn the_fence_stays_behind_a_row_that_may_still_commit() {
     slow.exec(&format!("BEGIN; {}", db.insert("slow", "{}")))
         .await;
     db.emit("quick", "{}").await;
-    let fencing = "SELECT count(*) > 0 FROM pg_stat_activity \
-                   WHERE query LIKE '%pg_snapshot_xmin%' AND pid <> pg_backend_pid()";
-    until(&db, fencing).await;
+    until(&db, OUTLASTING).await;
     eventually("it is no backlog", async || {
         source_status(&project).await["backlog"] == 0
     })

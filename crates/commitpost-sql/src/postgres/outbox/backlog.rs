@@ -1,9 +1,9 @@
 //! The rows that were committed before the slot was made. They are delivered before the stream.
 //!
-//! Our outbox is read by id, up to the highest that existed once the slot did. A row that commits
-//! too late for the scan is in the stream. No later event of its key can overtake it (G3): that one
-//! draws its id only after the commit, and so above the highest. The highest id is stored with the
-//! progress, so that this holds across restarts too.
+//! Our outbox is read by id, up to the highest that existed once the slot did. The scan starts only
+//! when no row up to that id can still appear: a transaction that committed between two pages would
+//! show its later rows without its earlier ones (G3). The highest id is stored with the progress, so
+//! that this holds across restarts too.
 //!
 //! A user's table has no such id. It is read in one snapshot, the slot's own if that is still to be
 //! had, and from its start again if that is interrupted. The server keeps the result in a cursor,
@@ -154,7 +154,7 @@ impl Backlog {
                 let work =
                     |mut conn: Conn| async move { conn.row(SQL, "last_id", &[]).await?.int(0) };
                 *last = Some(database.with(work).await?);
-                Ok(())
+                slot.behind_transactions(outlast_writers(database)).await
             }
             Plan::Cursor {
                 select,
