@@ -190,6 +190,31 @@ async fn pruning_waits_for_every_pipeline_and_status_names_the_slowest() {
 }
 
 #[tokio::test]
+async fn pruning_waits_for_a_pipeline_whose_slot_is_being_made_and_not_for_a_refused_one() {
+    let db = server(&[]).await;
+    let slow = db.session().await;
+    slow.exec("BEGIN; SELECT pg_current_xact_id()").await;
+    let project = Project::to_file(&(db.source() + "retention = '0s'"));
+    let mut relay = project.relay();
+    until(&db, "SELECT count(*) = 1 FROM pg_replication_slots").await;
+    db.emit_many(5, 2).await;
+    let source = url(&db.url()) + "retention = '0s'";
+    let poller = Project::new(&pipeline("poller", "", &source, &[&url("stdout:")]));
+    poller.drain().await;
+    assert_eq!(db.committed().await.len(), 5);
+    slow.exec("COMMIT").await;
+    project.until_events(OUT, 5).await;
+    relay.terminate().await.ok();
+
+    db.exec("CREATE PUBLICATION empty").await;
+    let source = db.source() + "publication = 'empty'";
+    let refused = Project::new(&pipeline("refused", "", &source, &[&url("stdout:")]));
+    refused.run(&["run"]).await.fails_with(&["ADD TABLE"]);
+    let readers = "SELECT pipeline FROM commitpost.outbox_readers ORDER BY 1";
+    assert_eq!(db.rows(readers).await.concat(), ["orders", "poller"]);
+}
+
+#[tokio::test]
 async fn the_marks_of_another_pipeline_hide_nothing() {
     let db = server(&[]).await;
     db.emit_many(5, 2).await;

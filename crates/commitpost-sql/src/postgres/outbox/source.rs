@@ -202,10 +202,10 @@ impl Tailing {
         let layout = &rows.layout().clone();
         let needs = self.needs(Some(layout));
         self.refuse_other_tables(&*term.store, &needs).await?;
-        let claim = slot.claim(&*term.store, needs).await?;
 
-        // From here on pruning waits for us. One that polled our outbox stays on record as the
-        // poller until its first fence, so that no other pipeline can mark the rows it has to read.
+        // From here on pruning waits for us, which matters while a new slot waits. One that polled
+        // our outbox stays on record as the poller until its first fence, so that no other pipeline
+        // can mark the rows it has to read.
         let join = |mut conn: Conn| async move {
             let registered = self.registered(&mut conn, layout).await?;
             let polls = registered.polls && layout.own;
@@ -214,6 +214,16 @@ impl Tailing {
             Ok(Some(registered).filter(|_| layout.own))
         };
         let registered = database.with(join).await?;
+        let claim = slot.claim(&*term.store, needs).await;
+        // A pipeline that is refused before it has read anything must not hold pruning back.
+        if let Err(Fault::Fatal(_)) = &claim
+            && (registered.as_ref()).is_none_or(|own| !own.polls && own.settled_id == 0)
+            && log::slot_of(&*term.store).await?.is_none()
+        {
+            let leave = |mut conn: Conn| async move { readers::leave(&mut conn, &slot.pipeline).await };
+            database.with(leave).await?;
+        }
+        let claim = claim?;
         if let Some(progress) = claim.backlog() {
             let (registered, snapshot) = (registered.as_ref(), claim.snapshot.as_deref());
             let backlog = Backlog::new(slot.clone(), layout, registered, progress, snapshot);
