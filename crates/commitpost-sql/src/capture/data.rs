@@ -24,9 +24,6 @@ pub struct Data<'a> {
     /// The columns that `after` lacks although the row has them.
     #[serde(default)]
     pub unchanged: Vec<String>,
-    /// In the delete of a key change whose insert lacks columns: the new key.
-    #[serde(borrow)]
-    pub moved_to: Option<Row<'a>>,
 }
 
 /// A table's columns, as an event about the table gives them.

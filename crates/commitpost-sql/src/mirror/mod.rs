@@ -17,7 +17,7 @@ use std::{
 use async_trait::async_trait;
 use commitpost::{
     inbox::Policy,
-    sql::{Error, ErrorKind, Executor},
+    sql::{Dialect, Error, ErrorKind, Executor},
 };
 use commitpost_core::{Event, Fault, Settings, change};
 use copy::Copy;
@@ -25,7 +25,7 @@ use statements::Statements;
 
 use crate::{
     Conn, Database,
-    capture::{Data, Outline},
+    capture::{Data, Outline, split_table_name},
     inbox::{Effect, Options},
 };
 
@@ -79,6 +79,21 @@ fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Data, text)
 }
 
+/// The insert of a key change that lacks large values. The copy's old row cannot supply them: it
+/// may be from before a gap, and two keys' events have no order between them.
+fn incomplete(event: &Event, data: &Data<'_>) -> Error {
+    let table = event.aggregate_type.as_deref().unwrap_or_default();
+    let parts = split_table_name(table).unwrap_or_default();
+    let quoted = parts.map(|part| Dialect::Postgres.quote(&part)).join(".");
+    let text = format!(
+        "the row's key changed, and the log does not repeat its large values in {:?}. On the \
+         source, run ALTER TABLE {quoted} REPLICA IDENTITY FULL; and the same for any partition. \
+         Then discard this event and run `commitpost snapshot {table}`",
+        data.unchanged
+    );
+    Error::new(ErrorKind::Data, text)
+}
+
 #[async_trait]
 impl Effect for Mirror {
     async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error> {
@@ -94,22 +109,10 @@ impl Effect for Mirror {
         let mut statements = Statements::new(conn.dialect());
         for event in events {
             let data: Data<'_> = serde_json::from_slice(&event.data).map_err(unreadable)?;
-            let copy = &copies[&event.aggregate_type];
-            let Some(merge) = statements.add(copy, event, &data)? else {
-                continue;
-            };
-            conn.call_all(statements.take()).await?;
-            // The delete of a key change has moved the row here, with the values that this lacks.
-            if conn.execute(&merge.0, &merge.1).await? == 0 {
-                let table = event.aggregate_type.as_deref().unwrap_or_default();
-                let text = format!(
-                    "the row's key changed, and neither the log nor the copy has its {:?}. Set \
-                     REPLICA IDENTITY FULL on {table}, discard this event and run `commitpost \
-                     snapshot {table}`",
-                    data.unchanged
-                );
-                return Err(Error::new(ErrorKind::Data, text));
+            if data.op == "insert" && !data.unchanged.is_empty() {
+                return Err(incomplete(event, &data));
             }
+            statements.add(&copies[&event.aggregate_type], event, &data)?;
         }
         conn.call_all(statements.take()).await
     }

@@ -40,25 +40,19 @@ impl<'a> Statements<'a> {
         }
     }
 
-    /// Returns a statement that must be run next and change a row, if the change needs one.
     pub fn add(
         &mut self,
         copy: &'a Copy,
         event: &'a Event,
         data: &Data<'_>,
-    ) -> Result<Option<(String, Vec<Value>)>, Error> {
+    ) -> Result<(), Error> {
         let Some(after) = &data.after else {
             let before = data
                 .before
                 .as_ref()
                 .ok_or_else(|| unreadable("it has no row"))?;
-            let old = key(copy, before, data)?;
-            if let Some(new) = &data.moved_to {
-                let params = [key(copy, new, data)?, old.clone()].concat();
-                self.push(self.relocation(copy), params);
-            }
-            self.join(copy, None, event, old);
-            return Ok(None);
+            self.join(copy, None, event, key(copy, before, data)?);
+            return Ok(());
         };
         let names = Vec::from_iter(after.keys().map(String::as_str));
         let places = copy.fit(event, &names, data.unchanged.is_empty())?;
@@ -71,7 +65,7 @@ impl<'a> Statements<'a> {
         }
         if data.unchanged.is_empty() && copy.key.iter().all(|at| columns.contains(at)) {
             self.join(copy, Some(columns), event, values);
-            return Ok(None);
+            return Ok(());
         }
         // Part of a row cannot be inserted. If the copy lacks the row, a snapshot is yet to bring it.
         let changed = columns
@@ -81,16 +75,13 @@ impl<'a> Statements<'a> {
         let (columns, mut values): (Vec<_>, Vec<_>) = changed.unzip();
         values.extend(key(copy, after, data)?);
         if columns.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let assignments = self.equalities(copy, &columns, 0, ", ");
         let condition = self.equalities(copy, &copy.key, columns.len(), " AND ");
         let update = format!("UPDATE {} SET {assignments} WHERE {condition}", copy.name);
-        if data.op == "insert" {
-            return Ok(Some((update, values)));
-        }
         self.push(update, values);
-        Ok(None)
+        Ok(())
     }
 
     pub fn take(&mut self) -> Calls {
@@ -185,21 +176,6 @@ impl<'a> Statements<'a> {
         let (columns, key) = (names(columns), names(&copy.key));
         format!(
             "INSERT INTO {table} ({columns}) {overriding} VALUES {values} ON CONFLICT ({key}) DO {action}"
-        )
-    }
-
-    /// Moves a row to its new key, the first parameters, unless a later row has got there first.
-    fn relocation(&self, copy: &Copy) -> String {
-        let (table, key) = (&copy.name, &copy.key);
-        let (assignments, new) = (
-            self.equalities(copy, key, 0, ", "),
-            self.equalities(copy, key, 0, " AND "),
-        );
-        let old = self.equalities(copy, key, key.len(), " AND ");
-        // MySQL lets an UPDATE read its own table only through a derived one.
-        format!(
-            "UPDATE {table} SET {assignments} WHERE {old} AND NOT EXISTS \
-             (SELECT 1 FROM (SELECT 1 AS one FROM {table} WHERE {new} LIMIT 1) taken)"
         )
     }
 

@@ -73,6 +73,28 @@ async fn the_first_load_makes_way_for_a_schema_change_and_still_ends_whole() {
 }
 
 #[tokio::test]
+async fn a_key_change_that_dodges_a_load_does_not_keep_the_copys_stale_large_value() {
+    let large = "UPDATE t SET body = repeat('x', 9000) WHERE id = 16000";
+    let rig = Rig::new(&format!("{ROWS}; {large}")).await;
+    let (mut relay, copy) = stuck_in_first_load(&rig).await;
+    relay.kill();
+    copy.exec(RELEASE).await;
+    copy.exec("ALTER TABLE t DROP c; INSERT INTO t VALUES (16000, 0, 'stale')").await;
+    rig.db.exec("UPDATE t SET id = 0 WHERE id = 16000").await;
+    let log = rig.project.drain().await.stderr;
+    let stale = copy.rows("SELECT id FROM t WHERE body = 'stale'").await;
+    assert!(stale.is_empty(), "{stale:?}");
+
+    let alter = r#"ALTER TABLE "public"."t" REPLICA IDENTITY FULL;"#;
+    assert!(log.contains(alter), "{log}");
+    rig.db.exec(alter).await;
+    rig.project.run(&["dead", "discard", "--all"]).await.ok();
+    rig.project.run(&["snapshot", "public.t"]).await.ok();
+    rig.project.drain().await;
+    rig.assert_mirrored("t").await;
+}
+
+#[tokio::test]
 async fn a_backfill_beside_partial_updates_leaves_whole_rows() {
     let rig = Rig::new(&format!(
         "{ROWS}; UPDATE t SET body = repeat('x', 9000) WHERE id % 1000 = 0"

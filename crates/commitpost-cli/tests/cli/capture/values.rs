@@ -99,17 +99,20 @@ async fn sqlite_is_told_the_table_to_make_and_keeps_exact_values_in_it() {
 }
 
 #[tokio::test]
-async fn a_large_value_that_an_update_leaves_alone_survives_even_a_key_change() {
+async fn a_large_value_that_an_update_leaves_alone_is_kept_and_a_key_change_needs_whole_rows() {
     let table = "CREATE TABLE t (id int PRIMARY KEY, n int, body text NOT NULL); \
         ALTER TABLE t ALTER body SET STORAGE EXTERNAL";
     let rig = Rig::new(table).await;
     rig.copy().await.exec(table).await;
     rig.configure("capture = ['t']", &[FILE, &rig.mirror()]);
     rig.drain().await;
-    let changes = "INSERT INTO t VALUES (1, 0, repeat('x', 20000)); UPDATE t SET n = n + 1; \
-        UPDATE t SET id = id + 10, n = NULL";
-    rig.db.exec(changes).await;
-    let events = rig.drain().await;
+    let writes = "INSERT INTO t VALUES (1, 0, repeat('x', 20000)); UPDATE t SET n = n + 1";
+    let key_change = "UPDATE t SET id = id + 10, n = NULL";
+    rig.db.exec(writes).await;
+    let mut events = rig.drain().await;
+    rig.assert_mirrored("t").await;
+    rig.db.exec(key_change).await;
+    events.extend(rig.drain().await);
     assert_eq!(
         story(&events),
         ["insert 1", "update 1", "delete 1", "insert 11"]
@@ -117,11 +120,14 @@ async fn a_large_value_that_an_update_leaves_alone_survives_even_a_key_change() 
     assert_eq!(events[1]["data"]["after"], json!({"id": 1, "n": 1}));
     assert_eq!(events[3]["data"]["after"], json!({"id": 11, "n": null}));
     assert_eq!(events[3]["data"]["unchanged"], json!(["body"]));
-    rig.assert_mirrored("t").await;
+    assert_eq!(events[2]["data"]["moved_to"], json!({"id": 11}));
+    let parked = "SELECT aggregate_id FROM commitpost.parked";
+    assert_eq!(flat(rig.db.rows(parked).await), ["11"]);
 
     rig.db
-        .exec(&format!("ALTER TABLE t REPLICA IDENTITY FULL; {changes}"))
+        .exec(&format!("ALTER TABLE t REPLICA IDENTITY FULL; {writes}; {key_change}"))
         .await;
+    rig.project.run(&["dead", "discard", "--all"]).await.ok();
     for event in rig.drain().await {
         let data = &event["data"];
         let body = data["after"]["body"]

@@ -273,8 +273,9 @@ impl Source for Capturing {
                     ""
                 };
                 findings.push(Finding::warn(format!(
-                    "an update of {name} leaves out a large value of {:?} that it does not change. \
-                     For whole rows, run ALTER TABLE {name} REPLICA IDENTITY FULL;{partitions}",
+                    "an update of {name} leaves out a large value of {:?} that it does not change, \
+                     so a mirror refuses a change of that row's key. For whole rows, run ALTER \
+                     TABLE {name} REPLICA IDENTITY FULL;{partitions}",
                     large.name
                 )));
             }
