@@ -55,6 +55,40 @@ async fn a_transaction_pool_with_one_connection_still_gives_a_key_one_owner(mut 
     until_all_printed_once(&db, &relays).await;
 }
 
+on!(postgres: a_held_key_of_any_type_stays_held_when_relays_share_the_table);
+async fn a_held_key_of_any_type_stays_held_when_relays_share_the_table(db: Db) {
+    db.init().await;
+    db.exec("ALTER ROLE ALL SET DateStyle = German").await;
+    let keys = [
+        ("raw", "decode(md5(n::text), 'hex')"),
+        ("words", "convert_to('é€😀' || n, 'UTF8')"),
+        ("days", "date '2024-01-01' + n"),
+    ];
+    for (table, key) in keys {
+        let rows = |first: u32| {
+            format!(
+                "SELECT {first} + n AS id, {key} AS aggregate, json '1' AS payload, \
+                 false AS published FROM generate_series(1, 20) n"
+            )
+        };
+        db.exec(&format!("CREATE TABLE {table} AS {}", rows(0))).await;
+        let receiver = HttpReceiver::new(|_| Reply::status(400)).await;
+        let (source, sink) = (format!("{}table = '{table}'", db.source()), url(&receiver.url()));
+        let project = Project::new(&pipeline(table, "max_attempts = 1", &source, &[&sink]));
+        project.drain().await;
+
+        receiver.script(|_| Reply::ok());
+        let mut relays = [project.relay(), project.relay()];
+        for relay in &mut relays {
+            relay.until_logged("16 of its 32 buckets").await;
+        }
+        db.exec(&format!("INSERT INTO {table} {}", rows(20))).await;
+        let pending = format!("SELECT count(*) FROM {table} WHERE NOT published");
+        eventually("all are settled", async || db.number(&pending).await == 0).await;
+        assert_eq!(receiver.accepted().len(), 0, "{table}");
+    }
+}
+
 on!(postgres: no_statement_depends_on_its_pooled_connection);
 async fn no_statement_depends_on_its_pooled_connection(mut db: Db) {
     let pool = PgBouncer::new(db.pg(), 4).await;

@@ -49,15 +49,19 @@ impl Queries {
             .filter(|id| id.name != order.name)
             .map(|id| format!(", {}", name(id)));
 
-        // The same text that `Layout::event` gives the subject or, without one, the id.
-        let keys = [Role::AggregateId, Role::EventId, Role::Id]
-            .into_iter()
-            .filter_map(text);
+        // A parked event's bucket comes from its subject or, without one, its id. The row's must be
+        // the same, or one relay would have the key's hold and another its rows.
+        let roles = [Role::AggregateId, Role::EventId, Role::Id];
+        let keys = roles.into_iter().filter_map(text);
         let key = format!("coalesce({}, '')", keys.collect::<Vec<_>>().join(", "));
         let bucket = match dialect {
             Dialect::Mysql | Dialect::Postgres if layout.own => "bucket".to_owned(),
             Dialect::Mysql => format!("conv(left(sha2({key}, 256), 2), 16, 10) % 32"),
-            Dialect::Postgres => format!("get_byte(sha256(convert_to({key}, 'UTF8')), 0) % 32"),
+            Dialect::Postgres => {
+                let keys = roles.into_iter().filter_map(|role| layout.column(role));
+                let keys = Vec::from_iter(keys.map(|column| as_utf8(column, &name(column))));
+                format!("get_byte(sha256(coalesce({}, '')), 0) % 32", keys.join(", "))
+            }
             Dialect::Sqlite => format!("commitpost_bucket({key})"),
         };
         let kind = text(Role::AggregateType).unwrap_or_else(|| "NULL".to_owned());
@@ -181,7 +185,7 @@ pub(crate) fn marker(
     Ok((pending, if delete { deletion } else { update }))
 }
 
-/// The text that [`Layout::event`] makes of a column.
+/// A column as text. On MySQL and SQLite it is the text that [`Layout::event`] makes of it.
 fn as_text(dialect: Dialect, column: &TableColumn, name: &str) -> String {
     let text = format!("CONVERT({name} USING utf8mb4)");
     match dialect {
@@ -192,6 +196,18 @@ fn as_text(dialect: Dialect, column: &TableColumn, name: &str) -> String {
         }
         Dialect::Mysql => format!("CAST({name} AS CHAR)"),
         Dialect::Postgres | Dialect::Sqlite => format!("CAST({name} AS text)"),
+    }
+}
+
+/// The bytes of the text that [`Layout::event`] makes of a PostgreSQL column.
+fn as_utf8(column: &TableColumn, name: &str) -> String {
+    /// Matches the hex digits of well-formed UTF-8.
+    const UTF8: &str = "^([0-7].|(c[2-9a-f]|d.|e0[ab].|ed[89].|\
+        (e[1-9abcef]|f0[9ab].|f[1-3][89ab].|f48.)[89ab].)[89ab].)*$";
+    let hex = format!("encode({name}, 'hex')");
+    match column.is_binary() {
+        true => format!("CASE WHEN {hex} ~ '{UTF8}' THEN {name} ELSE convert_to({hex}, 'UTF8') END"),
+        false => format!("convert_to({}, 'UTF8')", as_logged(column, name)),
     }
 }
 
