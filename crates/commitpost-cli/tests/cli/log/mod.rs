@@ -4,6 +4,7 @@ mod failover;
 mod guard;
 mod handoff;
 mod login;
+mod publications;
 mod slots;
 mod stream;
 mod tables;

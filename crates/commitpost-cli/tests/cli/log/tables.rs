@@ -146,6 +146,21 @@ async fn a_key_that_the_log_leaves_out_stops_the_pipeline() {
 }
 
 #[tokio::test]
+async fn a_generated_type_is_not_replaced_by_the_default() {
+    let db = server(&[]).await;
+    db.exec(
+        "CREATE TABLE t (id int, aggregate text, payload json, \
+         type text GENERATED ALWAYS AS (payload ->> 'type') STORED)",
+    )
+    .await;
+    let project = tailing(&db, "table = 't'").await;
+    db.exec(r#"INSERT INTO t VALUES (1, 'k', '{"type": "Paid"}')"#).await;
+    let refusal = project.run(&["run", "--drain"]).await;
+    refusal.fails_with(&["\"type\"", "generated"]);
+    assert_eq!(project.events(OUT).len(), 0);
+}
+
+#[tokio::test]
 async fn a_table_whose_heirs_would_be_missed_is_refused() {
     let db = server(&[]).await;
     db.exec(&format!(

@@ -10,7 +10,7 @@ use commitpost_core::{
 
 use super::{
     SQL,
-    catalog::{self, Catalog, Definition},
+    catalog::{self, Catalog, Column, Definition},
     changes::Changes,
     first::First,
     stream::Stream,
@@ -91,8 +91,18 @@ impl Capturing {
         self.slot.database.with(work).await
     }
 
-    fn needs(&self, catalog: &Catalog, rebuilds: bool) -> Needs {
+    /// `definitions` matter only if the publication is to be examined.
+    fn needs(&self, catalog: &Catalog, definitions: &[Definition], rebuilds: bool) -> Needs {
+        let mut unread = Vec::new();
+        for table in definitions {
+            for Column { name, .. } in &table.columns {
+                if catalog.columns(table).all(|read| read.name != *name) {
+                    unread.push((table.captured.quoted.clone(), name.clone()));
+                }
+            }
+        }
         Needs {
+            unread,
             tables: catalog.tables.iter().map(|t| t.quoted.clone()).collect(),
             actions: &["insert", "update", "delete", "truncate"],
             refills: false,
@@ -171,9 +181,9 @@ impl Source for Capturing {
         let is_added = |table: &str| ledger.key_of(table).is_none();
         let loads = |table: &str| rebuilds || (self.options.snapshot && is_added(table));
         let Survey {
-            catalog, shapes, ..
+            catalog, definitions, shapes,
         } = self.survey(loads).await?;
-        let needs = self.needs(&catalog, rebuilds);
+        let needs = self.needs(&catalog, &definitions, rebuilds);
         if is_new {
             self.refuse_outbox(store, &needs).await?;
         }
@@ -257,7 +267,8 @@ impl Source for Capturing {
             Ok(survey) => survey,
             Err(fault) => return vec![Finding::fail(fault)],
         };
-        let mut findings = self.slot.inspect(&self.needs(&survey.catalog, false)).await;
+        let needs = self.needs(&survey.catalog, &survey.definitions, false);
+        let mut findings = self.slot.inspect(&needs).await;
         for table in &survey.definitions {
             let (name, key) = (&table.captured.quoted, table.key.join(", "));
             findings.push(Finding::ok(format!(
@@ -292,7 +303,7 @@ impl Source for Capturing {
     async fn report(&self) -> Result<Report, Fault> {
         let (catalog, mut report) = (self.catalog().await?, Report::default());
         self.slot
-            .report(&self.needs(&catalog, false), &mut report)
+            .report(&self.needs(&catalog, &[], false), &mut report)
             .await?;
         Ledger::load(&*self.store).await?.report(&mut report);
         Ok(report)

@@ -11,7 +11,7 @@
 
 use std::time::Duration;
 
-use commitpost::{params, sql::Error};
+use commitpost::{params, sql::{Dialect, Error}};
 use commitpost_core::{Fault, Store};
 
 use super::{
@@ -33,6 +33,8 @@ const CREATION_DEADLINE: Duration = Duration::from_secs(600);
 pub struct Needs {
     /// Quoted and qualified, as `format('%I.%I')` does it.
     pub tables: Vec<String>,
+    /// The table and name of each column that the publication may leave out.
+    pub unread: Vec<(String, String)>,
     /// Some of `insert`, `update`, `delete` and `truncate`.
     pub actions: &'static [&'static str],
     /// Whether the feed's backlog covers whatever a lost slot held.
@@ -82,7 +84,7 @@ impl Slot {
         self.check_server().await?;
         let mut client = self.connect().await?;
         let identity = client.identify().await.map_err(|e| self.outage(e))?;
-        let stored = Checkpoint::load(store).await?;
+        let mut stored = Checkpoint::load(store).await?;
         let mut state = self.state().await?;
         self.check_ownership(stored.as_ref(), state.as_ref(), &needs)
             .await?;
@@ -95,6 +97,9 @@ impl Slot {
             state = self.database.with(evict).await?;
         }
 
+        if let Some(stored) = &mut stored {
+            self.note_lapse(store, stored, &needs).await?;
+        }
         let needs_ref = &needs;
         let prepare = |mut conn: Conn| async move {
             let stamp = publication::ensure(&mut conn, &self.publication, needs_ref).await?;
@@ -140,7 +145,10 @@ impl Slot {
                 tracing::info!("taking over the slot {}, at its own position", self.name);
                 checkpoint.lsn = usable;
                 // Whoever had a named slot has dealt with what came before it.
-                checkpoint.backlog.take_if(|_| self.named && !needs.refills);
+                if self.named && !needs.refills {
+                    checkpoint.backlog = None;
+                    self.warn_of_past(&needs).await?;
+                }
             }
             (None, Some(_)) if !needs.refills && !needs.rebuilds => {
                 let name = &self.name;
@@ -168,6 +176,34 @@ impl Slot {
             client,
             checkpoint,
         })
+    }
+
+    /// Options that are put right again leave no trace in the stamp, so the gap goes on record first.
+    async fn note_lapse(&self, store: &dyn Store, stored: &mut Checkpoint, needs: &Needs) -> Result<(), Fault> {
+        let (name, stamp) = (&self.publication, &stored.stamp);
+        let work = |mut conn: Conn| async move { publication::has_lapsed(&mut conn, name, needs, stamp).await };
+        if stored.publication == *name && self.database.with(work).await? {
+            stored.stamp.id.clear();
+            stored.save(store).await?;
+        }
+        Ok(())
+    }
+
+    /// The server applies a publication as it was at each change. A slot tells only roughly how
+    /// old a catalog it still needs, so this is too unsure for a refusal.
+    async fn warn_of_past(&self, needs: &Needs) -> Result<(), Fault> {
+        let (slot, name) = (&self.name, &self.publication);
+        let about = &params![name, slot, Dialect::Postgres.list(&needs.tables)];
+        let work = |mut conn: Conn| async move { conn.row(SQL, "is_newer", about).await?.int(0) };
+        if self.database.with(work).await? != 0 {
+            tracing::warn!(
+                "the publication {name} may be newer than the position of the slot {slot}. Rows \
+                 and columns that it left out when they were written are not delivered. If there \
+                 were any: {}",
+                needs.repair
+            );
+        }
+        Ok(())
     }
 
     /// The old slot goes first: a slot that is found under a pending record is taken to be new.

@@ -44,14 +44,37 @@ SELECT oid::text, xmin::text,
        obj_description(oid, 'pg_publication')
 FROM pg_catalog.pg_publication WHERE pubname = $1;
 
--- A table that leaves a publication and comes back has a new row in pg_publication_rel.
+-- A table that leaves a publication and comes back has a new row in pg_publication_rel. If it is
+-- there through its schema or an ancestor, that has the new row. Then come whether its rows are
+-- filtered, and the columns that a column list leaves out.
 -- name: members
-SELECT wanted, concat_ws('/', to_regclass(wanted)::oid, r.oid), to_jsonb(t) ->> 'rowfilter' IS NOT NULL
+SELECT wanted,
+       concat_ws('/', to_regclass(wanted)::oid, coalesce(r.oid, (
+           SELECT min(own.objid)
+           FROM pg_catalog.pg_depend own JOIN pg_catalog.pg_depend other USING (classid, objid)
+           JOIN pg_catalog.pg_class c ON (other.refclassid, other.refobjid)
+               IN (('pg_class'::regclass, c.oid), ('pg_namespace'::regclass, c.relnamespace))
+           WHERE own.refclassid = 'pg_publication'::regclass AND own.refobjid = p.oid
+             AND c.oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_ancestors(to_regclass(wanted)))
+                              || to_regclass(wanted)::oid)))),
+       to_jsonb(t) ->> 'rowfilter' IS NOT NULL,
+       (SELECT coalesce(json_agg(a.attname ORDER BY a.attnum), '[]') FROM pg_catalog.pg_attribute a
+        WHERE a.attrelid = r.prrelid AND to_jsonb(r) ->> 'prattrs' IS NOT NULL
+          AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = ''
+          AND NOT (to_jsonb(t) -> 'attnames') @> to_jsonb(a.attname::text))
 FROM unnest($2::text[]) wanted
 JOIN pg_catalog.pg_publication_tables t ON format('%I.%I', t.schemaname, t.tablename) = wanted
 JOIN pg_catalog.pg_publication p ON p.pubname = t.pubname
 LEFT JOIN pg_catalog.pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = to_regclass(wanted)
 WHERE t.pubname = $1;
+
+-- Whether the publication, or a table's place in it, is within the catalog history that a slot keeps.
+-- name: is_newer
+SELECT EXISTS (
+    SELECT FROM pg_catalog.pg_replication_slots s, pg_catalog.pg_publication p
+    LEFT JOIN pg_catalog.pg_publication_rel r
+        ON r.prpubid = p.oid AND r.prrelid IN (SELECT to_regclass(wanted) FROM unnest($3::text[]) wanted)
+    WHERE p.pubname = $1 AND s.slot_name = $2 AND least(age(p.xmin), age(r.xmin)) <= age(s.catalog_xmin));
 
 -- name: may_publish
 SELECT has_database_privilege(current_database(), 'CREATE') AND NOT EXISTS (

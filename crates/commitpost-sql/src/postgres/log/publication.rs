@@ -87,9 +87,15 @@ pub async fn examine(conn: &mut Conn, name: &str, needs: &Needs) -> Result<Stand
     let tables = Dialect::Postgres.list(&needs.tables);
     for member in conn.rows(SQL, "members", &params![name, tables]).await? {
         let table = member.text(0)?;
+        let anew = || format!("DROP TABLE {table}; ALTER PUBLICATION {quoted} ADD TABLE {table}");
         if member.int(2)? != 0 {
-            let fix = format!("DROP TABLE {table}; ALTER PUBLICATION {quoted} ADD TABLE {table}");
-            return lacking(format!("filters the rows of {table}"), fix);
+            return lacking(format!("filters the rows of {table}"), anew());
+        }
+        let omitted: Vec<String> = serde_json::from_str(member.text(3)?)
+            .map_err(|error| Error::new(ErrorKind::Statement, error))?;
+        let is_read = |column: &&String| !needs.unread.contains(&(table.into(), column.to_string()));
+        if let Some(column) = omitted.iter().find(is_read) {
+            return lacking(format!("leaves out the column {column:?} of {table}"), anew());
         }
         stamp.tables.insert(table.into(), member.text(1)?.into());
     }
@@ -102,6 +108,18 @@ pub async fn examine(conn: &mut Conn, name: &str, needs: &Needs) -> Result<Stand
             format!("ADD TABLE {some}"),
         ),
     }
+}
+
+/// Whether the publication is leaving out changes of a table that it had at `earlier`.
+pub async fn has_lapsed(conn: &mut Conn, name: &str, needs: &Needs, earlier: &Stamp) -> Result<bool, Error> {
+    let Some(row) = conn.rows(SQL, "publication", &params![name]).await?.pop() else {
+        return Ok(false);
+    };
+    let known = Vec::from_iter(needs.tables.iter().filter(|&table| earlier.tables.contains_key(table)));
+    let (actions, count) = (row.text(2)?, known.len());
+    let is_partial = needs.actions.iter().any(|&each| !actions.contains(each));
+    let members = conn.rows(SQL, "members", &params![name, Dialect::Postgres.list(known)]).await?;
+    Ok(members.len() < count || (count > 0 && is_partial))
 }
 
 /// Makes the publication, or mends it if it is ours.

@@ -18,6 +18,9 @@ SELECT coalesce(max(id), 0) FROM commitpost.outbox;
 -- name: table_id
 SELECT to_regclass($1)::oid, current_setting('track_commit_timestamp') = 'on';
 
+-- name: generated
+SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = $1::oid AND attgenerated <> '';
+
 -- name: has_heirs
 SELECT EXISTS (SELECT FROM pg_catalog.pg_inherits i JOIN pg_catalog.pg_class c ON c.oid = i.inhparent
                WHERE c.oid = to_regclass($1) AND c.relkind = 'r');

@@ -81,7 +81,8 @@ impl Rows {
 
     /// The table as it was when these rows were logged need not be as it is now. A column that
     /// has been added since reads as null, and one that has been renamed is known by its place.
-    fn places(&self, relation: &Relation) -> Result<Vec<Option<usize>>, Fault> {
+    /// A generated one would always read as null, so no role may rest on it.
+    fn places(&self, relation: &Relation, generated: &[String]) -> Result<Vec<Option<usize>>, Fault> {
         let (logged, current) = (&relation.columns, &self.layout.columns);
         let is_gone = |name: &str| !current.iter().any(|column| column.name == name);
         let place = |(index, column): (usize, &TableColumn)| {
@@ -91,7 +92,8 @@ impl Rows {
         };
         let places: Vec<_> = current.iter().enumerate().map(place).collect();
         let vital = VITAL.iter().filter_map(|&role| self.layout.index(role));
-        match vital.into_iter().find(|&index| places[index].is_none()) {
+        let computed = (0..current.len()).filter(|&index| generated.contains(&current[index].name) && self.layout.makes_event(index));
+        match vital.chain(computed).find(|&index| places[index].is_none()) {
             None => Ok(places),
             Some(index) => Err(Fault::Fatal(format!(
                 "the log has rows of {} without the column {:?}: it is generated, newer than \
@@ -129,13 +131,20 @@ impl Feed for Rows {
         if relation.id != self.table_id {
             return Ok(());
         }
+        let mut generated = Vec::new();
         if !self.layout.own {
-            let mapping = &self.mapping;
-            let work = |mut conn: Conn| async move { Layout::discover(&mut conn, mapping).await };
-            self.layout = self.database.with(work).await?;
+            let (mapping, table) = (&self.mapping, &params![self.table_id]);
+            let work = |mut conn: Conn| async move {
+                let mut names = Vec::new();
+                for row in conn.rows(SQL, "generated", table).await? {
+                    names.push(row.text(0)?.to_owned());
+                }
+                Ok((Layout::discover(&mut conn, mapping).await?, names))
+            };
+            (self.layout, generated) = self.database.with(work).await?;
             self.forms = self.layout.columns.iter().map(Form::of).collect();
         }
-        self.places = Some(self.places(&relation)?);
+        self.places = Some(self.places(&relation, &generated)?);
         Ok(())
     }
 

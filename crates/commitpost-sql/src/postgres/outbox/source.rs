@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Conn, Database, migrate,
     outbox::{
-        Layout, Mapping, Role,
+        Layout, Mapping, Role, TableColumn,
         readers::{self, Registered},
     },
     postgres::log::{self, Needs, Slot, Tail},
@@ -119,6 +119,10 @@ impl Tailing {
         let rest = layout.map_or("", |_| ", which first delivers the rows still in the table");
         Needs {
             tables: layout.iter().map(|layout| layout.table.clone()).collect(),
+            unread: layout.map_or(Vec::new(), |layout| {
+                let named = |column: &TableColumn| (layout.table.clone(), column.name.clone());
+                layout.unread().map(named).collect()
+            }),
             actions: &["insert"],
             refills: layout.is_some_and(|layout| layout.own),
             rebuilds: false,
