@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use commitpost_testkit::{Postgres, Process, eventually};
+use commitpost_testkit::{Postgres, Process, command, eventually};
 
 use super::{
     DEBEZIUM_TABLE, assert_says, complaint, duplicates, logged, row, server, streaming, tailing,
@@ -127,6 +127,33 @@ async fn commits_that_a_promotion_loses_are_reported() {
     let drained = project.drain().await;
     assert_says(&drained.stderr, &["lacks what was committed", "refilling"]);
     assert_says(&drained.stdout, &[r#""subject":"b""#]);
+}
+
+#[tokio::test]
+async fn a_capture_whose_slot_outlives_lost_commits_stops_for_a_rebuild() {
+    let mut db = server(&[]).await;
+    db.exec("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let (source, sink) = (db.source() + "capture = ['t']", url("stdout:"));
+    let project = Project::new(&pipeline("p", "state = 'sqlite://s.db'", &source, &[&sink]));
+    project.drain().await;
+    let data = db.pg().data_dir();
+    let backup = data.with_file_name("backup");
+    db.stop().await;
+    Process::run(command("cp").arg("-a").arg(&data).arg(&backup)).await.ok();
+    db.start().await;
+    db.exec("INSERT INTO t VALUES (1)").await;
+    project.drain().await;
+
+    db.stop().await;
+    fs::remove_dir_all(&data).unwrap();
+    fs::rename(backup, data).unwrap();
+    db.pg().put_file("standby.signal", "");
+    db.start().await;
+    db.exec("SELECT pg_promote()").await;
+    let said = complaint(&project, &["run", "--drain"]).await;
+    assert_says(&said, &["has lost what was committed", "commitpost rebuild p"]);
+    project.run(&["rebuild"]).await.ok();
+    assert_says(&project.drain().await.stdout, &["commitpost.table.rebuild"]);
 }
 
 #[tokio::test]

@@ -39,6 +39,8 @@ pub struct Needs {
     pub actions: &'static [&'static str],
     /// Whether the feed's backlog covers whatever a lost slot held.
     pub refills: bool,
+    /// Whether versions are made of log positions, so that the feed cannot go back in the log.
+    pub versioned_by_position: bool,
     /// Whether the operator has accepted a gap, and the feed starts afresh after one.
     pub rebuilds: bool,
     /// What to do about a gap otherwise.
@@ -121,7 +123,7 @@ impl Slot {
         match (&stored, &state) {
             (Some(stored), state) => {
                 let stamp = Some(&checkpoint.stamp);
-                let found = self.continuity(&mut client, &identity, stored, state.as_ref(), stamp);
+                let found = self.continuity(&mut client, &identity, stored, state.as_ref(), stamp, &needs);
                 match found.await? {
                     Continuity::From(lsn) => {
                         checkpoint.lsn = Some(lsn);
@@ -238,6 +240,7 @@ impl Slot {
         stored: &Checkpoint,
         state: Option<&State>,
         stamp: Option<&Stamp>,
+        needs: &Needs,
     ) -> Result<Continuity, Fault> {
         let gap = |cause: String| Ok(Continuity::Gap(cause));
         if stored.system != identity.system {
@@ -261,6 +264,9 @@ impl Slot {
                 ));
             };
             tracing::warn!("the server was promoted or restored: timeline {now} follows {then}");
+            if fork < lsn && needs.versioned_by_position {
+                return gap(format!("the server has lost what was committed from {fork} to {lsn}"));
+            }
             if fork < lsn {
                 tracing::warn!(
                     "it lacks what was committed from {fork} to {lsn}. Events from there may have \

@@ -125,6 +125,7 @@ impl Tailing {
             }),
             actions: &["insert"],
             refills: layout.is_some_and(|layout| layout.own),
+            versioned_by_position: false,
             rebuilds: false,
             repair: format!(
                 "To accept that and start over, run `commitpost drop {pipeline}` and then \
