@@ -2,6 +2,7 @@
 
 use commitpost_testkit::{Process, eventually};
 use serde_json::Value;
+use tokio::task::JoinHandle;
 
 use super::{FILE, Rig, flat, story, version};
 use crate::{db::Session, support::url};
@@ -123,13 +124,11 @@ async fn a_backfill_beside_partial_updates_leaves_whole_rows() {
     rig.assert_mirrored("t").await;
 }
 
-#[tokio::test]
-async fn a_chunk_waits_for_a_commit_that_was_streamed_and_is_not_yet_visible() {
-    let rig = Rig::to_file(
-        "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old')",
-    )
-    .await;
-    rig.drain().await;
+const ONE_ROW: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old')";
+const STUCK: &str = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+
+/// Commits an update that is in the log, and stays invisible while it waits for a standby.
+async fn invisible_update(rig: &Rig) -> JoinHandle<()> {
     rig.db
         .exec("ALTER ROLE ALL SET synchronous_commit = local")
         .await;
@@ -137,7 +136,6 @@ async fn a_chunk_waits_for_a_commit_that_was_streamed_and_is_not_yet_visible() {
         .exec("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
         .await;
     rig.db.exec("SELECT pg_reload_conf()").await;
-    let stuck = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
     let writer = rig.db.session().await;
     let update = tokio::spawn(async move {
         // The server takes a moment to apply the setting, and until then nothing waits.
@@ -146,22 +144,44 @@ async fn a_chunk_waits_for_a_commit_that_was_streamed_and_is_not_yet_visible() {
             .await;
         writer.exec("UPDATE t SET v = 'new'").await;
     });
-    let count = format!("SELECT count(*) {stuck}");
+    let count = format!("SELECT count(*) {STUCK}");
     eventually("the commit waits", async || {
         rig.db.number(&count).await == 1
     })
     .await;
-    assert_eq!(story(&rig.drain().await), ["update 1"]);
+    update
+}
 
+/// Takes a snapshot, which must wait for that update, and gives the file's events.
+async fn snapshot_behind(rig: &Rig, update: JoinHandle<()>, count: usize) -> Vec<Value> {
     rig.project.run(&["snapshot", "t"]).await.ok();
     let mut relay = rig.project.relay();
     relay.until_logged("waits for the transaction").await;
-    rig.db
-        .exec(&format!("SELECT pg_cancel_backend(pid) {stuck}"))
-        .await;
+    rig.db.exec(&format!("SELECT pg_cancel_backend(pid) {STUCK}")).await;
     update.await.unwrap();
-    let events = rig.project.until_events("out.jsonl", 3).await;
+    rig.project.until_events("out.jsonl", count).await
+}
+
+#[tokio::test]
+async fn a_chunk_waits_for_a_commit_that_was_streamed_and_is_not_yet_visible() {
+    let rig = Rig::to_file(ONE_ROW).await;
+    rig.drain().await;
+    let update = invisible_update(&rig).await;
+    assert_eq!(story(&rig.drain().await), ["update 1"]);
+    let events = snapshot_behind(&rig, update, 3).await;
     assert_eq!(events[2]["data"]["after"]["v"], "new");
+}
+
+#[tokio::test]
+async fn a_chunk_waits_for_an_invisible_commit_from_before_the_streams_start() {
+    let rig = Rig::new(&format!("{ONE_ROW}; CREATE PUBLICATION p FOR TABLE t")).await;
+    rig.db.exec("SELECT pg_create_logical_replication_slot('s', 'pgoutput')").await;
+    let update = invisible_update(&rig).await;
+    rig.db.exec("SELECT pg_replication_slot_advance('s', pg_current_wal_lsn())").await;
+    rig.configure("capture = ['t']\nslot = 's'\npublication = 'p'", &[FILE]);
+    let events = snapshot_behind(&rig, update, 1).await;
+    assert_eq!(story(&events), ["snapshot 1"]);
+    assert_eq!(events[0]["data"]["after"]["v"], "new");
 }
 
 #[tokio::test]

@@ -190,10 +190,9 @@ impl Source for Capturing {
         }
         let claim = slot.claim(store, needs).await?;
 
-        let added = catalog
-            .tables
-            .iter()
-            .filter(|table| !is_new && is_added(&table.name));
+        // The stream says nothing of a commit from before its start, which may still be invisible.
+        let is_fresh = is_new || claim.backlog().is_some();
+        let added = catalog.tables.iter().filter(|table| is_fresh || is_added(&table.name));
         let added = added.map(|table| table.oid).collect();
         let unseen = Arc::new(Unseen::load(database.clone(), term.store.clone(), added).await?);
         // Whoever had the slot before a new pipeline has dealt with the rows that were there.

@@ -133,6 +133,7 @@ impl Reader for Stream {
     async fn tend(&self) -> Result<(), Fault> {
         tokio::select! {
             result = self.tail.tend() => result,
+            result = self.unseen.keep_forgetting() => result,
             result = until_in_the_way(&self.slot.database, &self.first) => result,
         }
     }

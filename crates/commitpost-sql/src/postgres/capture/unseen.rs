@@ -3,9 +3,9 @@
 //! The log yields a commit before other sessions can see it, and for long if it waits for a
 //! synchronous standby. A chunk read in between would put an old row after the new one. So each
 //! streamed transaction is remembered until it is visible, and is stored before any position that
-//! has passed it. The same goes for one that wrote to a table before the table was published.
+//! has passed it. The same goes for one that wrote to a table before the stream had that table.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{sync::{Arc, Mutex, MutexGuard}, time::Duration};
 
 use async_trait::async_trait;
 use commitpost::sql::{Dialect, Row};
@@ -17,6 +17,8 @@ use crate::{Conn, Database};
 
 const NAME: &str = "postgres.unseen";
 
+const FORGET_INTERVAL: Duration = Duration::from_secs(5);
+
 /// It is also the store that the stream keeps its position in.
 pub(super) struct Unseen {
     database: Database,
@@ -26,7 +28,7 @@ pub(super) struct Unseen {
 }
 
 impl Unseen {
-    /// `added` has the ids of the tables that have just been published.
+    /// `added` has the ids of the tables that are new to the stream.
     pub async fn load(
         database: Database,
         store: Arc<dyn Store>,
@@ -73,6 +75,15 @@ impl Unseen {
             xid.wrapping_sub(next) as i32 >= 0 || running.iter().any(|&x| x as u32 == xid)
         });
         Ok(xids.clone())
+    }
+
+    /// While a sink holds the position nothing is stored, yet transactions on tables that are
+    /// published and not captured go on arriving (G8).
+    pub async fn keep_forgetting(&self) -> Result<(), Fault> {
+        loop {
+            tokio::time::sleep(FORGET_INTERVAL).await;
+            self.remaining().await?;
+        }
     }
 
     async fn save(&self) -> Result<(), Fault> {
