@@ -234,7 +234,8 @@ impl KafkaSink {
     ) -> Result<Vec<Answer>, Fault> {
         let mut answers = producer.publish(messages).await;
         let suspects = answers.iter_mut().zip(messages.iter().copied());
-        let suspects = suspects.filter(|(answer, message)| answer.is_err_and(|code| is_refusal(code, message)));
+        let suspects = suspects
+            .filter(|(answer, message)| answer.is_err_and(|code| is_refusal(code, message)));
         let (slots, suspects): (Vec<_>, Vec<_>) = suspects.unzip();
         if !suspects.is_empty() {
             let connect = async || {

@@ -186,7 +186,9 @@ impl NatsSink {
         }
         let mut homeless = self.round(&connection, events, outcomes).await?;
         if self.create && !homeless.is_empty() {
-            let filters = homeless.iter().map(|(index, subject)| self.filter_for(&events[*index], subject));
+            let filters = homeless
+                .iter()
+                .map(|(index, subject)| self.filter_for(&events[*index], subject));
             for filter in filters.collect::<BTreeSet<_>>() {
                 connection.create_stream(&filter).await?;
             }
@@ -214,7 +216,11 @@ impl NatsSink {
         let changes = self.encoder.topic.pattern_of_changes();
         let only_changes = connection.streams_of(&self.pattern).await?.is_empty()
             && !connection.streams_of(&changes).await?.is_empty();
-        Ok(if only_changes { changes } else { self.pattern.clone() })
+        Ok(if only_changes {
+            changes
+        } else {
+            self.pattern.clone()
+        })
     }
 }
 

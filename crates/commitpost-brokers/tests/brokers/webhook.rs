@@ -196,7 +196,8 @@ async fn a_rejected_batch_is_halved_until_the_event_at_fault_stands_alone() {
 
 #[tokio::test]
 async fn halving_that_would_outlast_the_deadline_keeps_its_answers() {
-    let receiver = HttpReceiver::new(|_| Reply::status(422).after(Duration::from_millis(100))).await;
+    let receiver =
+        HttpReceiver::new(|_| Reply::status(422).after(Duration::from_millis(100))).await;
     let hook = sink(&receiver.url(), json!({"batch": 128}));
     let outcomes = hook.send(&history(128, 1..=1)).await;
     assert_rejected(&outcomes[0], &["422"]);

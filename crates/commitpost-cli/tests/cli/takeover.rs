@@ -71,9 +71,13 @@ async fn a_held_key_of_any_type_stays_held_when_relays_share_the_table(db: Db) {
                  false AS published FROM generate_series(1, 20) n"
             )
         };
-        db.exec(&format!("CREATE TABLE {table} AS {}", rows(0))).await;
+        db.exec(&format!("CREATE TABLE {table} AS {}", rows(0)))
+            .await;
         let receiver = HttpReceiver::new(|_| Reply::status(400)).await;
-        let (source, sink) = (format!("{}table = '{table}'", db.source()), url(&receiver.url()));
+        let (source, sink) = (
+            format!("{}table = '{table}'", db.source()),
+            url(&receiver.url()),
+        );
         let project = Project::new(&pipeline(table, "max_attempts = 1", &source, &[&sink]));
         project.drain().await;
 

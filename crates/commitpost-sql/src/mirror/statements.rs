@@ -40,12 +40,7 @@ impl<'a> Statements<'a> {
         }
     }
 
-    pub fn add(
-        &mut self,
-        copy: &'a Copy,
-        event: &'a Event,
-        data: &Data<'_>,
-    ) -> Result<(), Error> {
+    pub fn add(&mut self, copy: &'a Copy, event: &'a Event, data: &Data<'_>) -> Result<(), Error> {
         let Some(after) = &data.after else {
             let before = data
                 .before

@@ -154,13 +154,17 @@ impl Layout {
     /// Whether a column has a role in the event, and not only in polling for it.
     pub fn makes_event(&self, index: usize) -> bool {
         let mut roles = ROLES.iter().map(|&(role, ..)| role);
-        roles.any(|role| !matches!(role, Role::Marker | Role::Order) && self.index(role) == Some(index))
+        roles.any(|role| {
+            !matches!(role, Role::Marker | Role::Order) && self.index(role) == Some(index)
+        })
     }
 
     /// The columns whose values no sink ever gets.
     pub fn unread(&self) -> impl Iterator<Item = &TableColumn> {
-        let is_further = |index| !(self.own || self.lean) && self.index(Role::Marker) != Some(index);
-        let unread = (0..self.columns.len()).filter(move |&index| !self.makes_event(index) && !is_further(index));
+        let is_further =
+            |index| !(self.own || self.lean) && self.index(Role::Marker) != Some(index);
+        let unread = (0..self.columns.len())
+            .filter(move |&index| !self.makes_event(index) && !is_further(index));
         unread.map(|index| &self.columns[index])
     }
 

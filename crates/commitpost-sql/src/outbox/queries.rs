@@ -60,7 +60,10 @@ impl Queries {
             Dialect::Postgres => {
                 let keys = roles.into_iter().filter_map(|role| layout.column(role));
                 let keys = Vec::from_iter(keys.map(|column| as_utf8(column, &name(column))));
-                format!("get_byte(sha256(coalesce({}, '')), 0) % 32", keys.join(", "))
+                format!(
+                    "get_byte(sha256(coalesce({}, '')), 0) % 32",
+                    keys.join(", ")
+                )
             }
             Dialect::Sqlite => format!("commitpost_bucket({key})"),
         };
@@ -206,7 +209,9 @@ fn as_utf8(column: &TableColumn, name: &str) -> String {
         (e[1-9abcef]|f0[9ab].|f[1-3][89ab].|f48.)[89ab].)[89ab].)*$";
     let hex = format!("encode({name}, 'hex')");
     match column.is_binary() {
-        true => format!("CASE WHEN {hex} ~ '{UTF8}' THEN {name} ELSE convert_to({hex}, 'UTF8') END"),
+        true => {
+            format!("CASE WHEN {hex} ~ '{UTF8}' THEN {name} ELSE convert_to({hex}, 'UTF8') END")
+        }
         false => format!("convert_to({}, 'UTF8')", as_logged(column, name)),
     }
 }

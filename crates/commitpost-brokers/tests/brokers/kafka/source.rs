@@ -218,17 +218,28 @@ async fn a_replaced_topic_stops_the_pipeline() {
     let kafka = Kafka::shared().await;
     let store = Arc::new(MemoryStore::default());
     let relay = || Relay::with_store(&kafka, "replaced", json!({}), store.clone());
-    let making = || sink(&kafka.url(), json!({"topic": "replaced", "create": true, "partitions": 1}));
+    let making = || {
+        sink(
+            &kafka.url(),
+            json!({"topic": "replaced", "create": true, "partitions": 1}),
+        )
+    };
     deliver(&*making(), round(3, 1)).await;
     assert_eq!(relay().drain().await.unwrap().len(), 3);
     let (admin, options) = (kafka.admin(), AdminOptions::new());
     admin.delete_topics(&["replaced"], &options).await.unwrap();
-    eventually("the topic is gone", async || relay().source.report().await.is_err()).await;
+    eventually("the topic is gone", async || {
+        relay().source.report().await.is_err()
+    })
+    .await;
     deliver(&*making(), round(1, 3)).await;
     let forgotten = async || kafka.committed("replaced", "replaced").await == 0;
     eventually("its offsets are gone", forgotten).await;
     let drained = relay().drain().await;
-    assert!(matches!(&drained, Err(Fault::Fatal(text)) if text.contains("was replaced")), "{drained:?}");
+    assert!(
+        matches!(&drained, Err(Fault::Fatal(text)) if text.contains("was replaced")),
+        "{drained:?}"
+    );
 }
 
 #[tokio::test]

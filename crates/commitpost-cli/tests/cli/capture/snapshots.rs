@@ -80,7 +80,8 @@ async fn a_key_change_that_dodges_a_load_does_not_keep_the_copys_stale_large_val
     let (mut relay, copy) = stuck_in_first_load(&rig).await;
     relay.kill();
     copy.exec(RELEASE).await;
-    copy.exec("ALTER TABLE t DROP c; INSERT INTO t VALUES (16000, 0, 'stale')").await;
+    copy.exec("ALTER TABLE t DROP c; INSERT INTO t VALUES (16000, 0, 'stale')")
+        .await;
     rig.db.exec("UPDATE t SET id = 0 WHERE id = 16000").await;
     let log = rig.project.drain().await.stderr;
     let stale = copy.rows("SELECT id FROM t WHERE body = 'stale'").await;
@@ -124,7 +125,8 @@ async fn a_backfill_beside_partial_updates_leaves_whole_rows() {
     rig.assert_mirrored("t").await;
 }
 
-const ONE_ROW: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old')";
+const ONE_ROW: &str =
+    "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old')";
 const STUCK: &str = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
 
 /// Commits an update that is in the log, and stays invisible while it waits for a standby.
@@ -157,7 +159,9 @@ async fn snapshot_behind(rig: &Rig, update: JoinHandle<()>, count: usize) -> Vec
     rig.project.run(&["snapshot", "t"]).await.ok();
     let mut relay = rig.project.relay();
     relay.until_logged("waits for the transaction").await;
-    rig.db.exec(&format!("SELECT pg_cancel_backend(pid) {STUCK}")).await;
+    rig.db
+        .exec(&format!("SELECT pg_cancel_backend(pid) {STUCK}"))
+        .await;
     update.await.unwrap();
     rig.project.until_events("out.jsonl", count).await
 }
@@ -175,9 +179,13 @@ async fn a_chunk_waits_for_a_commit_that_was_streamed_and_is_not_yet_visible() {
 #[tokio::test]
 async fn a_chunk_waits_for_an_invisible_commit_from_before_the_streams_start() {
     let rig = Rig::new(&format!("{ONE_ROW}; CREATE PUBLICATION p FOR TABLE t")).await;
-    rig.db.exec("SELECT pg_create_logical_replication_slot('s', 'pgoutput')").await;
+    rig.db
+        .exec("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
+        .await;
     let update = invisible_update(&rig).await;
-    rig.db.exec("SELECT pg_replication_slot_advance('s', pg_current_wal_lsn())").await;
+    rig.db
+        .exec("SELECT pg_replication_slot_advance('s', pg_current_wal_lsn())")
+        .await;
     rig.configure("capture = ['t']\nslot = 's'\npublication = 'p'", &[FILE]);
     let events = snapshot_behind(&rig, update, 1).await;
     assert_eq!(story(&events), ["snapshot 1"]);

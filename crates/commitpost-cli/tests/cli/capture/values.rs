@@ -125,7 +125,9 @@ async fn a_large_value_that_an_update_leaves_alone_is_kept_and_a_key_change_need
     assert_eq!(flat(rig.db.rows(parked).await), ["11"]);
 
     rig.db
-        .exec(&format!("ALTER TABLE t REPLICA IDENTITY FULL; {writes}; {key_change}"))
+        .exec(&format!(
+            "ALTER TABLE t REPLICA IDENTITY FULL; {writes}; {key_change}"
+        ))
         .await;
     rig.project.run(&["dead", "discard", "--all"]).await.ok();
     for event in rig.drain().await {

@@ -139,7 +139,9 @@ async fn a_capture_whose_slot_outlives_lost_commits_stops_for_a_rebuild() {
     let data = db.pg().data_dir();
     let backup = data.with_file_name("backup");
     db.stop().await;
-    Process::run(command("cp").arg("-a").arg(&data).arg(&backup)).await.ok();
+    Process::run(command("cp").arg("-a").arg(&data).arg(&backup))
+        .await
+        .ok();
     db.start().await;
     db.exec("INSERT INTO t VALUES (1)").await;
     project.drain().await;
@@ -151,7 +153,10 @@ async fn a_capture_whose_slot_outlives_lost_commits_stops_for_a_rebuild() {
     db.start().await;
     db.exec("SELECT pg_promote()").await;
     let said = complaint(&project, &["run", "--drain"]).await;
-    assert_says(&said, &["has lost what was committed", "commitpost rebuild p"]);
+    assert_says(
+        &said,
+        &["has lost what was committed", "commitpost rebuild p"],
+    );
     project.run(&["rebuild"]).await.ok();
     assert_says(&project.drain().await.stdout, &["commitpost.table.rebuild"]);
 }

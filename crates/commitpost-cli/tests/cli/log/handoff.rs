@@ -68,8 +68,10 @@ async fn a_new_slot_names_the_transaction_it_waits_for_and_loses_none_of_it() {
 #[tokio::test]
 async fn a_transaction_that_commits_between_two_pages_of_a_backlog_keeps_its_order() {
     let db = server(&[]).await;
-    db.exec("CREATE PUBLICATION p FOR TABLE commitpost.outbox").await;
-    db.exec("SELECT pg_create_logical_replication_slot('s', 'pgoutput')").await;
+    db.exec("CREATE PUBLICATION p FOR TABLE commitpost.outbox")
+        .await;
+    db.exec("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
+        .await;
     let (earlier, slow) = (db.session().await, db.session().await);
     earlier.exec("BEGIN; SELECT pg_current_xact_id()").await;
     let receiver = HttpReceiver::new(|_| Reply::status(503)).await;
@@ -79,7 +81,8 @@ async fn a_transaction_that_commits_between_two_pages_of_a_backlog_keeps_its_ord
     until(&db, OUTLASTING).await;
 
     // The first page has more than the relay's buffer holds, so the second waits for the sink.
-    slow.exec(&format!("BEGIN; {}", db.insert("slow", "1"))).await;
+    slow.exec(&format!("BEGIN; {}", db.insert("slow", "1")))
+        .await;
     db.exec(
         "INSERT INTO commitpost.outbox (aggregate_type, aggregate_id, event_type, payload) \
          SELECT 'order', n::text, 'Old', to_json(repeat('x', CASE WHEN n < 40 THEN 400000 ELSE 1 END)) \

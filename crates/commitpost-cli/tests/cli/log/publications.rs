@@ -13,7 +13,12 @@ async fn can_narrow(db: &Db) -> bool {
 
 fn reader(db: &Db, name: &str, settings: &str) -> Project {
     let source = format!("{}publication = '{name}'\n{settings}", db.source());
-    Project::new(&pipeline(name, "", &source, &[&url(&format!("file://{OUT}"))]))
+    Project::new(&pipeline(
+        name,
+        "",
+        &source,
+        &[&url(&format!("file://{OUT}"))],
+    ))
 }
 
 #[tokio::test]
@@ -51,7 +56,11 @@ async fn a_row_filter_or_a_column_list_that_hides_something_is_refused() {
     relay.until_logged("delivering").await;
     db.exec(&row(1)).await;
     changes.until_events(OUT, 1).await;
-    db.exec(&format!("ALTER TABLE outboxevent ADD extra int; {}", row(2))).await;
+    db.exec(&format!(
+        "ALTER TABLE outboxevent ADD extra int; {}",
+        row(2)
+    ))
+    .await;
     relay.wait().await.fails_with(&["the column \"extra\""]);
     events.drain().await;
     assert_eq!(each(&events.events(OUT), "data"), ["1", "2"]);
@@ -76,8 +85,12 @@ async fn options_that_left_changes_out_are_a_gap_even_once_they_are_mended() {
     .await;
     db.exec("INSERT INTO t VALUES (1)").await;
     let drain = ["run", "--drain"];
-    assert_says(&complaint(&theirs, &drain).await, &["publish_via_partition_root"]);
-    db.exec("ALTER PUBLICATION theirs SET (publish_via_partition_root = true)").await;
+    assert_says(
+        &complaint(&theirs, &drain).await,
+        &["publish_via_partition_root"],
+    );
+    db.exec("ALTER PUBLICATION theirs SET (publish_via_partition_root = true)")
+        .await;
     for project in [ours, theirs] {
         for _ in 0..2 {
             let said = complaint(&project, &drain).await;
@@ -102,14 +115,19 @@ async fn a_table_that_left_with_its_parent_or_its_schema_has_a_gap() {
         ways.push(("by_schema", "TABLES IN SCHEMA public"));
     }
     for (name, member) in ways {
-        db.exec(&format!("CREATE PUBLICATION {name} FOR {member}")).await;
+        db.exec(&format!("CREATE PUBLICATION {name} FOR {member}"))
+            .await;
         let project = reader(&db, name, "capture = ['t']");
         project.drain().await;
         project.drain().await;
         for change in ["DROP", "ADD"] {
-            db.exec(&format!("ALTER PUBLICATION {name} {change} {member}")).await;
+            db.exec(&format!("ALTER PUBLICATION {name} {change} {member}"))
+                .await;
         }
-        assert_says(&complaint(&project, &["run", "--drain"]).await, &["was changed"]);
+        assert_says(
+            &complaint(&project, &["run", "--drain"]).await,
+            &["was changed"],
+        );
     }
 }
 
@@ -124,9 +142,14 @@ async fn taking_over_a_slot_warns_if_its_publication_has_changed_since() {
         let make = format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')");
         db.exec(&make).await;
     }
-    db.exec("ALTER PUBLICATION late ADD TABLE outboxevent").await;
+    db.exec("ALTER PUBLICATION late ADD TABLE outboxevent")
+        .await;
     for (name, warns) in [("early", false), ("late", true)] {
-        let project = reader(&db, name, &format!("table = 'outboxevent'\nslot = '{name}'"));
+        let project = reader(
+            &db,
+            name,
+            &format!("table = 'outboxevent'\nslot = '{name}'"),
+        );
         let log = project.drain().await.stderr;
         assert_eq!(log.contains("may be newer"), warns, "{log}");
     }

@@ -154,7 +154,8 @@ async fn a_generated_type_is_not_replaced_by_the_default() {
     )
     .await;
     let project = tailing(&db, "table = 't'").await;
-    db.exec(r#"INSERT INTO t VALUES (1, 'k', '{"type": "Paid"}')"#).await;
+    db.exec(r#"INSERT INTO t VALUES (1, 'k', '{"type": "Paid"}')"#)
+        .await;
     let refusal = project.run(&["run", "--drain"]).await;
     refusal.fails_with(&["\"type\"", "generated"]);
     assert_eq!(project.events(OUT).len(), 0);

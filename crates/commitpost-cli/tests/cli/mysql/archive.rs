@@ -107,7 +107,10 @@ async fn a_switch_from_polling_is_no_first_start_and_passes_over_nothing() {
     db.exec(TABLE).await;
     let own = |n: u8| db.insert("k", &n.to_string());
     let theirs = |n: u8| format!("INSERT INTO mail VALUES ({n}, 'k', '{n}', NULL)");
-    for (table, [first, second]) in [("", [1, 2].map(own)), ("table = 'mail'", [1, 2].map(theirs))] {
+    for (table, [first, second]) in [
+        ("", [1, 2].map(own)),
+        ("table = 'mail'", [1, 2].map(theirs)),
+    ] {
         let project = Project::empty();
         configure(&project, &db, table);
         db.exec(&first).await;
@@ -136,7 +139,12 @@ async fn audit_and_trace_find_a_lost_event_and_replay_restores_it(db: Db) {
     let (lost, rest) = text.split_once('\n').unwrap();
     fs::write(project.path(OUT), rest).unwrap();
     let audit = project.run(&["audit"]).await;
-    assert!(audit.fails_with(&["break a guarantee: 1"]).stdout.contains(&id));
+    assert!(
+        audit
+            .fails_with(&["break a guarantee: 1"])
+            .stdout
+            .contains(&id)
+    );
     assert!(trace().await.contains("missing"));
 
     project.run(&["replay", "--id", &id]).await.ok();

@@ -131,7 +131,9 @@ impl Tailing {
         let select = format!("SELECT * FROM {} LIMIT 0", layout.table);
         conn.execute(&select, &[]).await?;
         let (database, name) = names::table(&layout.table);
-        let kind = conn.row(SQL, "table_type", &params![database, name]).await?;
+        let kind = conn
+            .row(SQL, "table_type", &params![database, name])
+            .await?;
         if kind.text(0)? != "base table" {
             let text = format!(
                 "the binlog does not show the inserts into {}, as its type is {}. Name a plain \
@@ -251,7 +253,9 @@ impl Source for Tailing {
             rows.backlog = Some(backlog.map_err(|error| database.fault(error))?);
         }
         let upkeep = match (registered, after_ack) {
-            (Some(own), _) => Upkeep::Archive(self.archive(&server, &layout, own, term.drain).await?),
+            (Some(own), _) => {
+                Upkeep::Archive(self.archive(&server, &layout, own, term.drain).await?)
+            }
             (None, Some(statement)) => {
                 let unsettled = Unsettled::default();
                 rows.ids = Some((Default::default(), unsettled.clone()));

@@ -182,7 +182,9 @@ impl Source for Capturing {
         let is_added = |table: &str| ledger.key_of(table).is_none();
         let loads = |table: &str| rebuilds || (self.options.snapshot && is_added(table));
         let Survey {
-            catalog, definitions, shapes,
+            catalog,
+            definitions,
+            shapes,
         } = self.survey(loads).await?;
         let needs = self.needs(&catalog, &definitions, rebuilds);
         if is_new {
@@ -192,7 +194,10 @@ impl Source for Capturing {
 
         // The stream says nothing of a commit from before its start, which may still be invisible.
         let is_fresh = is_new || claim.backlog().is_some();
-        let added = catalog.tables.iter().filter(|table| is_fresh || is_added(&table.name));
+        let added = catalog
+            .tables
+            .iter()
+            .filter(|table| is_fresh || is_added(&table.name));
         let added = added.map(|table| table.oid).collect();
         let unseen = Arc::new(Unseen::load(database.clone(), term.store.clone(), added).await?);
         // Whoever had the slot before a new pipeline has dealt with the rows that were there.

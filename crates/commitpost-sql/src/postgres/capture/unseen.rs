@@ -5,7 +5,10 @@
 //! streamed transaction is remembered until it is visible, and is stored before any position that
 //! has passed it. The same goes for one that wrote to a table before the stream had that table.
 
-use std::{sync::{Arc, Mutex, MutexGuard}, time::Duration};
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use commitpost::sql::{Dialect, Row};

@@ -11,7 +11,10 @@
 
 use std::time::Duration;
 
-use commitpost::{params, sql::{Dialect, Error}};
+use commitpost::{
+    params,
+    sql::{Dialect, Error},
+};
 use commitpost_core::{Fault, Store};
 
 use super::{
@@ -123,7 +126,14 @@ impl Slot {
         match (&stored, &state) {
             (Some(stored), state) => {
                 let stamp = Some(&checkpoint.stamp);
-                let found = self.continuity(&mut client, &identity, stored, state.as_ref(), stamp, &needs);
+                let found = self.continuity(
+                    &mut client,
+                    &identity,
+                    stored,
+                    state.as_ref(),
+                    stamp,
+                    &needs,
+                );
                 match found.await? {
                     Continuity::From(lsn) => {
                         checkpoint.lsn = Some(lsn);
@@ -181,9 +191,16 @@ impl Slot {
     }
 
     /// Options that are put right again leave no trace in the stamp, so the gap goes on record first.
-    async fn note_lapse(&self, store: &dyn Store, stored: &mut Checkpoint, needs: &Needs) -> Result<(), Fault> {
+    async fn note_lapse(
+        &self,
+        store: &dyn Store,
+        stored: &mut Checkpoint,
+        needs: &Needs,
+    ) -> Result<(), Fault> {
         let (name, stamp) = (&self.publication, &stored.stamp);
-        let work = |mut conn: Conn| async move { publication::has_lapsed(&mut conn, name, needs, stamp).await };
+        let work = |mut conn: Conn| async move {
+            publication::has_lapsed(&mut conn, name, needs, stamp).await
+        };
         if stored.publication == *name && self.database.with(work).await? {
             stored.stamp.id.clear();
             stored.save(store).await?;
@@ -265,7 +282,9 @@ impl Slot {
             };
             tracing::warn!("the server was promoted or restored: timeline {now} follows {then}");
             if fork < lsn && needs.versioned_by_position {
-                return gap(format!("the server has lost what was committed from {fork} to {lsn}"));
+                return gap(format!(
+                    "the server has lost what was committed from {fork} to {lsn}"
+                ));
             }
             if fork < lsn {
                 tracing::warn!(

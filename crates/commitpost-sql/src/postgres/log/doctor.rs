@@ -109,7 +109,14 @@ impl Slot {
             let known = |table| stored.stamp.tables.contains_key(table);
             (!needs.tables.iter().all(known)).then(|| stored.stamp.clone())
         });
-        let found = self.continuity(client, &identity, &stored, state.as_ref(), stamp.as_ref(), needs);
+        let found = self.continuity(
+            client,
+            &identity,
+            &stored,
+            state.as_ref(),
+            stamp.as_ref(),
+            needs,
+        );
         Ok(match found.await? {
             Continuity::From(lsn) => Finding::ok(format!("the slot {name} continues from {lsn}")),
             Continuity::Pending => Finding::ok(format!("the slot {name} is being made")),

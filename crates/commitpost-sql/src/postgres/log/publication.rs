@@ -93,9 +93,13 @@ pub async fn examine(conn: &mut Conn, name: &str, needs: &Needs) -> Result<Stand
         }
         let omitted: Vec<String> = serde_json::from_str(member.text(3)?)
             .map_err(|error| Error::new(ErrorKind::Statement, error))?;
-        let is_read = |column: &&String| !needs.unread.contains(&(table.into(), column.to_string()));
+        let is_read =
+            |column: &&String| !needs.unread.contains(&(table.into(), column.to_string()));
         if let Some(column) = omitted.iter().find(is_read) {
-            return lacking(format!("leaves out the column {column:?} of {table}"), anew());
+            return lacking(
+                format!("leaves out the column {column:?} of {table}"),
+                anew(),
+            );
         }
         stamp.tables.insert(table.into(), member.text(1)?.into());
     }
@@ -111,14 +115,30 @@ pub async fn examine(conn: &mut Conn, name: &str, needs: &Needs) -> Result<Stand
 }
 
 /// Whether the publication is leaving out changes of a table that it had at `earlier`.
-pub async fn has_lapsed(conn: &mut Conn, name: &str, needs: &Needs, earlier: &Stamp) -> Result<bool, Error> {
+pub async fn has_lapsed(
+    conn: &mut Conn,
+    name: &str,
+    needs: &Needs,
+    earlier: &Stamp,
+) -> Result<bool, Error> {
     let Some(row) = conn.rows(SQL, "publication", &params![name]).await?.pop() else {
         return Ok(false);
     };
-    let known = Vec::from_iter(needs.tables.iter().filter(|&table| earlier.tables.contains_key(table)));
+    let known = Vec::from_iter(
+        needs
+            .tables
+            .iter()
+            .filter(|&table| earlier.tables.contains_key(table)),
+    );
     let (actions, count) = (row.text(2)?, known.len());
     let is_partial = needs.actions.iter().any(|&each| !actions.contains(each));
-    let members = conn.rows(SQL, "members", &params![name, Dialect::Postgres.list(known)]).await?;
+    let members = conn
+        .rows(
+            SQL,
+            "members",
+            &params![name, Dialect::Postgres.list(known)],
+        )
+        .await?;
     Ok(members.len() < count || (count > 0 && is_partial))
 }
 

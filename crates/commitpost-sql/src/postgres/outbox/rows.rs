@@ -82,7 +82,11 @@ impl Rows {
     /// The table as it was when these rows were logged need not be as it is now. A column that
     /// has been added since reads as null, and one that has been renamed is known by its place.
     /// A generated one would always read as null, so no role may rest on it.
-    fn places(&self, relation: &Relation, generated: &[String]) -> Result<Vec<Option<usize>>, Fault> {
+    fn places(
+        &self,
+        relation: &Relation,
+        generated: &[String],
+    ) -> Result<Vec<Option<usize>>, Fault> {
         let (logged, current) = (&relation.columns, &self.layout.columns);
         let is_gone = |name: &str| !current.iter().any(|column| column.name == name);
         let place = |(index, column): (usize, &TableColumn)| {
@@ -92,7 +96,9 @@ impl Rows {
         };
         let places: Vec<_> = current.iter().enumerate().map(place).collect();
         let vital = VITAL.iter().filter_map(|&role| self.layout.index(role));
-        let computed = (0..current.len()).filter(|&index| generated.contains(&current[index].name) && self.layout.makes_event(index));
+        let computed = (0..current.len()).filter(|&index| {
+            generated.contains(&current[index].name) && self.layout.makes_event(index)
+        });
         match vital.chain(computed).find(|&index| places[index].is_none()) {
             None => Ok(places),
             Some(index) => Err(Fault::Fatal(format!(

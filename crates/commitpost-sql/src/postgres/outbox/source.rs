@@ -225,7 +225,8 @@ impl Tailing {
             && (registered.as_ref()).is_none_or(|own| !own.polls && own.settled_id == 0)
             && log::slot_of(&*term.store).await?.is_none()
         {
-            let leave = |mut conn: Conn| async move { readers::leave(&mut conn, &slot.pipeline).await };
+            let leave =
+                |mut conn: Conn| async move { readers::leave(&mut conn, &slot.pipeline).await };
             database.with(leave).await?;
         }
         let claim = claim?;
