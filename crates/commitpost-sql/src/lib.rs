@@ -16,6 +16,7 @@ pub mod parking;
 mod postgres;
 mod sqlite;
 mod store;
+mod stored;
 
 use std::sync::Arc;
 

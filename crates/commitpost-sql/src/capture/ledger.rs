@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Outline, Shape};
-use crate::{Database, SqlStore};
+use crate::{Database, SqlStore, stored};
 
 const PLAN: &str = "capture.plan";
 const REQUEST: &str = "capture.request/";
@@ -99,16 +99,9 @@ pub struct Ledger {
 
 impl Ledger {
     pub async fn load(store: &dyn Store) -> Result<Self, Fault> {
-        let damaged = |error| {
-            Fault::fatal(format!(
-                "the row {PLAN} in commitpost.state is damaged ({error}). Delete it and run \
-                 `commitpost rebuild`"
-            ))
-        };
-        let text = store.get(PLAN).await?;
-        let plan = text.map(|text| serde_json::from_str(&text)).transpose();
+        let plan = stored::load(store, PLAN, "Delete it and run `commitpost rebuild`").await?;
         Ok(Self {
-            plan: plan.map_err(damaged)?.unwrap_or_default(),
+            plan: plan.unwrap_or_default(),
             requests: requests(store).await?,
         })
     }
@@ -226,8 +219,7 @@ impl Ledger {
 
 impl Plan {
     pub async fn save(&self, store: &dyn Store) -> Result<(), Fault> {
-        let text = serde_json::to_string(self).expect("it is plain data");
-        store.put(PLAN, &text).await
+        stored::save(store, PLAN, self).await
     }
 
     pub fn wants_rebuild(&self, requests: &Requests) -> bool {

@@ -4,7 +4,7 @@ use commitpost_core::{Fault, Store};
 use serde::{Deserialize, Serialize};
 
 use super::publication::Stamp;
-use crate::postgres::replication::Lsn;
+use crate::{postgres::replication::Lsn, stored};
 
 const NAME: &str = "postgres.position";
 
@@ -25,24 +25,14 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub async fn load(store: &dyn Store) -> Result<Option<Self>, Fault> {
-        let damaged = |error| {
-            Fault::fatal(format!(
-                "the row {NAME} in commitpost.state is damaged ({error}). Restore it, or delete \
-                 it to start over"
-            ))
-        };
-        let text = store.get(NAME).await?;
-        let parsed = text.map(|text| serde_json::from_str(&text));
-        parsed.transpose().map_err(damaged)
+        stored::load(store, NAME, stored::START_OVER).await
     }
 
     pub async fn save(&self, store: &dyn Store) -> Result<(), Fault> {
-        let text = serde_json::to_string(self).expect("it is plain data");
-        store.put(NAME, &text).await
+        stored::save(store, NAME, self).await
     }
 
     pub async fn forget(store: &dyn Store) -> Result<(), Fault> {
-        let old = store.get(NAME).await?;
-        store.swap(NAME, old.as_deref(), None).await.map(drop)
+        stored::forget(store, NAME).await
     }
 }
