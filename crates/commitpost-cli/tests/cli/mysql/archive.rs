@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use commitpost_testkit::{eventually, oracle::judge};
+use commitpost_testkit::{HttpReceiver, Reply, eventually, oracle::judge};
 use serde_json::Value;
 
-use super::{binlog::TABLE, drained, purge, started, until_a_writer_waits};
+use super::{a_statement_waits, binlog::TABLE, drained, purge, started, until_a_writer_waits};
 use crate::{
     db::Db,
-    support::{OUT, Project, each, pipeline, url},
+    support::{OUT, Project, each, pipeline, until_accepted, url},
 };
 
 const SETTLED: &str = "SELECT settled_id FROM commitpost_outbox_readers WHERE pipeline = 'orders'";
@@ -77,6 +77,35 @@ async fn the_fence_passes_an_unused_id_and_a_running_insert_with_a_relays_privil
         holder.exec("COMMIT").await;
     };
     tokio::join!(waiter.exec(&insert), pass);
+}
+
+#[tokio::test]
+async fn a_transaction_that_commits_between_two_pages_of_a_backlog_keeps_its_order() {
+    let db = Db::mysql_log().await;
+    db.init().await;
+    let slow = db.session().await;
+    slow.exec(&format!("BEGIN; {}", db.insert("slow", "1")))
+        .await;
+    // The first page has more than the relay's buffer holds, so the second waits for the sink.
+    let large = format!("\"{}\"", "x".repeat(400_000));
+    for key in 0..40 {
+        db.emit(&key.to_string(), &large).await;
+    }
+    db.emit_many(4100, 500).await;
+    slow.exec(&db.insert("slow", "2")).await;
+    db.emit("last", "{}").await;
+
+    let receiver = HttpReceiver::new(|_| Reply::status(503)).await;
+    let project = Project::new(&pipeline("p", "", &db.source(), &[&url(&receiver.url())]));
+    let _relay = project.relay();
+    eventually("the relay sends or waits", async || {
+        !receiver.requests().is_empty() || a_statement_waits(&db).await
+    })
+    .await;
+    slow.exec("COMMIT").await;
+    receiver.script(|_| Reply::ok());
+    until_accepted(&receiver, 4143).await;
+    judge(&db.committed().await, &receiver.accepted()).assert_clean();
 }
 
 #[tokio::test]

@@ -37,14 +37,15 @@ async fn status(project: &Project) -> Value {
     status["pipelines"][0]["source"].clone()
 }
 
-async fn until_a_writer_waits(db: &Db) {
+async fn a_statement_waits(db: &Db) -> bool {
+    // The server refreshes this table only after a pause.
+    tokio::time::sleep(std::time::Duration::from_millis(150)).await;
     let waits = "SELECT count(*) FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'";
-    eventually("the insert waits", async || {
-        // The server refreshes this table only after a pause.
-        tokio::time::sleep(std::time::Duration::from_millis(150)).await;
-        db.number(waits).await == 1
-    })
-    .await;
+    db.number(waits).await == 1
+}
+
+async fn until_a_writer_waits(db: &Db) {
+    eventually("the insert waits", async || a_statement_waits(db).await).await;
 }
 
 /// Leaves only a new, empty file. A file that a reader or a checkpoint still needs stays a while.

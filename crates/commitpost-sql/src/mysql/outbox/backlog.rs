@@ -1,16 +1,20 @@
 //! The rows that were committed before the position. They are delivered before the stream.
 //!
-//! Our outbox is read by id, up to the highest that existed once the position was taken. A row that
-//! commits too late for the scan is in the stream. No later event of its key can overtake it (G3):
-//! that one draws its id only after the commit, and so above the highest. The highest id is stored
-//! with the progress, so that this holds across restarts too.
+//! Our outbox is read by id, up to the highest that existed once the position was taken. The scan
+//! first waits for the writers of those ids: a transaction that committed between two pages would
+//! show its later rows without its earlier ones (G3). One that has drawn an id and not yet locked its
+//! ticket is missed, which is safe, as the key's later events draw ids above the highest. That id is
+//! stored with the progress, so that all this holds across restarts too.
 //!
 //! A user's table has no such id. It is read by one statement, and from its start again if that is
 //! interrupted.
 
 use std::time::Duration;
 
-use commitpost::sql::{Dialect, Error, ErrorKind, Row, Value};
+use commitpost::{
+    params,
+    sql::{Dialect, Error, ErrorKind, Row, Value},
+};
 use commitpost_core::Room;
 use tokio::time::timeout;
 
@@ -41,6 +45,23 @@ struct Range {
     column: usize,
 }
 
+/// The highest id, once the writers up to it have ended.
+async fn last_id(database: &Database, registered: &Registered) -> Result<i64, Error> {
+    let mut conn = database.connect().await?;
+    let last = conn.row(SQL, "last_id", &[]).await?.int(0)?;
+    let ids = params![registered.settled_id, last];
+    loop {
+        match conn.rows(SQL, "outlast_tickets", &ids).await {
+            Err(error) if error.kind == ErrorKind::Contention => tracing::warn!(
+                "pipeline {:?} waits for a transaction that has written to the outbox and is still \
+                 open. information_schema.innodb_trx lists it",
+                registered.pipeline
+            ),
+            result => return result.map(|_| last),
+        }
+    }
+}
+
 impl Backlog {
     /// `registered` is given for our own outbox.
     pub async fn new(
@@ -58,13 +79,7 @@ impl Backlog {
                 let (after, last) =
                     match resumed.and_then(|(a, b)| a.parse().ok().zip(b.parse().ok())) {
                         Some(resumed) => resumed,
-                        None => {
-                            let mut conn = database.connect().await?;
-                            (
-                                registered.settled_id,
-                                conn.row(SQL, "last_id", &[]).await?.int(0)?,
-                            )
-                        }
+                        None => (registered.settled_id, last_id(database, registered).await?),
                     };
                 // Marks count only if they are this pipeline's own.
                 let pending = if registered.polls {
