@@ -95,6 +95,8 @@ async fn a_server_that_cannot_be_tailed_is_refused_with_the_fix() {
     db.exec("SELECT pg_create_physical_replication_slot('taken')")
         .await;
     refused(&project, &["raise max_replication_slots"]).await;
+    let readers = "SELECT count(*) FROM commitpost.outbox_readers";
+    assert_eq!(db.number(readers).await, 0, "it holds pruning back");
     db.exec(DROP_SLOT).await;
     project.drain().await;
 }

@@ -105,6 +105,47 @@ async fn a_transaction_that_commits_between_two_pages_of_a_backlog_keeps_its_ord
 }
 
 #[tokio::test]
+async fn a_switch_from_polling_is_no_first_start_and_passes_over_nothing() {
+    let db = server(&[]).await;
+    db.exec("CREATE TABLE mail (id int PRIMARY KEY, aggregate text, payload json, published bool)")
+        .await;
+    let own = [1, 2].map(|n| db.insert("k", &n.to_string()));
+    let theirs = [1, 2].map(|n| format!("INSERT INTO mail VALUES ({n}, 'k', '{n}', false)"));
+    let taken_over = "slot = 's'\npublication = 'p'";
+    for (table, [first, second], slot) in [
+        ("", &own, ""),
+        ("table = 'mail'", &theirs, ""),
+        ("table = 'mail'", &theirs, taken_over),
+    ] {
+        let project = Project::empty();
+        configure(&project, &db, table);
+        db.exec(&format!("TRUNCATE mail; {first}")).await;
+        project.drain().await;
+        db.exec(second).await;
+        if slot == taken_over {
+            db.exec("CREATE PUBLICATION p FOR TABLE mail").await;
+            db.exec("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
+                .await;
+        }
+
+        // A start that is refused must not make it forget that it polled.
+        let tailing = format!("{table}\nmode = 'log'\nsnapshot = 'never'\n");
+        db.exec("DROP PUBLICATION IF EXISTS empty; CREATE PUBLICATION empty")
+            .await;
+        configure(&project, &db, &format!("{tailing}publication = 'empty'"));
+        project.run(&["run"]).await.fails_with(&["ADD TABLE"]);
+        configure(&project, &db, &(tailing + slot));
+        project.drain().await;
+        assert_eq!(
+            each(&project.events(OUT), "data"),
+            ["1", "2"],
+            "{table} {slot}"
+        );
+        project.run(&["drop", "orders"]).await.ok();
+    }
+}
+
+#[tokio::test]
 async fn switching_after_a_drain_repeats_nothing_and_leaves_no_slot() {
     let db = server(&[]).await;
     let project = Project::empty();

@@ -69,6 +69,19 @@ async fn every_kind_of_gap_stops_a_source_with_no_archive_until_it_is_dropped() 
 }
 
 #[tokio::test]
+async fn the_repair_of_a_lost_slot_names_the_setting_that_would_skip_the_gap() {
+    let db = server(&[]).await;
+    db.exec(DEBEZIUM_TABLE).await;
+    let project = tailing(&db, "table = 'outboxevent'\nsnapshot = 'never'").await;
+    db.exec(DROP_SLOT).await;
+    let said = complaint(&project, &["run"]).await;
+    assert_says(
+        &said,
+        &["remove snapshot = \"never\"", "commitpost drop orders"],
+    );
+}
+
+#[tokio::test]
 async fn no_event_overtakes_those_written_while_the_table_was_not_published() {
     let db = server(&[]).await;
     let project = tailing(&db, "publication = 'p'\nheartbeat = '1h'").await;

@@ -106,6 +106,7 @@ impl Capturing {
             tables: catalog.tables.iter().map(|t| t.quoted.clone()).collect(),
             actions: &["insert", "update", "delete", "truncate"],
             refills: false,
+            polled: false,
             versioned_by_position: true,
             rebuilds,
             repair: format!(

@@ -50,6 +50,8 @@ pub struct Needs {
     pub repair: String,
     /// Whether the pipeline's first start owes the rows that are already there.
     pub backlog: bool,
+    /// Whether it has been polling. Then this is no first start, and the pending rows are due.
+    pub polled: bool,
     /// Whether a new slot should export its snapshot.
     pub snapshot: bool,
 }
@@ -119,7 +121,7 @@ impl Slot {
             stamp,
             lsn: None,
             time: now,
-            backlog: (stored.is_some() || needs.backlog).then(String::new),
+            backlog: (stored.is_some() || needs.backlog || needs.polled).then(String::new),
         };
         let usable = state.as_ref().filter(|state| state.invalidated.is_none());
         let usable = usable.and_then(|state| state.confirmed);
@@ -157,7 +159,7 @@ impl Slot {
                 tracing::info!("taking over the slot {}, at its own position", self.name);
                 checkpoint.lsn = usable;
                 // Whoever had a named slot has dealt with what came before it.
-                if self.named && !needs.refills {
+                if self.named && !needs.refills && !needs.polled {
                     checkpoint.backlog = None;
                     self.warn_of_past(&needs).await?;
                 }
@@ -236,14 +238,19 @@ impl Slot {
         let drop_old =
             |mut conn: Conn| async move { conn.rows(SQL, "drop_slot", &params![&self.name]).await };
         self.database.with(drop_old).await?;
+        let is_first = Checkpoint::load(store).await?.is_none();
         checkpoint.save(store).await?;
         let export = needs.snapshot && checkpoint.backlog.is_some();
         let creation = client.create_slot(&self.name, export, CREATION_DEADLINE);
-        let created = self.behind_transactions(creation).await;
-        let created = created.map_err(|error| match error.code.as_deref() {
-            Some("53400") => Fault::Fatal(format!("{}: {NO_FREE_SLOT}", self.database)),
-            _ => self.outage(error),
-        })?;
+        let created = match self.behind_transactions(creation).await {
+            Err(error) if error.code.as_deref() == Some("53400") => {
+                if is_first {
+                    Checkpoint::forget(store).await?;
+                }
+                return Err(Fault::Fatal(format!("{}: {NO_FREE_SLOT}", self.database)));
+            }
+            created => created.map_err(|error| self.outage(error))?,
+        };
         tracing::info!("made the replication slot {}", self.name);
         checkpoint.lsn = Some(created.start);
         Ok(created.snapshot)

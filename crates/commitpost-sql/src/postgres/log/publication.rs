@@ -166,7 +166,7 @@ pub async fn ensure(conn: &mut Conn, name: &str, needs: &Needs) -> Result<Stamp,
         };
         match conn.script(&script).await {
             Err(error) if error.kind == ErrorKind::Denied => {
-                let problem = format!("{problem}, and this user may not see to that ({error})");
+                let problem = format!("{problem}, and this user may not change that ({error})");
                 return Err(Error::new(ErrorKind::Statement, advice(&problem, &fix)));
             }
             result => result?,

@@ -25,7 +25,7 @@ use crate::{
         Layout, Mapping, Role, TableColumn,
         readers::{self, Registered},
     },
-    postgres::log::{self, Needs, Slot, Tail},
+    postgres::log::{self, Claim, Needs, Slot, Tail},
 };
 
 /// How long a drain waits for its fence. Without one it delivers the same, but prunes less.
@@ -117,6 +117,10 @@ impl Tailing {
     fn needs(&self, layout: Option<&Layout>) -> Needs {
         let pipeline = &self.slot.pipeline;
         let rest = layout.map_or("", |_| ", which first delivers the rows still in the table");
+        let first = match layout.is_some() && !self.backlog {
+            true => "remove snapshot = \"never\", ",
+            false => "",
+        };
         Needs {
             tables: layout.iter().map(|layout| layout.table.clone()).collect(),
             unread: layout.map_or(Vec::new(), |layout| {
@@ -128,10 +132,11 @@ impl Tailing {
             versioned_by_position: false,
             rebuilds: false,
             repair: format!(
-                "To accept that and start over, run `commitpost drop {pipeline}` and then \
-                 `commitpost run`{rest}"
+                "To accept that and start over, {first}run `commitpost drop {pipeline}` and \
+                 then `commitpost run`{rest}"
             ),
             backlog: self.backlog && layout.is_some(),
+            polled: false,
             snapshot: layout.is_some_and(|layout| !layout.own),
         }
     }
@@ -196,6 +201,48 @@ impl Tailing {
         }
     }
 
+    /// Joins the table's readers and claims the slot. It gives our record as it was before.
+    async fn claim(
+        &self,
+        table: &Table,
+        layout: &Layout,
+        term: &Term,
+    ) -> Result<(Claim, Registered), Fault> {
+        let (slot, database, store) = (&self.slot, &self.slot.database, &*term.store);
+        let mut needs = self.needs(Some(layout));
+        self.refuse_other_tables(store, &needs).await?;
+        let join = |mode: &'static str| {
+            database.with(move |mut conn: Conn| async move {
+                readers::join(&mut conn, layout, &slot.pipeline, mode, table.retention).await
+            })
+        };
+
+        // From here on pruning waits for us, which matters while a new slot waits. One that polled
+        // our outbox stays on record as the poller until its first fence, so that no other pipeline
+        // can mark the rows it has to read. One that polled a user's table stays so until its
+        // position is stored.
+        let read = |mut conn: Conn| async move { self.registered(&mut conn, layout).await };
+        let registered = database.with(read).await?;
+        needs.polled = registered.polls;
+        join(if registered.polls { "poll" } else { "log" }).await?;
+        let claim = slot.claim(store, needs).await;
+        match &claim {
+            Ok(_) if registered.polls && !layout.own => join("log").await?,
+            // A pipeline that is refused before it has read anything must not hold pruning back.
+            Err(Fault::Fatal(_))
+                if !registered.polls
+                    && registered.settled_id == 0
+                    && log::slot_of(store).await?.is_none() =>
+            {
+                let leave =
+                    |mut conn: Conn| async move { readers::leave(&mut conn, &slot.pipeline).await };
+                database.with(leave).await?;
+            }
+            Ok(_) | Err(_) => {}
+        }
+        Ok((claim?, registered))
+    }
+
     async fn open_table(&self, table: &Table, term: &Term) -> Result<TableReader, Fault> {
         let (slot, database) = (&self.slot, &self.slot.database);
         let study = |mut conn: Conn| async move {
@@ -205,31 +252,8 @@ impl Tailing {
         };
         let (mut rows, after_ack) = database.with(study).await?;
         let layout = &rows.layout().clone();
-        let needs = self.needs(Some(layout));
-        self.refuse_other_tables(&*term.store, &needs).await?;
-
-        // From here on pruning waits for us, which matters while a new slot waits. One that polled
-        // our outbox stays on record as the poller until its first fence, so that no other pipeline
-        // can mark the rows it has to read.
-        let join = |mut conn: Conn| async move {
-            let registered = self.registered(&mut conn, layout).await?;
-            let polls = registered.polls && layout.own;
-            let mode = if polls { "poll" } else { "log" };
-            readers::join(&mut conn, layout, &slot.pipeline, mode, table.retention).await?;
-            Ok(Some(registered).filter(|_| layout.own))
-        };
-        let registered = database.with(join).await?;
-        let claim = slot.claim(&*term.store, needs).await;
-        // A pipeline that is refused before it has read anything must not hold pruning back.
-        if let Err(Fault::Fatal(_)) = &claim
-            && (registered.as_ref()).is_none_or(|own| !own.polls && own.settled_id == 0)
-            && log::slot_of(&*term.store).await?.is_none()
-        {
-            let leave =
-                |mut conn: Conn| async move { readers::leave(&mut conn, &slot.pipeline).await };
-            database.with(leave).await?;
-        }
-        let claim = claim?;
+        let (claim, registered) = self.claim(table, layout, term).await?;
+        let registered = Some(registered).filter(|_| layout.own);
         if let Some(progress) = claim.backlog() {
             let (registered, snapshot) = (registered.as_ref(), claim.snapshot.as_deref());
             let backlog = Backlog::new(slot.clone(), layout, registered, progress, snapshot);
