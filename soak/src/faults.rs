@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use commitpost_testkit::Proxy;
+use commitpost_testkit::{Proxy, eventually};
 use fastrand::Rng;
 use tokio::time::sleep;
 
@@ -136,7 +136,9 @@ async fn poison(chain: &Chain, lasting: Duration, rng: &mut Rng) {
         .await;
     sleep(lasting).await;
     chain.refused.lock().unwrap().clear();
-    session.exec("DELETE FROM poison").await;
+    // On MySQL the handlers lock the rows that they read, so this can lose a deadlock.
+    let cure = async || session.attempt("DELETE FROM poison").await.is_ok();
+    eventually("the poison is gone", cure).await;
     // Otherwise the keys stay held through the next faults.
     if rng.bool() {
         chain.retry_dead_letters().await;
