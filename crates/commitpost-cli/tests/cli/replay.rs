@@ -356,6 +356,20 @@ async fn a_reset_and_a_replay_rebuild_a_projection(db: Db) {
     project.run(&["audit"]).await.ok();
 }
 
+on!(sqlite: a_reset_is_refused_while_the_consumer_runs);
+async fn a_reset_is_refused_while_the_consumer_runs(db: Db) {
+    let project = projection(&db, "ordered", "").await;
+    let mut consumer = Process::spawn(&mut project.command(&["run", "-p", "billing"]));
+    consumer.until_logged("delivering").await;
+    let reset = ["inbox", "reset", "billing", "--yes"];
+    project
+        .run(&reset)
+        .await
+        .fails_with(&["is running", "Stop it"]);
+    consumer.terminate().await.ok();
+    project.run(&reset).await.ok();
+}
+
 on!(mysql, postgres, sqlite: a_reset_is_refused_once_the_archive_lacks_what_the_policy_needs);
 async fn a_reset_is_refused_once_the_archive_lacks_what_the_policy_needs(db: Db) {
     let project = projection(&db, "ordered", "").await;

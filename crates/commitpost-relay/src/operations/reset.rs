@@ -31,11 +31,11 @@ impl Reset {
         if let Some((pipeline, _)) = sink {
             let live = |mut conn| async move { lease::live(&mut conn, &pipeline.scope).await };
             if !pipeline.lease_database().with(live).await?.is_empty() {
-                reset.warnings.push(format!(
-                    "pipeline {:?} is running. What it applies between this reset and the emptying \
-                     of its tables would be lost or applied twice: stop it first",
+                return Err(Fault::Fatal(format!(
+                    "pipeline {:?} is running, and what it applied between this reset and the \
+                     emptying of its tables would be lost or applied twice. Stop it first",
                     pipeline.name
-                ));
+                )));
             }
         }
         let own = sink.map(|(_, route)| route);
