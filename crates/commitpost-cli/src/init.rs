@@ -1,10 +1,6 @@
 //! `commitpost init`
 
-use anyhow::Context;
-use commitpost::{
-    schema::{FORMAT, printed},
-    sql::Dialect,
-};
+use commitpost::schema::{FORMAT, printed};
 use commitpost_core::Endpoint;
 use commitpost_sql::{Database, migrate};
 
@@ -21,16 +17,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let database = args
-        .url
-        .map(|url| Database::new(&Endpoint::parse(&url)?))
-        .transpose()?;
-    if args.print {
-        let dialect = database.map_or(Dialect::Postgres, |database| database.dialect());
+    let url = Endpoint::parse(args.url.as_deref().unwrap_or("postgres://"))?;
+    if let (true, Some(dialect)) = (args.print, Database::dialect_of(&url)) {
         say!("{}", printed(dialect).trim_end());
         return Ok(());
     }
-    let database = database.context("give the database's URL")?;
+    let database = Database::new(&url)?;
     match migrate::init(&database).await? {
         0 => tracing::info!("{database}: created commitpost's tables"),
         FORMAT => tracing::info!("{database}: commitpost's tables are up to date"),

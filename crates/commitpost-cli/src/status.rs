@@ -64,8 +64,23 @@ fn print_part(heading: &str, facts: &Map<String, Value>) -> anyhow::Result<()> {
         .iter()
         .filter(|(name, value)| *name != "url" && !value.is_null())
     {
-        let value = value.as_str().map_or_else(|| value.to_string(), inert);
-        say!("    {:30} {value}", name.replace('_', " "));
+        say!("    {:30} {}", name.replace('_', " "), in_words(value));
     }
     Ok(())
+}
+
+fn in_words(value: &Value) -> String {
+    match value {
+        Value::String(text) => inert(text),
+        Value::Number(number) if number.is_f64() => {
+            format!("{:.1}", number.as_f64().unwrap_or_default())
+        }
+        Value::Array(items) if items.is_empty() => "none".to_owned(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(in_words)).join("; "),
+        Value::Object(facts) => {
+            let fact = |(name, value): (&String, _)| format!("{} {}", inert(name), in_words(value));
+            Vec::from_iter(facts.iter().map(fact)).join(", ")
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => value.to_string(),
+    }
 }

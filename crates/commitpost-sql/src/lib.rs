@@ -29,6 +29,17 @@ pub use database::Database;
 pub use inbox::sink;
 pub use store::SqlStore;
 
+const LOG_KEYS: [&str; 8] = [
+    "capture",
+    "heartbeat",
+    "message_prefix",
+    "publication",
+    "slot",
+    "snapshot",
+    "wal_budget",
+    "wal_warning",
+];
+
 /// The source that reads a database. It takes the keys that it knows out of `settings`.
 pub fn source(
     database: Database,
@@ -37,11 +48,14 @@ pub fn source(
 ) -> Result<Arc<dyn Source>, Fault> {
     let captures = settings.peek("capture").is_some();
     let log = settings.choice("mode", &[("poll", false), ("log", true)])?;
+    let mut stray = LOG_KEYS.iter().filter(|key| settings.peek(key).is_some());
+    if let (false, Some(key)) = (log.unwrap_or(captures), stray.next()) {
+        return Err(Fault::Fatal(format!("`{key}` needs mode = \"log\"")));
+    }
     match (log.unwrap_or(captures), database.dialect()) {
         (_, Dialect::Sqlite) if captures => Err(Fault::fatal(
             "SQLite has no log to `capture` from. Write events to an outbox",
         )),
-        (false, _) if captures => Err(Fault::fatal("`capture` needs mode = \"log\"")),
         (true, Dialect::Postgres) if captures => {
             postgres::capture::source(database, settings, context)
         }

@@ -46,6 +46,11 @@ async fn a_mistake_in_the_config_is_named_before_anything_connects() {
         ("postgres://", "postgress://", &["postgress", "postgres://"]),
         ("postgres://", "", &["scheme"]),
         ("hunter2@", "hunter2/x@", &["%2F"]),
+        (
+            "/shop\"",
+            "/shop\"\nslot = 's'",
+            &["`slot` needs mode = \"log\""],
+        ),
         (":1/shop", ":port/shop", &["port"]),
         (
             "/shop",
@@ -169,6 +174,21 @@ async fn the_grants_that_a_refusal_names_are_enough(mut db: Db) {
     let grants = grants.lines().next().unwrap();
     db.exec(&grants.replace("that_user", "app")).await;
     discreet(project.drain().await);
+    assert_eq!(project.events(OUT).len(), 1);
+}
+
+on!(postgres: a_password_variable_is_taken_as_it_is);
+async fn a_password_variable_is_taken_as_it_is(mut db: Db) {
+    let password = "a%41/?#@: b";
+    db.exec(&format!(
+        "CREATE ROLE app SUPERUSER LOGIN PASSWORD '{password}'"
+    ))
+    .await;
+    db.init().await;
+    db.emit("a", "{}").await;
+    let project = Project::to_file(&url(&db.pg().url_as("app", "${PASSWORD}")));
+    let mut drain = project.command(&["run", "--drain"]);
+    Process::run(drain.env("PASSWORD", password)).await.ok();
     assert_eq!(project.events(OUT).len(), 1);
 }
 

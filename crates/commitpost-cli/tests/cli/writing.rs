@@ -50,6 +50,9 @@ on!(mysql, postgres, sqlite: printed_sql_does_what_init_does);
 async fn printed_sql_does_what_init_does(db: Db) {
     let project = Project::to_file(&db.source());
     let printed = project.run(&["init", "--print", &db.url()]).await.ok();
+    let scheme = format!("{}://", db.url().split_once(':').unwrap().0);
+    let by_scheme = project.run(&["init", "--print", &scheme]).await.ok();
+    assert_eq!(by_scheme.stdout, printed.stdout);
     let untouched = db.session().await.attempt(&db.insert("a", "1")).await;
     assert!(untouched.is_err(), "--print changed the database");
 

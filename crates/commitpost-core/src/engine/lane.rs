@@ -359,8 +359,9 @@ impl Lane {
             OnPoison::Stop => {
                 let id = &self.queues[&key].entries[0].event.id;
                 return Err(Fault::fatal(format!(
-                    "event {id:?} failed {attempts} times and on_poison is \"stop\": {error}. Fix the \
-                     cause and start again, or set on_poison = \"hold\" to park it"
+                    "event {id:?} failed {} and on_poison is \"stop\": {error}. Fix the cause and \
+                     start again, or set on_poison = \"hold\" to park it",
+                    crate::counted(attempts, "time")
                 )));
             }
             OnPoison::Skip => {

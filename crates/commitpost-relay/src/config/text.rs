@@ -77,9 +77,9 @@ fn substitute(mut rest: &str) -> Result<String, Fault> {
         };
         let mut value = std::env::var(name).map_err(unset)?;
         done.push_str(before);
-        // In a password's place these would end the URL's authority.
+        // In a password's place these would be decoded, or end the URL's authority.
         if done.contains("://") && done.ends_with(':') && after.starts_with('@') {
-            for character in ['/', '?', '#', '@'] {
+            for character in ['%', '/', '?', '#', '@'] {
                 value = value.replace(character, &format!("%{:02X}", character as u8));
             }
         }

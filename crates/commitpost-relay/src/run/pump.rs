@@ -200,7 +200,7 @@ impl<'a> Pump<'a> {
                 pipeline.name,
                 pipeline.routes[park.sink].name,
                 park.event.id,
-                if letter.holds {
+                if letter.holds && park.event.subject.is_some() {
                     " and its key is held"
                 } else {
                     ""

@@ -83,9 +83,10 @@ impl Watch {
             sink.failing = Some((since, error.clone()));
             if sink.complaints.is_news(error) {
                 tracing::warn!(
-                    "pipeline {:?}: sink {:?}: {error}; trying again",
+                    "pipeline {:?}: sink {:?}: {}; trying again",
                     self.pipeline,
-                    sink.name
+                    sink.name,
+                    error.trim_end_matches(';')
                 );
             }
         }
