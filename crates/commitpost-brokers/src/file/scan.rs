@@ -7,7 +7,7 @@ use std::{
 };
 
 use commitpost_core::{Event, Room, cloudevents};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The most bytes that a place is recognised by.
@@ -79,7 +79,19 @@ impl Scanner {
             let mut length = bounded.read_until(b'\n', &mut line)? as u64;
             let id = || format!("{}:{offset}", self.name);
             let found = if line.ends_with(b"\n") {
-                let (event, good) = parse(&line, id);
+                let (mut rest, mut parsed) = (&line[..], cloudevents::from_json(&line));
+                // An append to a file that lacked its last line feed joins two events.
+                while parsed.is_err()
+                    && let Some((event, text)) = leading_event(rest)
+                {
+                    rest = &rest[text.len()..];
+                    let end = offset + length - rest.len() as u64;
+                    bytes += event.weight();
+                    scanned.events.push((event, Place::after(text, end)));
+                    parsed = cloudevents::from_json(rest);
+                }
+                let (event, good) =
+                    parsed.map_or_else(|cause| salvage(rest, id(), cause), |event| (event, rest));
                 Some((event, Place::after(good, offset + length)))
             } else if length == self.max_line {
                 length += input.skip_until(b'\n')? as u64;
@@ -133,19 +145,23 @@ fn skip_blanks(input: &mut impl BufRead) -> io::Result<u64> {
     }
 }
 
-/// The line's event, and the part of the line that it was read from. A dead writer's remains can
-/// stand before a good line, until a sink has blanked them.
-fn parse(line: &[u8], id: impl Fn() -> String) -> (Event, &[u8]) {
-    let cause = match cloudevents::from_json(line) {
-        Ok(event) => return (event, line),
-        Err(cause) => cause,
-    };
+/// A whole event at the start of a line, and its text.
+fn leading_event(line: &[u8]) -> Option<(Event, &[u8])> {
+    let mut values = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
+    values.next()?.ok()?;
+    let text = &line[..values.byte_offset()];
+    Some((cloudevents::from_json(text).ok()?, text))
+}
+
+/// The event of a line that does not parse, and the part of the line that it was read from. A dead
+/// writer's remains can stand before a good line, until a sink has blanked them.
+fn salvage(line: &[u8], id: String, cause: String) -> (Event, &[u8]) {
     let tails = (1..line.len()).map(|start| &line[start..]);
     let mut tails = tails.filter(|tail| tail.starts_with(OPENING)).take(8);
     let good = tails.find_map(|tail| Some((cloudevents::from_json(tail).ok()?, tail)));
     good.unwrap_or_else(|| {
         let body = line.trim_ascii_end().to_vec();
-        (Event::malformed(id(), body, cause), line)
+        (Event::malformed(id, body, cause), line)
     })
 }
 

@@ -155,6 +155,15 @@ async fn a_good_line_behind_remains_that_nobody_blanked_is_read() {
 }
 
 #[tokio::test]
+async fn events_that_an_append_has_joined_on_one_line_are_all_read_once() {
+    let events = history(1, 1..=3);
+    let file = File::with(String::from_iter(events.iter().map(|event| json(event))) + "\n");
+    let input = file.input();
+    assert_eq!(input.drain().await, events);
+    assert_eq!(input.drain().await, []);
+}
+
+#[tokio::test]
 async fn a_follower_waits_for_the_end_of_a_line() {
     let events = history(1, 1..=2);
     let (first, second) = (json(&events[0]), json(&events[1]));
