@@ -5,7 +5,10 @@ use std::{fmt, panic::AssertUnwindSafe, pin::Pin, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use commitpost::sql::{self, Dialect, ErrorKind, Executor, Row, Value};
 use commitpost_core::{Event, describe};
-use commitpost_sql::{Conn, inbox::Effect};
+use commitpost_sql::{
+    Conn,
+    inbox::{Effect, check_statement},
+};
 use futures_util::FutureExt;
 
 type Boxed = Box<dyn std::error::Error + Send + Sync>;
@@ -40,7 +43,13 @@ impl Transaction<'_> {
     }
 
     /// SQLite may have rolled back by itself, and would commit a further statement on its own.
-    fn check(&self) -> Result<(), sql::Error> {
+    fn check(&mut self, sql: &str) -> Result<(), sql::Error> {
+        if self.failure.is_none()
+            && let Err(refusal) = check_statement(self.conn.dialect(), sql)
+        {
+            let text = format!("the handler is refused: {refusal}");
+            self.note(&sql::Error::new(ErrorKind::Statement, text));
+        }
         let again = |error: &sql::Error| Err(sql::Error::new(error.kind, error));
         self.failure.as_ref().map_or(Ok(()), again)
     }
@@ -65,13 +74,13 @@ impl Executor for Transaction<'_> {
     }
 
     async fn query(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Row>, sql::Error> {
-        self.check()?;
+        self.check(sql)?;
         let result = self.conn.query(sql, params).await;
         result.inspect_err(|error| self.note(error))
     }
 
     async fn execute(&mut self, sql: &str, params: &[Value]) -> Result<u64, sql::Error> {
-        self.check()?;
+        self.check(sql)?;
         let result = self.conn.execute(sql, params).await;
         result.inspect_err(|error| self.note(error))
     }
@@ -102,6 +111,7 @@ pub(crate) struct Function {
 impl Effect for Function {
     async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), sql::Error> {
         conn.allow_idle(self.patience).await?;
+        conn.mark_transaction().await?;
         for event in events {
             let mut failed = None;
             let failure = &mut failed;
@@ -128,8 +138,8 @@ impl Effect for Function {
             let verdict = verdict.map(|(kind, text)| sql::Error::new(kind, text));
             failed.or(verdict).map_or(Ok(()), Err)?;
         }
-        // A handler can abandon a statement that then fails unseen, and PostgreSQL answers the
-        // COMMIT of a failed transaction with no error.
-        conn.script("SELECT 1").await
+        // A MySQL procedure can roll back, and a handler can abandon a statement that then fails
+        // unseen.
+        conn.confirm_transaction().await
     }
 }

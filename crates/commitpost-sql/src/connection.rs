@@ -8,6 +8,21 @@ use crate::{Calls, Database, mysql, postgres, sqlite};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
+pub(crate) const SAVEPOINT: &str = "SAVEPOINT commitpost";
+pub(crate) const RELEASE: &str = "RELEASE SAVEPOINT commitpost";
+
+/// Explains MySQL's and PostgreSQL's errors for a savepoint that is gone.
+pub(crate) fn unreleased(error: Error) -> Error {
+    match error.code.as_deref() {
+        Some("1305" | "25P01" | "3B001") => Error::new(
+            ErrorKind::Statement,
+            "the handler ended the inbox's transaction, by COMMIT, ROLLBACK, START TRANSACTION or \
+             DDL, so the effects of the last batch may be incomplete or repeated",
+        ),
+        _ => error,
+    }
+}
+
 /// The server ends a transaction whose relay has frozen, or its locks would block a takeover. And
 /// what we commit must survive a crash, whatever the server's default.
 const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
@@ -114,6 +129,16 @@ impl Conn {
     /// Runs many statements in order without waiting for each, in the open transaction.
     pub async fn call_all(&mut self, calls: Calls) -> Result<(), Error> {
         self.send("", Request::Calls(calls)).await.map(drop)
+    }
+
+    /// Comes before statements of a user's, which may end the open transaction.
+    pub async fn mark_transaction(&mut self) -> Result<(), Error> {
+        self.script(SAVEPOINT).await
+    }
+
+    /// Fails if the transaction has ended or failed since its mark. A `COMMIT` would not say so.
+    pub async fn confirm_transaction(&mut self) -> Result<(), Error> {
+        self.script(RELEASE).await.map_err(unreleased)
     }
 
     /// The driver's own connection, if this is PostgreSQL.

@@ -62,3 +62,39 @@ async fn a_function_shares_the_inboxs_transaction(db: Db) {
         assert!(letters.contains(cause), "{letters}");
     }
 }
+
+on!(mysql, postgres, sqlite: a_function_that_ends_the_transaction_loses_and_repeats_nothing);
+async fn a_function_that_ends_the_transaction_loses_and_repeats_nothing(db: Db) {
+    db.init().await;
+    db.exec("CREATE TABLE billed (id varchar(20))").await;
+    let undo = match db.url().starts_with("mysql") {
+        true => {
+            db.exec("CREATE PROCEDURE undo_all() ROLLBACK").await;
+            "CALL undo_all()"
+        }
+        false => "/* by mistake */ ROLLBACK",
+    };
+    let project = Project::empty();
+    let source = url(&format!("file://{}", project.path("in.jsonl").display()));
+    let sink = url(&db.url()) + "inbox = 'dedupe'\nfunction = 'bill'";
+    project.configure(&pipeline("billing", "", &source, &[&sink]));
+    publish(&project, ["a", "b"].map(|key| event(key, 1)));
+
+    let undone = AtomicUsize::new(0);
+    let relay = Relay::from_file(project.path("commitpost.toml")).unwrap();
+    let relay = relay.handler("bill", move |mut tx, event| {
+        let key = event.subject.as_deref().unwrap();
+        let undoes = key == "a" && undone.fetch_add(1, Ordering::Relaxed) == 0;
+        Box::pin(async move {
+            tx.execute(&format!("INSERT INTO billed VALUES ('{key}')"), &[])
+                .await?;
+            if undoes {
+                tx.execute(undo, &[]).await?;
+            }
+            Ok(())
+        })
+    });
+    relay.unwrap().drain(pending()).await.unwrap();
+    let billed = db.rows("SELECT id FROM billed ORDER BY id").await;
+    assert_eq!(billed.concat(), ["a", "b"]);
+}

@@ -18,6 +18,7 @@ use commitpost::{
 };
 use commitpost_core::{Context, Event, Fault, Settings, Sink};
 pub use sink::InboxSink;
+pub use template::check_statement;
 
 use crate::{Conn, Database, mirror::Mirror};
 

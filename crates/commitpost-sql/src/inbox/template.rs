@@ -63,19 +63,8 @@ impl Template {
                 all.extend(Some(std::mem::take(&mut current)).filter(|_| !blank));
                 (blank, rest) = (true, after);
                 continue;
-            } else if blank
-                && TRANSACTION_WORDS
-                    .iter()
-                    .chain(
-                        COMMITTING_WORDS
-                            .iter()
-                            .filter(|_| dialect == Dialect::Mysql),
-                    )
-                    .any(|w| text.eq_ignore_ascii_case(w))
-            {
-                return Err(format!(
-                    "it runs inside the inbox's transaction, so it cannot have {text}. Remove that"
-                ));
+            } else if blank && let Err(refusal) = check_first_word(dialect, text) {
+                return Err(refusal);
             } else if is_placeholder(dialect, text, after) {
                 return Err(format!(
                     "it has the placeholder `{text}`. Name an attribute instead, such as :subject"
@@ -99,6 +88,31 @@ impl Template {
             None => format!("{}{}", slot.before, dialect.param(number)),
         };
         self.slots.iter().zip(1..).map(slot).collect::<String>() + &self.tail
+    }
+}
+
+/// Refuses a statement that would end the inbox's transaction.
+pub fn check_statement(dialect: Dialect, mut sql: &str) -> Result<(), String> {
+    while let Some(first) = sql.chars().next() {
+        let (length, comment) = token(dialect, sql)?;
+        if !(comment || first.is_whitespace() || first == ';') {
+            return check_first_word(dialect, &sql[..length]);
+        }
+        sql = &sql[length..];
+    }
+    Ok(())
+}
+
+fn check_first_word(dialect: Dialect, word: &str) -> Result<(), String> {
+    let committing = COMMITTING_WORDS
+        .iter()
+        .filter(|_| dialect == Dialect::Mysql);
+    let mut refused = TRANSACTION_WORDS.iter().chain(committing);
+    match refused.any(|refused| word.eq_ignore_ascii_case(refused)) {
+        true => Err(format!(
+            "it runs inside the inbox's transaction, so it cannot have {word}. Remove that"
+        )),
+        false => Ok(()),
     }
 }
 

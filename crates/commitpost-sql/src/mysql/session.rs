@@ -8,7 +8,10 @@ use super::{
     Target,
     client::{Client, Outcome},
 };
-use crate::Calls;
+use crate::{
+    Calls,
+    connection::{RELEASE, SAVEPOINT, unreleased},
+};
 
 /// `READ COMMITTED` locks no gaps, so a relay never stalls the application's inserts. Waits for a
 /// lock end before our own deadline does.
@@ -27,9 +30,6 @@ pub(crate) const BEGIN: &str =
     "SET autocommit = 0, wait_timeout = 3, net_read_timeout = 3, net_write_timeout = 3";
 pub(crate) const ENDED: &str =
     "SET autocommit = 1, wait_timeout = 28800, net_read_timeout = 60, net_write_timeout = 60";
-
-/// The server's number for a savepoint or routine that does not exist.
-const NO_SUCH: &str = "1305";
 
 pub(crate) struct Session(Box<Mutex<Option<Client>>>);
 
@@ -112,16 +112,10 @@ impl Session {
         for (index, params) in &calls.calls {
             all.push((calls.statements[*index].as_str(), params.as_slice()));
         }
-        self.script("SAVEPOINT commitpost").await?;
+        self.script(SAVEPOINT).await?;
         let work = |mut client: Client| async { (client.run(&all, 0).await, client) };
         let outcome = self.with(work).await?;
-        match self.script("RELEASE SAVEPOINT commitpost").await {
-            Err(error) if error.code.as_deref() == Some(NO_SUCH) => Err(Error::new(
-                ErrorKind::Statement,
-                "a procedure ended the inbox's transaction, by COMMIT, ROLLBACK, START TRANSACTION \
-                 or DDL, so the effects of the last batch may be incomplete",
-            )),
-            other => other.map(|_| outcome),
-        }
+        self.script(RELEASE).await.map_err(unreleased)?;
+        Ok(outcome)
     }
 }
