@@ -34,8 +34,10 @@ pub(super) struct Column {
     is_required: bool,
     is_computed: bool,
     pub is_fixed: bool,
+    /// Whether two spellings of a value may be equal, as `bob` and `Bob` are by default on MySQL.
+    pub is_loose: bool,
     /// Empty elsewhere.
-    mysql_type: String,
+    pub mysql_type: String,
 }
 
 fn pause(text: String) -> Error {
@@ -73,7 +75,8 @@ impl Copy {
                 is_required: row.int(4)? != 0,
                 is_computed: row.int(5)? != 0,
                 is_fixed: row.int(6)? != 0,
-                mysql_type: row.text(7).unwrap_or_default().to_owned(),
+                is_loose: row.int(7)? != 0,
+                mysql_type: row.text(8).unwrap_or_default().to_owned(),
             })
         };
         let asked = match dialect {
@@ -317,6 +320,13 @@ fn declaration(dialect: Dialect, event: &Event, name: &str, added: bool) -> Stri
             };
             (kind.to_owned(), default.map(uncast))
         }
+    };
+    let is_key = outline
+        .as_ref()
+        .is_some_and(|outline| outline.key.iter().any(|key| key == name));
+    let kind = match dialect == Dialect::Mysql && is_key {
+        true => foreign::as_mysql_key(kind),
+        false => kind,
     };
     let default = default.filter(|text| !text.starts_with("CURRENT_"));
     let default = default

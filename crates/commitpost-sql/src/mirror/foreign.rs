@@ -28,6 +28,15 @@ pub(super) fn in_mysql(declared: &str, field: Option<&Field>) -> String {
     }
 }
 
+/// Text in a key needs a length, and a collation that minds case.
+pub(super) fn as_mysql_key(kind: String) -> String {
+    match kind.split('(').next() {
+        Some("char" | "varchar") => format!("{kind} COLLATE utf8mb4_bin"),
+        Some("text" | "longtext") => "varchar(255) COLLATE utf8mb4_bin".to_owned(),
+        _ => kind,
+    }
+}
+
 /// `declared` is MySQL's.
 pub(super) fn in_postgres(declared: &str) -> String {
     let (name, size) = declared.split_at(declared.find('(').unwrap_or(declared.len()));

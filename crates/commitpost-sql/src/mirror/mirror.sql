@@ -19,13 +19,15 @@ SELECT '"' || replace(name, '"', '""') || '"', false FROM sqlite_schema
 WHERE type = 'table' AND name COLLATE NOCASE IN ($1 || '.' || $2, $2) ORDER BY length(name) DESC LIMIT 1;
 
 -- Name, place in the primary key or 0, and whether it is: an array, binary, required, computed,
--- closed to updates.
+-- closed to updates, text that may equal another spelling.
 -- name: columns postgres
 SELECT a.attname,
        coalesce((SELECT array_position(conkey, a.attnum) FROM pg_catalog.pg_constraint
                  WHERE conrelid = a.attrelid AND contype = 'p'), 0),
        t.typcategory = 'A', false, a.attnotnull AND NOT a.atthasdef AND a.attidentity = '',
-       a.attgenerated <> '', a.attidentity = 'a'
+       a.attgenerated <> '', a.attidentity = 'a',
+       t.typoutput::text LIKE '%citextout' OR t.typcategory = 'S' AND EXISTS (
+           SELECT FROM pg_catalog.pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic)
 FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
 WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum;
 
@@ -37,11 +39,12 @@ SELECT c.column_name,
                         AND k.index_name = 'PRIMARY' AND k.column_name = c.column_name), 0) AS SIGNED),
        0, c.character_set_name IS NULL AND c.data_type <> 'json',
        c.is_nullable = 'NO' AND c.column_default IS NULL AND c.extra NOT LIKE '%auto_increment%',
-       c.extra LIKE '%VIRTUAL GENERATED%' OR c.extra LIKE '%STORED GENERATED%', 0, lower(c.data_type)
+       c.extra LIKE '%VIRTUAL GENERATED%' OR c.extra LIKE '%STORED GENERATED%', 0,
+       c.data_type LIKE '%char' OR c.data_type LIKE '%text', lower(c.data_type)
 FROM information_schema.columns c
 WHERE c.table_schema = database() AND c.table_name = $1 ORDER BY c.ordinal_position;
 
 -- name: columns sqlite
 SELECT name, pk, false, type LIKE '%blob%' OR type LIKE 'bytea', "notnull" AND dflt_value IS NULL,
-       hidden <> 0, false
+       hidden <> 0, false, type LIKE '%char%' OR type LIKE '%text%'
 FROM pragma_table_xinfo(replace(substr($1, 2, length($1) - 2), '""', '"'));

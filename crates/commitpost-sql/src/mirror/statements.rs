@@ -72,8 +72,8 @@ impl<'a> Statements<'a> {
         if columns.is_empty() {
             return Ok(());
         }
-        let assignments = self.equalities(copy, &columns, 0, ", ");
-        let condition = self.equalities(copy, &copy.key, columns.len(), " AND ");
+        let assignments = self.assignments(copy, &columns);
+        let condition = self.by_key(copy, columns.len());
         let update = format!("UPDATE {} SET {assignments} WHERE {condition}", copy.name);
         self.push(update, values);
         Ok(())
@@ -132,7 +132,7 @@ impl<'a> Statements<'a> {
         let statement = match columns {
             Some(columns) => self.upsert(copy, &columns, subjects.len()),
             None => {
-                let row = |row| self.equalities(copy, &copy.key, row * copy.key.len(), " AND ");
+                let row = |row| self.by_key(copy, row * copy.key.len());
                 let rows = Vec::from_iter((0..subjects.len()).map(row));
                 format!("DELETE FROM {} WHERE {}", copy.name, rows.join(" OR "))
             }
@@ -157,6 +157,11 @@ impl<'a> Statements<'a> {
                 "INSERT INTO {table} ({columns}) VALUES {values} ON DUPLICATE KEY UPDATE {assignments}"
             );
         }
+        let open = open.chain(
+            copy.key
+                .iter()
+                .filter(|&&at| copy.columns[at].is_loose && columns.contains(&at)),
+        );
         let assignments = Vec::from_iter(open.map(|at| format!("{0} = excluded.{0}", name(at))));
         let action = match assignments.join(", ") {
             none if none.is_empty() => "NOTHING".to_owned(),
@@ -174,19 +179,37 @@ impl<'a> Statements<'a> {
         )
     }
 
-    /// `a = $1` and so on, after `skipped` parameters.
-    fn equalities(
-        &self,
-        copy: &Copy,
-        columns: &[usize],
-        skipped: usize,
-        separator: &str,
-    ) -> String {
-        let equality = |(&at, number): (&usize, usize)| {
+    /// `a = $1, b = $2` and so on.
+    fn assignments(&self, copy: &Copy, columns: &[usize]) -> String {
+        let assignment = |(&at, number): (&usize, usize)| {
             let name = self.dialect.quote(&copy.columns[at].name);
             format!("{name} = {}", self.dialect.param(number))
         };
-        Vec::from_iter(columns.iter().zip(skipped + 1..).map(equality)).join(separator)
+        Vec::from_iter(columns.iter().zip(1..).map(assignment)).join(", ")
+    }
+
+    /// Finds the row whose key is spelled as the parameters after `skipped`. To the inbox, another
+    /// spelling is another row, whose late delete must not remove this one.
+    fn by_key(&self, copy: &Copy, skipped: usize) -> String {
+        let equality = |(&at, number): (&usize, usize)| {
+            let column = &copy.columns[at];
+            let (name, value) = (self.dialect.quote(&column.name), self.dialect.param(number));
+            let utf8 = |text| format!("CONVERT({text} USING utf8mb4)");
+            let exact = match self.dialect {
+                _ if !column.is_loose => return format!("{name} = {value}"),
+                Dialect::Postgres => format!("{name}::text COLLATE \"C\" = {value}::text"),
+                Dialect::Sqlite => format!("{name} COLLATE BINARY = {value}"),
+                // Such a column does not keep the spaces at a value's end.
+                Dialect::Mysql if column.mysql_type == "char" => {
+                    format!("{} COLLATE utf8mb4_bin = {}", utf8(&name), utf8(&value))
+                }
+                Dialect::Mysql => {
+                    format!("CAST({} AS BINARY) = CAST({value} AS BINARY)", utf8(&name))
+                }
+            };
+            format!("{name} = {value} AND {exact}")
+        };
+        Vec::from_iter(copy.key.iter().zip(skipped + 1..).map(equality)).join(" AND ")
     }
 }
 
