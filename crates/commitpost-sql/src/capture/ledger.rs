@@ -130,6 +130,21 @@ impl Ledger {
         self.plan.generations.clone()
     }
 
+    /// Comes before [`Ledger::follow`]. A database that has moved to another log may now have lower
+    /// positions than it has delivered, so new pipelines must start in a later generation.
+    pub async fn note_log(source: &Database, log: &str, now: i64) -> Result<(), Fault> {
+        let shared = shared(source);
+        match shared.get("log").await? {
+            Some(known) if known == log => return Ok(()),
+            Some(_) => {
+                let last = highest_generation(source, 0).await?;
+                generation_after(source, last, now).await?;
+            }
+            None => {}
+        }
+        shared.put("log", log).await
+    }
+
     /// Fits the plan to the config's tables. `load` says whether a new one's rows are due.
     pub async fn follow(
         &mut self,
@@ -174,7 +189,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Only the generation, for a log that goes on with positions of another kind.
+    /// Only the generation, for a log whose positions may be below those already delivered.
     pub async fn start_generation(
         &mut self,
         source: &Database,
@@ -187,8 +202,7 @@ impl Ledger {
             *end = from.min(*end);
         }
         earlier.dedup_by_key(|&mut (end, _)| end);
-        let by_clock = u32::try_from(now - EPOCH).unwrap_or(0);
-        *current = highest_generation(source, by_clock.max(current.saturating_add(1))).await?;
+        *current = generation_after(source, *current, now).await?;
         Ok(())
     }
 
@@ -275,14 +289,24 @@ pub async fn record(store: &dyn Store, table: Option<&str>) -> Result<(), Fault>
     store.put(&name, &uuid::Uuid::new_v4().to_string()).await
 }
 
-/// The highest generation that any pipeline has used on this source, raised to `least`. A pipeline
-/// that is dropped and made again starts there, or its consumers would take it for old news.
-async fn highest_generation(source: &Database, least: u32) -> Result<u32, Fault> {
-    let shared = SqlStore {
+/// What all pipelines on a source share. It outlives each of them.
+fn shared(source: &Database) -> SqlStore {
+    SqlStore {
         database: source.clone(),
         scope: "commitpost.capture".to_owned(),
         lease: None,
-    };
+    }
+}
+
+async fn generation_after(source: &Database, last: u32, now: i64) -> Result<u32, Fault> {
+    let by_clock = u32::try_from(now - EPOCH).unwrap_or(0);
+    highest_generation(source, by_clock.max(last.saturating_add(1))).await
+}
+
+/// The highest generation that any pipeline has used on this source, raised to `least`. A pipeline
+/// that is dropped and made again starts there, or its consumers would take it for old news.
+async fn highest_generation(source: &Database, least: u32) -> Result<u32, Fault> {
+    let shared = shared(source);
     loop {
         let text = shared.get("generation").await?;
         let highest = text.as_deref().and_then(|text| text.parse().ok());

@@ -5,7 +5,7 @@ use serde_json::Value;
 use tokio::task::JoinHandle;
 
 use super::{FILE, Rig, flat, story, version};
-use crate::{db::Session, support::url};
+use crate::{db::Session, log::restored, support::url};
 
 const ROWS: &str = "CREATE TABLE t (id int PRIMARY KEY, n int, body text); \
     ALTER TABLE t ALTER body SET STORAGE EXTERNAL; INSERT INTO t SELECT generate_series(1, 16000), 0";
@@ -252,6 +252,67 @@ async fn a_lost_slot_stops_the_pipeline_and_a_rebuild_removes_what_was_deleted_m
     rig.db.exec("UPDATE t SET v = 'c'").await;
     rig.drain().await;
     rig.assert_mirrored("t").await;
+}
+
+#[tokio::test]
+async fn a_pipeline_made_anew_on_a_server_with_a_shorter_log_is_not_taken_for_old_news() {
+    let table = "CREATE TABLE t (id int PRIMARY KEY, v text)";
+    let mut rig = Rig::new(&format!("{table}; INSERT INTO t VALUES (1, 'old')")).await;
+    for _ in 0..3 {
+        rig.db
+            .exec("UPDATE t SET v = v; SELECT pg_switch_wal()")
+            .await;
+    }
+    rig.copy().await.exec(table).await;
+    rig.configure("capture = ['t']", &[FILE, &rig.mirror()]);
+    rig.drain().await;
+    rig.project.run(&["drop", "cdc"]).await.ok();
+
+    let new = restored(&mut rig.db).await;
+    let _old = std::mem::replace(&mut rig.db, new);
+    rig.db.exec("UPDATE t SET v = 'new'").await;
+    rig.configure("capture = ['t']", &[FILE, &rig.mirror()]);
+    rig.drain().await;
+    rig.assert_mirrored("t").await;
+}
+
+#[tokio::test]
+async fn a_rebuild_keeps_a_row_whose_key_changed_only_its_case() {
+    let table = "CREATE EXTENSION citext; CREATE TABLE t (id citext PRIMARY KEY)";
+    let rig = Rig::new(&format!("{table}; INSERT INTO t VALUES ('bob'), ('gone')")).await;
+    rig.copy().await.exec(table).await;
+    let file = format!("sqlite://{}", rig.project.path("copy.db").display());
+    rig.project.run(&["init", &file]).await.ok();
+    let sqlite = Session::open(&file).await.unwrap();
+    sqlite
+        .exec("CREATE TABLE t (id TEXT COLLATE NOCASE PRIMARY KEY)")
+        .await;
+    rig.configure(
+        "capture = ['t']",
+        &[FILE, &rig.mirror(), &super::mirror_to(&file)],
+    );
+    rig.drain().await;
+    rig.lose_slot().await;
+    rig.db
+        .exec("DELETE FROM t WHERE id = 'gone'; UPDATE t SET id = 'Bob'")
+        .await;
+    rig.project.run(&["rebuild"]).await.ok();
+    rig.drain().await;
+    rig.assert_mirrored("t").await;
+    assert_eq!(flat(sqlite.rows("SELECT id FROM t").await), ["Bob"]);
+}
+
+#[tokio::test]
+async fn chunks_follow_the_order_of_a_key_type_that_is_not_on_the_search_path() {
+    let rig = Rig::to_file(
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; \
+         CREATE TABLE t (id ext.citext PRIMARY KEY); \
+         INSERT INTO t SELECT 'a' || generate_series(1, 300); INSERT INTO t VALUES ('B')",
+    )
+    .await;
+    rig.drain().await;
+    rig.project.run(&["snapshot", "t"]).await.ok();
+    assert_eq!(rig.drain().await.len(), 301);
 }
 
 #[tokio::test]

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use commitpost_testkit::{Postgres, Process, command, eventually};
+use commitpost_testkit::{Process, command, eventually};
 
 use super::{
-    DEBEZIUM_TABLE, assert_says, complaint, duplicates, logged, row, server, streaming, tailing,
-    until,
+    DEBEZIUM_TABLE, assert_says, complaint, duplicates, logged, restored, row, server, streaming,
+    tailing, until,
 };
 use crate::{
     db::Db,
@@ -167,28 +167,7 @@ async fn a_database_restored_into_another_cluster_is_refilled_from() {
     old.emit_many(5, 2).await;
     let project = tailing(&old, "").await;
     old.emit_many(5, 2).await;
-    let dump = Process::run(old.pg().tool("pg_dump").arg(old.url()))
-        .await
-        .ok();
-
-    // The test kit's clusters are copies of one, and so share a system id.
-    let mut new = Postgres::new().await;
-    new.stop().await;
-    let settings = fs::read(new.data_dir().join("postgresql.conf")).unwrap();
-    fs::remove_dir_all(new.data_dir()).unwrap();
-    let mut initdb = new.tool("initdb");
-    initdb.args(["--no-sync", "-Upostgres", "-EUTF8", "--locale=C"]);
-    Process::run(initdb.arg(new.data_dir())).await.ok();
-    new.put_file("postgresql.conf", settings);
-    new.put_file("dump.sql", dump.stdout);
-    new.start().await;
-    let mut restore = new.tool("psql");
-    restore.args(["-vON_ERROR_STOP=1", &new.url(), "-f"]);
-    Process::run(restore.arg(new.data_dir().join("dump.sql")))
-        .await
-        .ok();
-
-    let new = logged(new);
+    let new = restored(&mut old).await;
     let sink = url(&format!("file://{OUT}"));
     project.configure(&pipeline("orders", "", &new.source(), &[&sink]));
     assert_says(&project.drain().await.stderr, &["system id", "refilling"]);

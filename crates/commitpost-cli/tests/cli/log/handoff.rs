@@ -146,6 +146,33 @@ async fn a_switch_from_polling_is_no_first_start_and_passes_over_nothing() {
 }
 
 #[tokio::test]
+async fn a_start_that_never_got_its_slot_does_not_excuse_the_rows_of_later_polling() {
+    let db = server(&[]).await;
+    db.exec("CREATE TABLE mail (id int PRIMARY KEY, aggregate text, payload json)")
+        .await;
+    let polling = "table = 'mail'\nafter_ack = 'delete'\n";
+    let tailing = format!("{polling}mode = 'log'\nsnapshot = 'never'");
+    let (project, slow) = (Project::empty(), db.session().await);
+    slow.exec("BEGIN; SELECT pg_current_xact_id()").await;
+    configure(&project, &db, &tailing);
+    let mut relay = project.relay();
+    until(&db, "SELECT count(*) = 1 FROM pg_replication_slots").await;
+    relay.kill();
+    db.exec("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots")
+        .await;
+    until(&db, "SELECT count(*) = 0 FROM pg_replication_slots").await;
+    slow.exec("COMMIT").await;
+
+    db.exec("INSERT INTO mail VALUES (0, 'k', '0')").await;
+    configure(&project, &db, polling);
+    project.drain().await;
+    db.exec("INSERT INTO mail VALUES (1, 'k', '1')").await;
+    configure(&project, &db, &tailing);
+    project.drain().await;
+    assert_eq!(each(&project.events(OUT), "data"), ["0", "1"]);
+}
+
+#[tokio::test]
 async fn switching_after_a_drain_repeats_nothing_and_leaves_no_slot() {
     let db = server(&[]).await;
     let project = Project::empty();

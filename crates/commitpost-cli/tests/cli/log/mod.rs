@@ -9,6 +9,8 @@ mod slots;
 mod stream;
 mod tables;
 
+use std::fs;
+
 use commitpost_testkit::{Postgres, Process, eventually, oracle::judge};
 use serde_json::Value;
 
@@ -32,6 +34,32 @@ async fn server(settings: &[&str]) -> Db {
 fn logged(postgres: Postgres) -> Db {
     let (server, mode) = (Server::Postgres(postgres), "log");
     Db { server, mode }
+}
+
+/// Another cluster, filled from a dump of this one.
+pub async fn restored(old: &mut Db) -> Db {
+    let dump = Process::run(old.pg().tool("pg_dump").arg(old.url()))
+        .await
+        .ok();
+
+    // The test kit's clusters are copies of one, and so share a system id.
+    let mut new = Postgres::new().await;
+    new.stop().await;
+    let settings = fs::read(new.data_dir().join("postgresql.conf")).unwrap();
+    fs::remove_dir_all(new.data_dir()).unwrap();
+    let mut initdb = new.tool("initdb");
+    initdb.args(["--no-sync", "-Upostgres", "-EUTF8", "--locale=C"]);
+    Process::run(initdb.arg(new.data_dir())).await.ok();
+    new.put_file("postgresql.conf", settings);
+    new.put_file("dump.sql", dump.stdout);
+    new.start().await;
+    let mut restore = new.tool("psql");
+    restore.args(["-vON_ERROR_STOP=1", &new.url(), "-f"]);
+    Process::run(restore.arg(new.data_dir().join("dump.sql")))
+        .await
+        .ok();
+
+    logged(new)
 }
 
 /// A project whose slot exists, so that whatever is written next comes through the log.

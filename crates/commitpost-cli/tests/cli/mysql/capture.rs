@@ -1,6 +1,6 @@
 //! Raw changes, snapshots and mirrors.
 
-use commitpost_testkit::{Mysql, eventually};
+use commitpost_testkit::{HttpReceiver, Mysql, Process, Reply, eventually};
 use serde_json::{Value, json};
 
 use super::{either, purge, started};
@@ -154,6 +154,110 @@ async fn a_rebuild_gets_past_a_purge_or_an_unreadable_change() {
     db.exec(fix).await;
     project.drain().await;
     assert_mirrored(&db).await;
+}
+
+#[tokio::test]
+async fn a_rebuild_keeps_a_row_whose_key_changed_only_its_case() {
+    let db = Db::mysql_log().await;
+    db.exec("CREATE TABLE t (a varchar(9), b char(9), PRIMARY KEY (a, b))")
+        .await;
+    db.exec("INSERT INTO t VALUES ('bob', 'x'), ('y', 'bob'), ('gone', 'é')")
+        .await;
+    let project = mirrored(&db, &["t"]).await;
+    project.drain().await;
+    db.exec(
+        "DELETE FROM t WHERE a = 'gone';
+         UPDATE t SET a = replace(a, 'bob', 'Bob'), b = replace(b, 'bob', 'Bob')",
+    )
+    .await;
+    purge(&db).await;
+    project.run(&["rebuild"]).await.ok();
+    project.drain().await;
+    assert_mirrored(&db).await;
+}
+
+#[tokio::test]
+async fn the_suggested_copy_of_a_postgres_table_keeps_keys_that_differ_in_case() {
+    let (source, copy) = (Db::postgres_log().await, Db::mysql().await);
+    source.init().await;
+    copy.init().await;
+    source.exec("CREATE TABLE t (id text PRIMARY KEY, n int); INSERT INTO t VALUES ('bob', 1), ('Bob', 2)").await;
+    let sink = url(&copy.url()) + "inbox = 'latest'\nmirror = true";
+    let project = Project::new(&pipeline(
+        "cdc",
+        "",
+        &(source.source() + "capture = ['t']"),
+        &[&sink],
+    ));
+    let mut relay = Process::spawn(&mut project.command(&["run", "--drain"]));
+    relay.until_logged("; trying again").await;
+    let log = relay.stderr();
+    let advice = &log[log.find("CREATE TABLE").unwrap()..];
+    copy.exec(advice.split_once(';').unwrap().0).await;
+    relay.wait().await.ok();
+    assert_eq!(
+        copy.rows("SELECT id FROM t ORDER BY n").await.concat(),
+        ["bob", "Bob"]
+    );
+}
+
+#[tokio::test]
+async fn a_load_starts_again_when_its_keys_collation_has_changed() {
+    let db = Db::mysql_log().await;
+    db.init().await;
+    let rows: String = (1000..1400).map(|n| format!(", ('a{n}')")).collect();
+    db.exec(&format!("CREATE TABLE t (id varchar(9) CHARACTER SET utf8mb4 PRIMARY KEY); INSERT INTO t VALUES ('B'){rows}")).await;
+    let receiver = HttpReceiver::new(|request| match request.header("ce-subject") {
+        key if ("a".."a1200").contains(&key) => Reply::ok(),
+        _ => Reply::status(503),
+    })
+    .await;
+    let source = db.source() + "capture = ['t']";
+    let project = Project::new(&pipeline("cdc", "", &source, &[&url(&receiver.url())]));
+    let mut relay = project.relay();
+    let cursors = "SELECT count(*) FROM commitpost_state WHERE value LIKE '%\"values\"%'";
+    relay
+        .until("a cursor is stored", async || db.number(cursors).await == 1)
+        .await;
+    relay.kill();
+
+    db.exec("ALTER TABLE t MODIFY id varchar(9) COLLATE utf8mb4_bin")
+        .await;
+    receiver.script(|_| Reply::ok());
+    project.drain().await;
+    assert!(
+        receiver
+            .accepted()
+            .iter()
+            .any(|request| request.header("ce-subject") == "B")
+    );
+}
+
+#[tokio::test]
+async fn a_table_added_later_waits_for_an_xa_transaction_that_is_prepared() {
+    let db = Db::mysql_log().await;
+    db.exec("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u LIKE t")
+        .await;
+    let project = started(&db, "capture = ['t']").await;
+    let xa = db.session().await;
+    xa.exec("XA START 'x'; INSERT INTO u VALUES (1); XA END 'x'; XA PREPARE 'x'")
+        .await;
+    project.drain().await;
+
+    let (source, sink) = (
+        db.source() + "capture = ['t', 'u']",
+        url(&format!("file://{OUT}")),
+    );
+    project.configure(&pipeline("orders", "", &source, &[&sink]));
+    let mut relay = project.relay();
+    relay.until_logged("an XA transaction is prepared").await;
+    xa.exec("XA COMMIT 'x'").await;
+    let has_row = |event: &Value| event["data"]["after"] == json!({"id": 1});
+    relay
+        .until("the row arrives", async || {
+            project.events(OUT).iter().any(has_row)
+        })
+        .await;
 }
 
 #[tokio::test]

@@ -166,18 +166,25 @@ impl Server {
         })
     }
 
-    /// [`Server::end`] as a place to start from. The rows of an XA transaction that is prepared lie
-    /// before that and are not visible yet, so it waits until there is none.
-    pub async fn start(&self, reads: &str) -> Result<(Checkpoint, Box<Dump>), Fault> {
-        let end = self.end(reads).await?;
+    /// The rows of an XA transaction that is prepared are already in the log and not yet visible.
+    /// A reader that starts on a table now could miss them in both places.
+    pub async fn wait_for_xa(&self) -> Result<(), Fault> {
         match self.prepared().await? {
             Some(1..) => Err(Fault::outage(
-                "an XA transaction is prepared, and the first start waits until none is. See XA RECOVER",
+                "an XA transaction is prepared, and the first reading of a table waits until none \
+                 is. See XA RECOVER",
             )),
-            Some(0) | None => match self.resume(&end).await? {
-                Continuity::Intact(dump) => Ok((end, dump)),
-                Continuity::Lost(cause) => Err(Fault::Outage(cause)),
-            },
+            Some(0) | None => Ok(()),
+        }
+    }
+
+    /// [`Server::end`] as a place to start from.
+    pub async fn start(&self, reads: &str) -> Result<(Checkpoint, Box<Dump>), Fault> {
+        let end = self.end(reads).await?;
+        self.wait_for_xa().await?;
+        match self.resume(&end).await? {
+            Continuity::Intact(dump) => Ok((end, dump)),
+            Continuity::Lost(cause) => Err(Fault::Outage(cause)),
         }
     }
 

@@ -30,6 +30,7 @@ pub(super) struct Column {
     pub column_type: String,
     pub not_null: bool,
     pub charset: Option<String>,
+    pub collation: Option<String>,
     /// As the catalog shows it. MariaDB puts a literal in quotes, and MySQL does not.
     pub default: Option<String>,
     pub default_is_expression: bool,
@@ -78,6 +79,7 @@ impl Definition {
                 column_type: row.text(2)?.to_owned(),
                 not_null: row.int(3)? != 0,
                 charset: row.opt_text(4)?.map(str::to_owned),
+                collation: row.opt_text(7)?.map(str::to_owned),
                 default: row.opt_text(5).ok().flatten().map(str::to_owned),
                 default_is_expression: row.text(6)?.contains("DEFAULT_GENERATED"),
             })

@@ -99,7 +99,7 @@ impl Stream {
         let order = key.iter().map(|column| {
             format!(
                 "{} {} {:?}",
-                column.name, column.column_type, column.charset
+                column.name, column.column_type, column.collation
             )
         });
         let order = Vec::from_iter(order).join(", ");

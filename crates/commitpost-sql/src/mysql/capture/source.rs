@@ -169,6 +169,12 @@ impl Source for Capturing {
         };
 
         let shapes = Vec::from_iter(tables.iter().map(|table| Arc::new(setup.shape(table))));
+        if shapes
+            .iter()
+            .any(|shape| ledger.key_of(&shape.name).is_none())
+        {
+            server.wait_for_xa().await?;
+        }
         ledger
             .follow(database, &shapes, self.options.snapshot)
             .await?;

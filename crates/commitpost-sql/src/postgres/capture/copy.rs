@@ -2,7 +2,10 @@
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
-use commitpost::sql::{Dialect, Error, ErrorKind};
+use commitpost::{
+    params,
+    sql::{Dialect, Error, ErrorKind},
+};
 use commitpost_core::Room;
 use futures_util::{StreamExt, TryStreamExt, stream::Fuse};
 use postgres_protocol::escape::escape_literal;
@@ -10,7 +13,7 @@ use tokio_postgres::{Client, CopyOutStream};
 
 use super::{
     SQL,
-    catalog::{Captured, Catalog, Definition, quoted},
+    catalog::{Captured, Catalog, Definition, query_one, quoted},
 };
 use crate::{
     capture::{Cell, Cursor, Rows, Shape},
@@ -80,6 +83,17 @@ impl Locked {
             let values = Vec::from_iter(after.values.iter().map(|value| escape_literal(value)));
             format!("WHERE ({key}) > ({})", values.join(", "))
         });
+        if condition.is_some() {
+            let table = &self.table.captured;
+            let found = query_one(client, "find_operators", &params![table.oid]).await?;
+            if let Some(grant) = found.opt_text(1)? {
+                let text = format!(
+                    "the keys of {} cannot be compared. Run {grant};",
+                    table.quoted
+                );
+                return Err(Error::new(ErrorKind::Statement, text));
+            }
+        }
         let (select, condition) = (&self.select, condition.unwrap_or_default());
         let most = limit.map_or("ALL".to_owned(), |limit| limit.to_string());
         let copy = format!("COPY ({select} {condition} ORDER BY {key} LIMIT {most}) TO STDOUT");

@@ -150,9 +150,14 @@ impl Capturing {
             true => 0,
             false => self.slot.beat().await?.0,
         };
+        ledger
+            .rebuild(&self.slot.database, from, self.now().await?)
+            .await
+    }
+
+    async fn now(&self) -> Result<i64, Fault> {
         let clock = |mut conn: Conn| async move { conn.row(SQL, "now", &[]).await?.int(0) };
-        let now = self.slot.database.with(clock).await?;
-        ledger.rebuild(&self.slot.database, from, now).await
+        self.slot.database.with(clock).await
     }
 
     async fn first(
@@ -203,6 +208,7 @@ impl Source for Capturing {
         let unseen = Arc::new(Unseen::load(database.clone(), term.store.clone(), added).await?);
         // Whoever had the slot before a new pipeline has dealt with the rows that were there.
         let load = self.options.snapshot && (!is_new || claim.backlog().is_some());
+        Ledger::note_log(database, &claim.log(), self.now().await?).await?;
         ledger.follow(database, &shapes, load).await?;
         if rebuilds {
             self.rebuild(&mut ledger, claim.snapshot.is_some()).await?;

@@ -71,6 +71,11 @@ impl Claim {
         self.checkpoint.lsn.expect("a claimed slot has a position")
     }
 
+    /// Names the log within which positions can be compared.
+    pub fn log(&self) -> String {
+        format!("{}/{}", self.checkpoint.system, self.checkpoint.timeline)
+    }
+
     /// While rows from before the slot are due: the feed's last settled progress, at first "".
     pub fn backlog(&self) -> Option<&str> {
         self.checkpoint.backlog.as_deref()
@@ -144,7 +149,9 @@ impl Slot {
                     }
                     Continuity::Pending => {
                         checkpoint.lsn = usable;
-                        checkpoint.backlog.clone_from(&stored.backlog);
+                        if !needs.polled {
+                            checkpoint.backlog.clone_from(&stored.backlog);
+                        }
                     }
                     Continuity::Gap(cause) if needs.refills => {
                         tracing::warn!("{cause}. Making a new slot, and refilling from the outbox");
