@@ -130,31 +130,8 @@ impl Ledger {
         self.plan.generations.clone()
     }
 
-    /// Comes before [`Ledger::follow`]. A database that has moved to another log may now have lower
-    /// positions than it has delivered, so new pipelines must start in a later generation.
-    pub async fn note_log(source: &Database, log: &str, now: i64) -> Result<(), Fault> {
-        let shared = shared(source);
-        match shared.get("log").await? {
-            Some(known) if known == log => return Ok(()),
-            Some(_) => {
-                let last = highest_generation(source, 0).await?;
-                generation_after(source, last, now).await?;
-            }
-            None => {}
-        }
-        shared.put("log", log).await
-    }
-
     /// Fits the plan to the config's tables. `load` says whether a new one's rows are due.
-    pub async fn follow(
-        &mut self,
-        source: &Database,
-        shapes: &[Arc<Shape>],
-        load: bool,
-    ) -> Result<(), Fault> {
-        if self.is_new() {
-            self.plan.generations.current = highest_generation(source, 0).await?;
-        }
+    pub fn follow(&mut self, shapes: &[Arc<Shape>], load: bool) {
         let plan = &mut self.plan;
         let is_wanted = |table: &str| shapes.iter().any(|shape| shape.name == table);
         plan.loads.retain(|load| is_wanted(&load.table));
@@ -174,7 +151,6 @@ impl Ledger {
                 plan.start_load(&shape.name, was.is_some(), &self.requests);
             }
         }
-        Ok(())
     }
 
     /// Starts a generation at a log position that nothing delivered has reached, and makes every
@@ -189,7 +165,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// Only the generation, for a log whose positions may be below those already delivered.
+    /// Only the generation, for a log whose positions may be below those already delivered. That
+    /// goes for every new pipeline, since its tables may have come from another server.
     pub async fn start_generation(
         &mut self,
         source: &Database,
@@ -289,30 +266,23 @@ pub async fn record(store: &dyn Store, table: Option<&str>) -> Result<(), Fault>
     store.put(&name, &uuid::Uuid::new_v4().to_string()).await
 }
 
-/// What all pipelines on a source share. It outlives each of them.
-fn shared(source: &Database) -> SqlStore {
-    SqlStore {
+/// A generation above `last`, and above any that a pipeline has used on this source: one that is
+/// dropped and made again would otherwise be old news to its consumers. On a source with no such
+/// record, the clock does the same.
+async fn generation_after(source: &Database, last: u32, now: i64) -> Result<u32, Fault> {
+    let shared = SqlStore {
         database: source.clone(),
         scope: "commitpost.capture".to_owned(),
         lease: None,
-    }
-}
-
-async fn generation_after(source: &Database, last: u32, now: i64) -> Result<u32, Fault> {
+    };
     let by_clock = u32::try_from(now - EPOCH).unwrap_or(0);
-    highest_generation(source, by_clock.max(last.saturating_add(1))).await
-}
-
-/// The highest generation that any pipeline has used on this source, raised to `least`. A pipeline
-/// that is dropped and made again starts there, or its consumers would take it for old news.
-async fn highest_generation(source: &Database, least: u32) -> Result<u32, Fault> {
-    let shared = shared(source);
     loop {
         let text = shared.get("generation").await?;
         let highest = text.as_deref().and_then(|text| text.parse().ok());
-        let (highest, raised) = (highest.unwrap_or(0), least.to_string());
-        if highest >= least || (shared.swap("generation", text.as_deref(), Some(&raised))).await? {
-            return Ok(highest.max(least));
+        let next = by_clock.max(last.max(highest.unwrap_or(0)).saturating_add(1));
+        let raised = next.to_string();
+        if (shared.swap("generation", text.as_deref(), Some(&raised))).await? {
+            return Ok(next);
         }
     }
 }

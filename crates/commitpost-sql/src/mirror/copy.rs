@@ -57,7 +57,12 @@ impl Copy {
             .await?
             .pop()
         else {
-            let create = creation(dialect, event, &schema, &table);
+            let exact = match dialect {
+                Dialect::Mysql => Some(conn.row(SQL, "exact_collation", &[]).await?),
+                Dialect::Postgres | Dialect::Sqlite => None,
+            };
+            let exact = exact.as_ref().map(|row| row.text(0)).transpose()?;
+            let create = creation(dialect, event, [&schema, &table], exact);
             return Err(pause(format!("it has no table for {source}. Run {create}")));
         };
         let name = found.text(0)?.to_owned();
@@ -149,7 +154,7 @@ impl Copy {
             let add = |name: &&str| {
                 format!(
                     "ALTER TABLE {table} ADD COLUMN {};",
-                    declaration(dialect, event, name, true)
+                    declaration(dialect, event, name, true, None)
                 )
             };
             let statements = Vec::from_iter(lacking.iter().map(add)).join(" ");
@@ -261,14 +266,20 @@ fn quoted(dialect: Dialect, names: &[String]) -> String {
     Vec::from_iter(names.iter().map(|name| dialect.quote(name))).join(", ")
 }
 
-fn creation(dialect: Dialect, event: &Event, schema: &str, table: &str) -> String {
+/// `exact` is the collation for text in the key, where the default would merge keys.
+fn creation(
+    dialect: Dialect,
+    event: &Event,
+    [schema, table]: [&str; 2],
+    exact: Option<&str>,
+) -> String {
     let Some(outline) = outline(event) else {
         return "the CREATE TABLE that the source's was made with".to_owned();
     };
-    let columns = outline
-        .columns
-        .iter()
-        .map(|column| declaration(dialect, event, &column.name, false));
+    let columns = outline.columns.iter().map(|column| {
+        let exact = exact.filter(|_| outline.key.contains(&column.name));
+        declaration(dialect, event, &column.name, false, exact)
+    });
     let (columns, key) = (
         Vec::from_iter(columns).join(", "),
         quoted(dialect, &outline.key),
@@ -286,7 +297,13 @@ fn creation(dialect: Dialect, event: &Event, schema: &str, table: &str) -> Strin
 
 /// A column as `CREATE TABLE` takes it. One that is `added` gets its default if that is a
 /// constant, since the source's existing rows got it without a trace in the log.
-fn declaration(dialect: Dialect, event: &Event, name: &str, added: bool) -> String {
+fn declaration(
+    dialect: Dialect,
+    event: &Event,
+    name: &str,
+    added: bool,
+    exact: Option<&str>,
+) -> String {
     let outline = outline(event);
     let declared = outline.as_ref().and_then(|outline| outline.declared(name));
     let declared = declared.unwrap_or_else(|| guess_type(event, name));
@@ -321,12 +338,9 @@ fn declaration(dialect: Dialect, event: &Event, name: &str, added: bool) -> Stri
             (kind.to_owned(), default.map(uncast))
         }
     };
-    let is_key = outline
-        .as_ref()
-        .is_some_and(|outline| outline.key.iter().any(|key| key == name));
-    let kind = match dialect == Dialect::Mysql && is_key {
-        true => foreign::as_mysql_key(kind),
-        false => kind,
+    let kind = match exact {
+        Some(exact) => foreign::as_mysql_key(kind, exact),
+        None => kind,
     };
     let default = default.filter(|text| !text.starts_with("CURRENT_"));
     let default = default

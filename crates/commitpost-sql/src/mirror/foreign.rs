@@ -28,11 +28,13 @@ pub(super) fn in_mysql(declared: &str, field: Option<&Field>) -> String {
     }
 }
 
-/// Text in a key needs a length, and a collation that minds case.
-pub(super) fn as_mysql_key(kind: String) -> String {
+/// Text in a key needs a length, and the server's `exact` collation.
+pub(super) fn as_mysql_key(kind: String, exact: &str) -> String {
     match kind.split('(').next() {
-        Some("char" | "varchar") => format!("{kind} COLLATE utf8mb4_bin"),
-        Some("text" | "longtext") => "varchar(255) COLLATE utf8mb4_bin".to_owned(),
+        // It does not keep the spaces at a value's end, so they must not count.
+        Some("char") => format!("{kind} COLLATE utf8mb4_bin"),
+        Some("varchar") => format!("{kind} COLLATE {exact}"),
+        Some("text" | "longtext") => format!("varchar(255) COLLATE {exact}"),
         _ => kind,
     }
 }

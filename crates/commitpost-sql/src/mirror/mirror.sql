@@ -14,6 +14,10 @@ FROM information_schema.tables
 WHERE table_schema = database() AND CAST(table_name AS BINARY) IN (concat($1, '.', $2), $2)
 ORDER BY length(table_name) DESC LIMIT 1;
 
+-- One that minds case and the spaces at a value's end.
+-- name: exact_collation mysql
+SELECT IF(version() LIKE '%MariaDB%', 'utf8mb4_nopad_bin', 'utf8mb4_0900_bin');
+
 -- name: find sqlite
 SELECT '"' || replace(name, '"', '""') || '"', false FROM sqlite_schema
 WHERE type = 'table' AND name COLLATE NOCASE IN ($1 || '.' || $2, $2) ORDER BY length(name) DESC LIMIT 1;

@@ -4,7 +4,7 @@ use commitpost_testkit::{Process, eventually};
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
-use super::{FILE, Rig, flat, story, version};
+use super::{FILE, Rig, flat, pipeline, story, version};
 use crate::{db::Session, log::restored, support::url};
 
 const ROWS: &str = "CREATE TABLE t (id int PRIMARY KEY, n int, body text); \
@@ -277,6 +277,24 @@ async fn a_pipeline_made_anew_on_a_server_with_a_shorter_log_is_not_taken_for_ol
 }
 
 #[tokio::test]
+async fn a_pipeline_on_a_server_that_got_only_the_tables_is_not_taken_for_old_news() {
+    let table = "CREATE TABLE t (id int PRIMARY KEY, v text)";
+    let mut rig = Rig::new(&format!("{table}; INSERT INTO t VALUES (1, 'old')")).await;
+    rig.db.exec("SELECT pg_switch_wal()").await;
+    rig.copy().await.exec(table).await;
+    rig.configure("capture = ['t']", &[FILE, &rig.mirror()]);
+    rig.drain().await;
+
+    // Generations count seconds.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let new = Rig::new(&format!("{table}; INSERT INTO t VALUES (1, 'new')")).await;
+    let _old = std::mem::replace(&mut rig.db, new.db);
+    rig.configure("capture = ['t']", &[FILE, &rig.mirror()]);
+    rig.drain().await;
+    rig.assert_mirrored("t").await;
+}
+
+#[tokio::test]
 async fn a_rebuild_keeps_a_row_whose_key_changed_only_its_case() {
     let table = "CREATE EXTENSION citext; CREATE TABLE t (id citext PRIMARY KEY)";
     let rig = Rig::new(&format!("{table}; INSERT INTO t VALUES ('bob'), ('gone')")).await;
@@ -313,6 +331,25 @@ async fn chunks_follow_the_order_of_a_key_type_that_is_not_on_the_search_path() 
     rig.drain().await;
     rig.project.run(&["snapshot", "t"]).await.ok();
     assert_eq!(rig.drain().await.len(), 301);
+}
+
+#[tokio::test]
+async fn chunks_need_no_grant_for_the_type_of_a_column_outside_the_key() {
+    let mut rig = Rig::new(
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext;
+         CREATE TABLE t (id int PRIMARY KEY, mail ext.citext UNIQUE);
+         INSERT INTO t SELECT generate_series(1, 300);
+         CREATE ROLE relay LOGIN REPLICATION PASSWORD 'p'; ALTER TABLE t OWNER TO relay;
+         GRANT CREATE ON DATABASE postgres TO relay; GRANT USAGE ON SCHEMA commitpost TO relay;
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA commitpost TO relay",
+    )
+    .await;
+    let source = url(&rig.db.pg().url_as("relay", "p")) + "capture = ['t']";
+    rig.project
+        .configure(&pipeline("cdc", "", &source, &[FILE]));
+    rig.drain().await;
+    rig.project.run(&["snapshot", "t"]).await.ok();
+    assert_eq!(rig.drain().await.len(), 300);
 }
 
 #[tokio::test]

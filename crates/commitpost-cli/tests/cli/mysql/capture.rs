@@ -177,11 +177,11 @@ async fn a_rebuild_keeps_a_row_whose_key_changed_only_its_case() {
 }
 
 #[tokio::test]
-async fn the_suggested_copy_of_a_postgres_table_keeps_keys_that_differ_in_case() {
+async fn the_suggested_copy_of_a_postgres_table_keeps_keys_that_differ_in_case_or_padding() {
     let (source, copy) = (Db::postgres_log().await, Db::mysql().await);
     source.init().await;
     copy.init().await;
-    source.exec("CREATE TABLE t (id text PRIMARY KEY, n int); INSERT INTO t VALUES ('bob', 1), ('Bob', 2)").await;
+    source.exec("CREATE TABLE t (id text PRIMARY KEY, n int); INSERT INTO t VALUES ('bob', 1), ('Bob', 2), ('bob ', 3)").await;
     let sink = url(&copy.url()) + "inbox = 'latest'\nmirror = true";
     let project = Project::new(&pipeline(
         "cdc",
@@ -197,7 +197,7 @@ async fn the_suggested_copy_of_a_postgres_table_keeps_keys_that_differ_in_case()
     relay.wait().await.ok();
     assert_eq!(
         copy.rows("SELECT id FROM t ORDER BY n").await.concat(),
-        ["bob", "Bob"]
+        ["bob", "Bob", "bob "]
     );
 }
 

@@ -175,9 +175,7 @@ impl Source for Capturing {
         {
             server.wait_for_xa().await?;
         }
-        ledger
-            .follow(database, &shapes, self.options.snapshot)
-            .await?;
+        ledger.follow(&shapes, self.options.snapshot);
         let now = server.now().await?;
         match (rebuilds, continues) {
             (true, true) => {

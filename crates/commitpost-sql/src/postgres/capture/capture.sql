@@ -44,15 +44,17 @@ WHERE i.indrelid = $1::oid AND i.indisunique AND i.indisvalid AND i.indpred IS N
 ORDER BY i.indisreplident DESC, i.indimmediate DESC, i.indisprimary DESC, i.indexrelid LIMIT 1;
 
 -- ORDER BY finds a type's own ordering anywhere, but `>` finds it only on the search path. This adds
--- the schemas for the transaction, and gives the grant that is missing if one would be passed over.
+-- the schemas of the columns $2 for the transaction, and gives the grant if one would be passed over.
 -- name: find_operators
 SELECT set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''),
                                            string_agg(DISTINCT n::regnamespace::text, ', ')), true),
        min(format('GRANT USAGE ON SCHEMA %s TO %I', n::regnamespace, current_user))
            FILTER (WHERE NOT has_schema_privilege(n, 'USAGE'))
-FROM pg_catalog.pg_index i JOIN pg_catalog.pg_opclass o ON o.oid = ANY (i.indclass::oid[]),
-     LATERAL (SELECT o.opcnamespace AS n) schemas
-WHERE i.indrelid = $1::oid AND i.indisunique AND n <> 'pg_catalog'::regnamespace;
+FROM pg_catalog.pg_index i CROSS JOIN unnest(i.indkey::smallint[], i.indclass::oid[]) part (attnum, class)
+JOIN pg_catalog.pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = part.attnum
+JOIN pg_catalog.pg_opclass o ON o.oid = part.class, LATERAL (SELECT o.opcnamespace AS n) schemas
+WHERE i.indrelid = $1::oid AND i.indisunique AND a.attname::text = ANY ($2::text[])
+  AND n <> 'pg_catalog'::regnamespace;
 
 -- The log has no generated columns, so a snapshot leaves them out too.
 -- name: columns

@@ -85,7 +85,8 @@ impl Locked {
         });
         if condition.is_some() {
             let table = &self.table.captured;
-            let found = query_one(client, "find_operators", &params![table.oid]).await?;
+            let names = Dialect::Postgres.list(&self.table.key);
+            let found = query_one(client, "find_operators", &params![table.oid, names]).await?;
             if let Some(grant) = found.opt_text(1)? {
                 let text = format!(
                     "the keys of {} cannot be compared. Run {grant};",

@@ -208,10 +208,12 @@ impl Source for Capturing {
         let unseen = Arc::new(Unseen::load(database.clone(), term.store.clone(), added).await?);
         // Whoever had the slot before a new pipeline has dealt with the rows that were there.
         let load = self.options.snapshot && (!is_new || claim.backlog().is_some());
-        Ledger::note_log(database, &claim.log(), self.now().await?).await?;
-        ledger.follow(database, &shapes, load).await?;
+        ledger.follow(&shapes, load);
         if rebuilds {
             self.rebuild(&mut ledger, claim.snapshot.is_some()).await?;
+        } else if is_new {
+            let now = self.now().await?;
+            ledger.start_generation(database, 0, now).await?;
         }
         ledger.save(store).await?;
         let first = match claim.snapshot.as_deref().filter(|_| is_new || rebuilds) {

@@ -71,11 +71,6 @@ impl Claim {
         self.checkpoint.lsn.expect("a claimed slot has a position")
     }
 
-    /// Names the log within which positions can be compared.
-    pub fn log(&self) -> String {
-        format!("{}/{}", self.checkpoint.system, self.checkpoint.timeline)
-    }
-
     /// While rows from before the slot are due: the feed's last settled progress, at first "".
     pub fn backlog(&self) -> Option<&str> {
         self.checkpoint.backlog.as_deref()
