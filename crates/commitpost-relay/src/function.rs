@@ -136,7 +136,9 @@ impl Effect for Function {
                 }
             };
             let verdict = verdict.map(|(kind, text)| sql::Error::new(kind, text));
-            failed.or(verdict).map_or(Ok(()), Err)?;
+            if let Some(failure) = failed.or(verdict) {
+                return Err(conn.explain(failure).await);
+            }
         }
         // A MySQL procedure can roll back, and a handler can abandon a statement that then fails
         // unseen.

@@ -141,6 +141,14 @@ impl Conn {
         self.script(RELEASE).await.map_err(unreleased)
     }
 
+    /// What to report for an effect that failed since the mark. On MySQL it may have committed first.
+    pub async fn explain(&mut self, failure: Error) -> Error {
+        match self.mysql() {
+            Some(session) => session.explain(failure).await,
+            None => failure,
+        }
+    }
+
     /// The driver's own connection, if this is PostgreSQL.
     pub fn postgres(&self) -> Option<&tokio_postgres::Client> {
         match self.backend.as_ref()? {

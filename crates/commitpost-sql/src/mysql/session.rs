@@ -114,8 +114,23 @@ impl Session {
         }
         self.script(SAVEPOINT).await?;
         let work = |mut client: Client| async { (client.run(&all, 0).await, client) };
-        let outcome = self.with(work).await?;
-        self.script(RELEASE).await.map_err(unreleased)?;
-        Ok(outcome)
+        match self.with(work).await {
+            Ok(outcome) => {
+                self.script(RELEASE).await.map_err(unreleased)?;
+                Ok(outcome)
+            }
+            Err(failure) => Err(self.explain(failure).await),
+        }
+    }
+
+    /// An event is to blame for a failure only if all that went before it can still be undone.
+    pub(crate) async fn explain(&self, failure: Error) -> Error {
+        if failure.kind != ErrorKind::Data {
+            return failure;
+        }
+        match self.script(RELEASE).await.map_err(unreleased) {
+            Ok(_) => failure,
+            Err(ended) => Error::new(ended.kind, format!("{ended}. It also failed: {failure}")),
+        }
     }
 }

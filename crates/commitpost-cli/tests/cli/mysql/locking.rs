@@ -154,7 +154,8 @@ async fn a_procedure_takes_attributes_and_must_not_end_the_transaction() {
         "CREATE TABLE bills (subject text, at datetime(3), n int);
          CREATE PROCEDURE bill(subject text, at datetime(3), data json) BEGIN
              SELECT 'a result'; INSERT INTO bills VALUES (subject, at, json_extract(data, '$.n')); END;
-         CREATE PROCEDURE hasty() COMMIT",
+         CREATE PROCEDURE hasty() COMMIT;
+         CREATE PROCEDURE sorry() BEGIN COMMIT; SIGNAL SQLSTATE '45000'; END",
     )
     .await;
     let project = consumer(
@@ -170,10 +171,12 @@ async fn a_procedure_takes_attributes_and_must_not_end_the_transaction() {
     );
 
     project.run(&["drop", "p"]).await.ok();
-    let project = consumer(&db, "CALL hasty()");
-    publish(&project, ["c", "d", "e"].map(|key| event(key, 1)));
-    project
-        .relay()
-        .until_logged("ended the inbox's transaction")
-        .await;
+    for (name, keys) in [("hasty", ["c", "d"]), ("sorry", ["e", "f"])] {
+        let project = consumer(&db, &format!("CALL {name}()"));
+        publish(&project, keys.map(|key| event(key, 1)));
+        let mut relay = project.relay();
+        relay.until_logged("ended the inbox's transaction").await;
+        relay.terminate().await.ok();
+        project.run(&["drop", "p"]).await.ok();
+    }
 }

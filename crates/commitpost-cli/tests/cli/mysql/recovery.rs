@@ -117,6 +117,78 @@ async fn a_switch_of_modes_loses_no_late_commit_and_repeats_nothing_settled() {
     assert_eq!(drain("log").await, ["1", "2", "3", "4", "3", "5"]);
 }
 
+#[tokio::test]
+async fn a_file_that_a_crash_cut_off_inside_an_event_is_read_to_its_last_commit() {
+    let mut db = Db::mysql_log().await;
+    let project = started(&db, "").await;
+    db.emit("a", "1").await;
+    let last = db.rows("SHOW BINARY LOGS").await.pop().unwrap();
+    db.exec("FLUSH ENGINE LOGS").await;
+    db.my().crash();
+    let path = db.my().data_dir().join(&last[0]);
+    let mut bytes = std::fs::read(&path).unwrap();
+    // The header of a statement of 100 bytes, and the first 6 of its body.
+    let end = (bytes.len() as u32 + 100).to_le_bytes();
+    bytes.extend(
+        [
+            &[0, 0, 0, 0, 2, 1, 0, 0, 0, 100, 0, 0, 0][..],
+            &end,
+            &[0; 8],
+        ]
+        .concat(),
+    );
+    std::fs::write(&path, bytes).unwrap();
+    db.start().await;
+    db.emit("a", "2").await;
+    assert_eq!(drained(&project).await, ["1", "2"]);
+}
+
+#[tokio::test]
+async fn rows_that_the_server_replicated_without_logging_them_are_refilled() {
+    let options = either(["--server-id=1"], ["--log-replica-updates=OFF"]);
+    let mut db = Db::polled(Server::Mysql(Mysql::with(&options).await));
+    db.mode = "log";
+    let project = started(&db, "").await;
+    let mut other = replica(&mut db).await;
+    db.emit("a", "1").await;
+    project.drain().await;
+    let has = async |db: &Db, count: &str| {
+        let (session, select) = (db.session().await, "SELECT count(*) FROM commitpost_outbox");
+        let rows = Ok(vec![vec![count.to_owned()]]);
+        eventually("it replicates", async || {
+            session.attempt(select).await == rows
+        })
+        .await;
+    };
+    has(&other, "1").await;
+
+    // A switchover and back.
+    other.exec("STOP REPLICA").await;
+    other.emit("a", "2").await;
+    if Mysql::is_mariadb() {
+        db.exec("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos")
+            .await;
+    }
+    db.exec(&follow(other.my().port())).await;
+    has(&db, "2").await;
+    db.exec("STOP REPLICA").await;
+    db.emit("a", "3").await;
+    assert_eq!(drained(&project).await, ["1", "2", "3"]);
+}
+
+fn follow(port: u16) -> String {
+    either(
+        format!(
+            "CHANGE MASTER TO master_host = '127.0.0.1', master_port = {port}, \
+             master_user = 'root', master_use_gtid = slave_pos; START SLAVE"
+        ),
+        format!(
+            "CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {port}, \
+             source_user = 'root', source_auto_position = 1; START REPLICA"
+        ),
+    )
+}
+
 /// A second server that replicates from the first, by GTID.
 pub async fn replica(primary: &mut Db) -> Db {
     let server = Mysql::with(&["--server-id=2", "--log-slave-updates"]).await;
@@ -126,13 +198,10 @@ pub async fn replica(primary: &mut Db) -> Db {
     let admin = crate::db::Session::open(&replica.url().replace("/app", ""))
         .await
         .unwrap();
-    let port = primary.my().port();
     admin
-        .exec(&either(
-            format!("RESET MASTER; CHANGE MASTER TO master_host = '127.0.0.1', master_port = {port}, master_user = 'root', master_use_gtid = slave_pos; START SLAVE"),
-            format!("RESET BINARY LOGS AND GTIDS; CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {port}, source_user = 'root', source_auto_position = 1; START REPLICA"),
-        ))
+        .exec(either("RESET MASTER", "RESET BINARY LOGS AND GTIDS"))
         .await;
+    admin.exec(&follow(primary.my().port())).await;
     eventually("it replicates", async || {
         admin.attempt("USE app").await.is_ok()
     })

@@ -3,7 +3,8 @@ SHOW GLOBAL VARIABLES WHERE Variable_name IN (
     'version', 'server_id', 'server_uuid', 'log_bin', 'binlog_format', 'binlog_row_image',
     'binlog_row_metadata', 'binlog_row_value_options', 'binlog_order_commits', 'gtid_mode',
     'binlog_expire_logs_seconds', 'binlog_expire_logs_auto_purge', 'sync_binlog',
-    'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'lower_case_table_names');
+    'innodb_flush_log_at_trx_commit', 'max_allowed_packet', 'lower_case_table_names',
+    'log_slave_updates');
 
 -- name: charsets
 SELECT id, character_set_name FROM information_schema.collations;

@@ -103,7 +103,7 @@ impl Server {
             return Ok(None);
         };
         // Asking by GTID makes the server search a whole file, so that is not done needlessly.
-        if self.has_file(stored).await? != Some(true)
+        if (self.has_file(stored).await? != Some(true) || self.omission(stored).await?.is_some())
             && let Continuity::Lost(cause) = self.resume(stored).await?
         {
             return Ok(Some(format!("{cause}. {}", remedy.lost)));

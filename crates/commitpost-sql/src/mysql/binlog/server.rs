@@ -148,8 +148,27 @@ impl Server {
             .map_err(Fault::Fatal)
     }
 
+    /// By default MariaDB does not log what it replicates, and unlike MySQL it shows no gap for that.
+    async fn unlogged(&self) -> Result<String, Fault> {
+        if !self.mariadb || self.setting("log_slave_updates") == "ON" {
+            return Ok(String::new());
+        }
+        let rows = show(&self.database, "SELECT @@global.gtid_slave_pos").await?;
+        Ok(rows.first().map_or("", |row| word(row, 0)).to_owned())
+    }
+
+    /// Why the binlog lacks changes, if the server has been a replica since reading began (G6).
+    pub(super) async fn omission(&self, from: &Checkpoint) -> Result<Option<String>, Fault> {
+        let now = self.unlogged().await?;
+        Ok((!now.is_empty() && now != from.unlogged).then(|| {
+            "the server has replicated changes without logging them, as log_slave_updates is OFF"
+                .to_owned()
+        }))
+    }
+
     /// The binlog's end. All before it is visible to any query once this returns.
     pub async fn end(&self, reads: &str) -> Result<Checkpoint, Fault> {
+        let unlogged = self.unlogged().await?;
         let (gtids, status) = (self.executed().await?, self.status().await?);
         self.watermark("").await?;
         let file = word(&status, 0).to_owned();
@@ -161,6 +180,7 @@ impl Server {
             offset: word(&status, 1).parse().unwrap_or(u32::MAX),
             file,
             time: self.now().await? as u32,
+            unlogged,
             backlog: None,
             obstacle: None,
         })
@@ -286,6 +306,9 @@ impl Server {
         if self.has_file(from).await? == Some(false) {
             let text = format!("{} is not the file that was being read: {RESET}", from.file);
             return Ok(Continuity::Lost(text));
+        }
+        if let Some(cause) = self.omission(from).await? {
+            return Ok(Continuity::Lost(cause));
         }
         // A transaction is sent a moment before it counts as executed.
         if !self.executed().await?.covers(&from.gtids) {

@@ -4,6 +4,8 @@
 //! when that batch and all before it are settled (G2). Rows from before the position come first, and
 //! their progress travels the same way. At an event that cannot be decoded, what came before it is
 //! settled and stored, and then the pipeline stops: every later start meets the same event (G6).
+//! The same comes before an outage of the stream. MariaDB breaks it off at the end of a file that a
+//! crash has torn, and starts in the next file only for a position that has all of that one.
 
 use std::{
     collections::VecDeque,
@@ -49,6 +51,7 @@ pub trait Feed: Send {
 }
 
 pub struct Tail<F> {
+    server: Server,
     store: Arc<dyn Store>,
     /// What to do about an event that cannot be decoded.
     remedy: String,
@@ -66,6 +69,8 @@ struct Reading<F> {
     /// Made and not yet handed out.
     ready: VecDeque<Event>,
     obstacle: Option<String>,
+    /// Why the stream broke off.
+    outage: Option<String>,
 }
 
 struct Settling {
@@ -97,8 +102,10 @@ impl<F: Feed> Tail<F> {
             transactions: Transactions::new(server, *dump, from, watched).await?,
             ready: VecDeque::new(),
             obstacle: None,
+            outage: None,
         };
         Ok(Self {
+            server: server.clone(),
             store: term.store.clone(),
             remedy,
             goal,
@@ -135,6 +142,9 @@ impl<F: Feed> Tail<F> {
                 std::mem::take(&mut settling.busy),
             )
         };
+        if let Some(cause) = self.server.omission(&reached).await? {
+            return Err(Fault::Outage(cause));
+        }
         // Storing it writes to the binlog, which moves it on. So that alone is no reason to hurry.
         let moved_on = (&reached.server, &reached.file, &reached.backlog)
             != (&stored.server, &stored.file, &stored.backlog);
@@ -155,6 +165,7 @@ impl<F: Feed> Tail<F> {
             transactions,
             ready,
             obstacle,
+            outage,
         } = reading;
         let mut made = Vec::new();
         if transactions.reached.backlog.is_some() {
@@ -171,6 +182,10 @@ impl<F: Feed> Tail<F> {
                 Ok(Some((commit, item))) => (feed.translate(commit, item, &mut made).await)
                     .map_err(|fault| fault.about(format!("the transaction {}", commit.gtid))),
                 Ok(None) => break,
+                Err(Fault::Outage(cause)) => {
+                    *outage = Some(cause);
+                    break;
+                }
                 Err(fault) => Err(fault),
             };
             bytes += made.iter().map(Event::weight).sum::<usize>();
@@ -226,12 +241,14 @@ impl<F: Feed> Reader for Tail<F> {
             if !records.is_empty() {
                 return Ok(Read::Records(records));
             }
-            if let Some(cause) = &reading.obstacle {
+            let obstacle = reading.obstacle.as_ref();
+            let fatal = obstacle.map(|cause| Fault::Fatal(format!("{cause}. {}", self.remedy)));
+            if let Some(fault) = fatal.or_else(|| reading.outage.clone().map(Fault::Outage)) {
                 while !self.settling().tracker.is_empty() {
                     self.settled.notified().await;
                 }
                 self.save(true).await?;
-                return Err(Fault::Fatal(format!("{cause}. {}", self.remedy)));
+                return Err(fault);
             }
             if self.is_drained(&reading.transactions) {
                 return Ok(Read::Drained);

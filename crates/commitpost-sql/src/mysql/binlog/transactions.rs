@@ -227,7 +227,8 @@ impl Transactions {
                         self.prepared.remove(index);
                         self.end(event, |body| body)?;
                     }
-                    None => self.end(event, |body| body)?,
+                    None if commits => self.end(event, |body| body)?,
+                    None => self.end(event, |body| body.emptied())?,
                 }
             }
             Statement::Truncate(given, name) => {
