@@ -17,6 +17,20 @@ fn picky(request: &Request) -> Reply {
     }
 }
 
+#[tokio::test]
+async fn an_unclear_failure_of_an_event_that_fills_the_buffer_is_still_found_out() {
+    let db = Db::sqlite().await;
+    db.init().await;
+    db.emit("a", &format!("\"{}\"", "x".repeat(9 << 20))).await;
+    db.emit("b", "1").await;
+    let status = |request: &Request| if request.text() == "1" { 200 } else { 500 };
+    let receiver = HttpReceiver::new(move |request| Reply::status(status(request))).await;
+    let (settings, sink) = ("max_attempts = 1", url(&receiver.url()));
+    let project = Project::new(&pipeline("orders", settings, &db.source(), &[&sink]));
+    assert!(project.drain().await.stderr.contains("1 dead letter"));
+    assert_eq!(receiver.accepted().len(), 1);
+}
+
 /// Key `a` has four events, of which the webhook refuses the second. Key `b` has two.
 struct Poisoned {
     receiver: HttpReceiver,

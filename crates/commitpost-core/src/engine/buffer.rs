@@ -58,12 +58,21 @@ impl Buffer {
     }
 
     /// Settled records count until they are taken, so a source that is slow to settle slows reading.
-    pub fn room(&self) -> Option<Room> {
+    /// `spare` bytes do not count.
+    pub fn room(&self, spare: usize) -> Option<Room> {
         let used = self.slots.len() - self.free.len() + self.settled.len();
         let events = self.capacity.events.saturating_sub(used);
-        let bytes = self.capacity.bytes.saturating_sub(self.bytes);
+        let bytes = self.capacity.bytes.saturating_sub(self.bytes - spare);
         (events > self.capacity.events / 8 && bytes > self.capacity.bytes / 8)
             .then_some(Room { events, bytes })
+    }
+
+    /// The size of a record that leaves no room even when it is alone, or 0.
+    pub fn oversized(&self) -> usize {
+        let limit = self.capacity.bytes - self.capacity.bytes / 8;
+        let used = self.slots.iter().filter(|slot| slot.users > 0);
+        let largest = used.map(|slot| slot.bytes).max();
+        largest.filter(|&bytes| bytes >= limit).unwrap_or(0)
     }
 
     pub fn is_empty(&self) -> bool {

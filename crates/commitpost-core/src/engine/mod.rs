@@ -118,8 +118,12 @@ impl Engine {
     }
 
     /// What the source may yield next, unless the buffer is too full for a read to be worthwhile.
+    /// One large event that fails must not shut out those that could show the fault to be its own.
     pub fn room(&self) -> Option<Room> {
-        self.buffer.room()
+        self.buffer.room(0).or_else(|| {
+            let is_failing = self.lanes.iter().any(|lane| lane.load().1);
+            is_failing.then(|| self.buffer.room(self.buffer.oversized()))?
+        })
     }
 
     /// Takes a record, for the sinks that `wants` it.
