@@ -1,13 +1,15 @@
 //! A pipeline as its config describes it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use commitpost_core::{Endpoint, Event, Lease, Sharing, Sink, Source, engine::Policy};
 use commitpost_sql::{Database, SqlStore, inbox::InboxSink, parking::Parking};
 
-use crate::contracts::Contracts;
-
-use crate::vitals::Vitals;
+use crate::{contracts::Contracts, vitals::Vitals};
 
 /// The name in the store of the fault that last stopped the pipeline.
 pub(crate) const STOPPED: &str = "stopped";
@@ -55,6 +57,15 @@ impl Pipeline {
             .as_ref()
             .filter(|_| self.source.sharing() == Sharing::Buckets);
         polled.unwrap_or(&self.state)
+    }
+
+    /// Of the sinks' names and filters, in any order.
+    pub(crate) fn sinks_hash(&self) -> u32 {
+        let sinks = BTreeMap::from_iter(self.routes.iter().map(|route| {
+            let types = route.aggregate_types.as_ref();
+            (&route.name, types.map(BTreeSet::from_iter))
+        }));
+        xxhash_rust::xxh3::xxh3_64(serde_json::json!(sinks).to_string().as_bytes()) as u32
     }
 
     pub fn store(&self, lease: Option<Lease>) -> SqlStore {

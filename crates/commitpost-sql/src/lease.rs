@@ -15,7 +15,9 @@ use commitpost::{
     sql::{Error, ErrorKind, Executor, Row, Statements},
 };
 use commitpost_core::{BUCKETS, Fault, Lease, Sharing};
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
+use uuid::Uuid;
 
 use crate::{Conn, Database};
 
@@ -52,11 +54,13 @@ pub enum Standing {
 }
 
 impl Member {
-    pub fn new(database: Database, scope: &str, sharing: Sharing) -> Self {
+    /// `sinks` is a hash of who gets which events. It goes into the owner's name, behind the time.
+    pub fn new(database: Database, scope: &str, sharing: Sharing, sinks: u32) -> Self {
+        let (born, random) = (Timestamp::now().as_millisecond(), Uuid::new_v4().simple());
         Self {
             database,
             scope: scope.to_owned(),
-            owner: uuid::Uuid::new_v4().to_string(),
+            owner: format!("{born:012x}-{random}/{sinks:08x}"),
             sharing,
         }
     }
@@ -111,6 +115,23 @@ impl Member {
         self.database.with(work).await
     }
 
+    /// Whether this relay takes nothing because the oldest one has other sinks.
+    pub async fn is_outranked(&self) -> Result<bool, Fault> {
+        let work = |mut conn: Conn| async move { live(&mut conn, &self.scope).await };
+        Ok(!self.agrees_with_oldest(&self.database.with(work).await?))
+    }
+
+    /// An event is settled for all of one relay's sinks. If keys went to and fro between relays with
+    /// different sinks, as in a rolling restart, a sink that only some have would get gaps.
+    fn agrees_with_oldest(&self, live: &[String]) -> bool {
+        let oldest = live.iter().chain([&self.owner]).min();
+        oldest.is_none_or(|oldest| self.agrees_with(oldest))
+    }
+
+    fn agrees_with(&self, other: &str) -> bool {
+        other.rsplit('/').next() == self.owner.rsplit('/').next()
+    }
+
     /// Frees this relay's buckets at once.
     pub async fn leave(&self) -> Result<(), Fault> {
         let work = |mut conn: Conn| async move {
@@ -132,8 +153,12 @@ impl Member {
 
     /// The buckets that are this relay's by right and that no other live relay still holds.
     fn share(&self, rows: &[Row], live: Vec<String>) -> Result<Vec<u8>, Error> {
+        if !self.agrees_with_oldest(&live) {
+            return Ok(Vec::new());
+        }
         let others: Vec<_> = live.iter().filter(|owner| **owner != self.owner).collect();
-        let rank = others.iter().filter(|owner| ***owner < self.owner).count();
+        let peers = Vec::from_iter(others.iter().filter(|owner| self.agrees_with(owner)));
+        let rank = peers.iter().filter(|owner| ****owner < self.owner).count();
         let mut free = Vec::new();
         for row in rows {
             let holder = row.opt_text(1)?;
@@ -143,7 +168,7 @@ impl Member {
         }
         match self.sharing {
             Sharing::Buckets => {
-                free.retain(|&bucket| usize::from(bucket) % (others.len() + 1) == rank)
+                free.retain(|&bucket| usize::from(bucket) % (peers.len() + 1) == rank)
             }
             Sharing::Single if free.len() == rows.len() => {}
             Sharing::Single | Sharing::Assigned => free.clear(),
@@ -189,6 +214,15 @@ pub(crate) fn lost() -> Error {
 pub async fn live(conn: &mut Conn, scope: &str) -> Result<Vec<String>, Error> {
     let rows = conn.rows(SQL, "live", &params![scope]).await?;
     rows.iter().map(|row| Ok(row.text(0)?.to_owned())).collect()
+}
+
+/// Whether a relay runs the pipeline, or may only be resting for this long between two terms.
+pub async fn is_attended(conn: &mut Conn, scope: &str, rest: Duration) -> Result<bool, Error> {
+    let millis = i64::try_from(rest.as_millis()).unwrap_or(i64::MAX);
+    let count = conn
+        .row(SQL, "count_recent", &params![scope, millis])
+        .await?;
+    Ok(count.int(0)? > 0)
 }
 
 /// The note that each running relay left with its last beat.

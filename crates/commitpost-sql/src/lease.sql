@@ -9,6 +9,9 @@ ON DUPLICATE KEY UPDATE expires_at = VALUES(expires_at), note = VALUES(note);
 -- name: live
 SELECT owner, note FROM commitpost.relays WHERE scope = $1 AND expires_at > {now};
 
+-- name: count_recent
+SELECT count(*) FROM commitpost.relays WHERE scope = $1 AND expires_at > {now} - $2;
+
 -- name: seed
 INSERT INTO commitpost.leases (scope, bucket) VALUES {rows} ON CONFLICT DO NOTHING;
 

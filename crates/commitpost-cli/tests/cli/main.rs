@@ -27,6 +27,7 @@ mod manual;
 mod monitoring;
 mod mysql;
 mod poison;
+mod reconfigure;
 mod replay;
 mod spans;
 mod tables;

@@ -250,6 +250,27 @@ async fn a_refused_or_stuck_replay_holds_no_live_key_and_can_be_cancelled() {
     relay.until_logged("finished a replay of 1 event").await;
 }
 
+#[tokio::test]
+async fn a_replay_passes_over_an_unclear_failure_once_live_events_get_through() {
+    let db = Db::sqlite().await;
+    db.init().await;
+    db.emit("a", "1").await;
+    let receiver = HttpReceiver::new(|_| Reply::ok()).await;
+    let (settings, sink) = ("max_attempts = 2", url(&receiver.url()));
+    let project = Project::new(&pipeline("orders", settings, &db.source(), &[&sink]));
+    project.drain().await;
+    receiver.script(|request| Reply::status(if request.text() == "1" { 500 } else { 200 }));
+    project.run(&["replay"]).await.ok();
+    let mut relay = project.relay();
+    relay.until_logged("replaying: ").await;
+    eventually("the replay ends", async || {
+        db.emit("b", "2").await;
+        left_to_replay(&project).await == 0
+    })
+    .await;
+    relay.until_logged("the replay goes on without event").await;
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_killed_replay_resumes_where_it_was() {
     let db = Db::sqlite().await;
@@ -368,6 +389,14 @@ async fn a_reset_is_refused_while_the_consumer_runs(db: Db) {
         .fails_with(&["is running", "Stop it"]);
     consumer.terminate().await.ok();
     project.run(&reset).await.ok();
+
+    // A relay that is between two terms has let its lease run out.
+    let (relays, now) = (db.table("relays"), "unixepoch() * 1000");
+    db.exec(&format!(
+        "INSERT INTO {relays} VALUES ('billing/consumer', 'resting', {now} - 1, '{{}}')"
+    ))
+    .await;
+    project.run(&reset).await.fails_with(&["is running"]);
 }
 
 on!(mysql, postgres, sqlite: a_reset_is_refused_once_the_archive_lacks_what_the_policy_needs);

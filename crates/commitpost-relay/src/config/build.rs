@@ -47,10 +47,11 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
 
     let separate_state = state.is_some();
-    let implied = std::iter::once(&source)
-        .chain(&sinks)
-        .find_map(|part| part.database.clone());
-    let Some(state) = state.or(implied) else {
+    let state = match state.or_else(|| source.database.clone()) {
+        None => only_database(&sinks)?,
+        known => known,
+    };
+    let Some(state) = state else {
         // A misspelt `postgres://` ends up here too, and is the better thing to report.
         let context = Context {
             pipeline: name.to_owned(),
@@ -119,6 +120,19 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         routes,
         vitals: Default::default(),
     })
+}
+
+/// Taking the first of several would let a change in their order leave the state behind.
+fn only_database(sinks: &[Part]) -> Result<Option<Database>, Fault> {
+    let mut databases = sinks.iter().filter_map(|part| part.database.as_ref());
+    let first = databases.next();
+    match databases.all(|other| first.is_some_and(|first| first.to_string() == other.to_string())) {
+        true => Ok(first.cloned()),
+        false => Err(Fault::fatal(
+            "its sinks are in more than one database, so `state` must say which has the positions \
+             and dead letters. If the pipeline has run before, give the URL of the sink that it had",
+        )),
+    }
 }
 
 fn policy(settings: &mut Settings) -> Result<Policy, Fault> {

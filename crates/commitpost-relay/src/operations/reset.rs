@@ -7,7 +7,7 @@ use commitpost_sql::{Database, inbox::recall, lease, outbox::Archive};
 use crate::pipeline::{Pipeline, Route};
 
 /// A reset that has been looked into, and has changed nothing yet.
-pub struct Reset {
+pub struct Reset<'a> {
     pub database: Database,
     pub consumer: String,
     /// Why a replay could not rebuild it.
@@ -15,11 +15,13 @@ pub struct Reset {
     pub warnings: Vec<String>,
     /// The commands that rebuild it.
     pub replays: Vec<String>,
+    /// The one that it is a sink of.
+    pipeline: Option<&'a Pipeline>,
 }
 
-impl Reset {
+impl<'a> Reset<'a> {
     /// The consumer is a sink of the config, or has records in one of its databases.
-    pub async fn plan(pipelines: &[Pipeline], consumer: &str) -> Result<Self, Fault> {
+    pub async fn plan(pipelines: &'a [Pipeline], consumer: &str) -> Result<Self, Fault> {
         let (database, policy, sink) = find(pipelines, consumer).await?;
         let mut reset = Self {
             database,
@@ -27,17 +29,9 @@ impl Reset {
             obstacle: None,
             warnings: Vec::new(),
             replays: Vec::new(),
+            pipeline: sink.map(|(pipeline, _)| pipeline),
         };
-        if let Some((pipeline, _)) = sink {
-            let live = |mut conn| async move { lease::live(&mut conn, &pipeline.scope).await };
-            if !pipeline.lease_database().with(live).await?.is_empty() {
-                return Err(Fault::Fatal(format!(
-                    "pipeline {:?} is running, and what it applied between this reset and the \
-                     emptying of its tables would be lost or applied twice. Stop it first",
-                    pipeline.name
-                )));
-            }
-        }
+        reset.refuse_running().await?;
         let own = sink.map(|(_, route)| route);
         for pipeline in pipelines.iter().filter(|pipeline| pipeline.archived) {
             let feeds = |route: &&Route| {
@@ -73,8 +67,25 @@ impl Reset {
 
     /// Returns the number of records that it deleted.
     pub async fn carry_out(&self) -> Result<u64, Fault> {
+        self.refuse_running().await?;
         let work = |mut conn| async move { recall::reset(&mut conn, &self.consumer).await };
         self.database.with(work).await
+    }
+
+    async fn refuse_running(&self) -> Result<(), Fault> {
+        let Some(pipeline) = self.pipeline else {
+            return Ok(());
+        };
+        let (scope, rest) = (&pipeline.scope, pipeline.policy.backoff_max);
+        let look = |mut conn| async move { lease::is_attended(&mut conn, scope, rest).await };
+        match pipeline.lease_database().with(look).await? {
+            false => Ok(()),
+            true => Err(Fault::Fatal(format!(
+                "pipeline {:?} is running, or was a moment ago, and what it applied between this \
+                 reset and the emptying of its tables would be lost or applied twice. Stop it first",
+                pipeline.name
+            ))),
+        }
     }
 
     async fn examine(

@@ -59,6 +59,7 @@ pub(crate) async fn supervise(
         pipeline.lease_database().clone(),
         &pipeline.scope,
         pipeline.source.sharing(),
+        pipeline.sinks_hash(),
     );
     let run = Run {
         watch: Watch::new(&pipeline),

@@ -1,7 +1,7 @@
 //! What must be true before a term takes a lease.
 
 use commitpost_core::{Fault, Store};
-use commitpost_sql::migrate;
+use commitpost_sql::{migrate, parking::letters};
 
 use crate::pipeline::Pipeline;
 
@@ -64,8 +64,47 @@ async fn check_sink_names(pipeline: &Pipeline) -> Result<(), Fault> {
         }
         changed.push(record);
     }
+    refuse_heirs(pipeline, &known, &changed).await?;
     for (name, identity) in changed {
         store.put(&name, &identity).await?;
     }
     Ok(())
+}
+
+/// A sink that is edited keeps its parked events. But if another of its kind comes, goes or changes
+/// at the same time, nothing shows which is which.
+async fn refuse_heirs(
+    pipeline: &Pipeline,
+    known: &[(String, String)],
+    changed: &[(String, String)],
+) -> Result<(), Fault> {
+    let changed = Vec::from_iter(sink_names(changed));
+    let is_gone = |name: &&str| pipeline.routes.iter().all(|route| route.name != *name);
+    let unsettled = sink_names(known).filter(is_gone).chain(changed.clone());
+    let unsettled = Vec::from_iter(unsettled);
+    for name in sink_names(known).filter(|name| changed.contains(name)) {
+        let is_rival = |other: &&str| *other != name && kind(other) == kind(name);
+        if !unsettled.iter().any(is_rival) {
+            continue;
+        }
+        let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };
+        if pipeline.state.with(count).await?.contains_key(name) {
+            return Err(Fault::fatal(format!(
+                "the sink {name:?} has parked events, and more than one sink of its kind has \
+                 changed. Give name = {name:?} to the one that they are for, and a name to the others"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn sink_names(records: &[(String, String)]) -> impl Iterator<Item = &str> {
+    records
+        .iter()
+        .filter_map(|(key, _)| key.strip_prefix("sink/"))
+}
+
+/// Of a name such as `webhook-2`.
+fn kind(name: &str) -> &str {
+    name.split_once('-').map_or(name, |(kind, _)| kind)
 }

@@ -8,10 +8,14 @@
 //! sink refuses holds no live key. The events are the archive's, unchanged (G4). The relay with the
 //! first bucket does the work, and records its place after each page, under its lease.
 
-use std::{collections::HashSet, convert::Infallible, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    time::Duration,
+};
 
 use commitpost_core::{
-    Fault, Lease, Position, Record, Store, counted,
+    Fault, Lease, Outcome, Position, Record, Store, counted,
     engine::{Answer, Engine, OnPoison, Policy},
 };
 use commitpost_sql::outbox::Entry;
@@ -178,11 +182,23 @@ impl Run {
         }
 
         let (epoch, mut complaints) = (Instant::now(), Complaints::default());
+        // How many live events the sink had taken when each event last failed unclearly.
+        let mut taken_before = HashMap::new();
         loop {
             let now = epoch.elapsed();
             if let Some(batch) = engine.next_batch(now) {
                 let answered = send(pipeline, batch).await;
-                let (batch, outcomes) = (answered.batch, answered.outcomes);
+                let (batch, mut outcomes) = (answered.batch, answered.outcomes);
+                let taken = self.watch.deliveries_to(batch.sink);
+                for (event, outcome) in batch.events.iter().zip(&mut outcomes) {
+                    if let Outcome::Unclear(error) = outcome
+                        && let Some(before) =
+                            taken_before.insert((batch.sink, event.id.clone()), taken)
+                        && taken > before
+                    {
+                        *outcome = Outcome::Rejected(std::mem::take(error));
+                    }
+                }
                 engine.answered(batch.id, &outcomes, epoch.elapsed())?;
                 if let Some(reason) = outcomes.iter().find_map(|outcome| outcome.trouble())
                     && complaints.is_news(reason)

@@ -21,7 +21,6 @@ impl Run {
     pub(super) async fn term(&self) -> Result<End, Fault> {
         let claim = async {
             prepare(&self.pipeline).await?;
-            self.pipeline.note_new_sinks().await?;
             self.due_replays().await?;
             self.member.claim().await
         };
@@ -58,8 +57,12 @@ impl Run {
     }
 
     async fn stand_by(&self) -> Result<End, Fault> {
+        let reason = match self.member.is_outranked().await? {
+            true => "an older relay has other sinks or filters",
+            false => "another relay has the lease",
+        };
         tracing::info!(
-            "pipeline {:?}: standing by, as another relay has the lease",
+            "pipeline {:?}: standing by, as {reason}",
             self.pipeline.name
         );
         self.watch.start();
@@ -82,6 +85,7 @@ impl Run {
         let pipeline = &*self.pipeline;
         let parking = pipeline.parking(lease.clone());
         let open = async {
+            pipeline.note_new_sinks().await?;
             if let Some(lease) = lease
                 .as_ref()
                 .filter(|_| !pipeline.lease_database().is(&pipeline.state))

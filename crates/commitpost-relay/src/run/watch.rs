@@ -61,6 +61,10 @@ impl Watch {
         self.sinks().iter().map(|sink| sink.deliveries).sum()
     }
 
+    pub fn deliveries_to(&self, sink: usize) -> u64 {
+        self.sinks()[sink].deliveries
+    }
+
     pub fn record(&self, sink: usize, outcomes: &[Outcome]) {
         let sink = &mut self.sinks()[sink];
         let (mut taken, mut error) = (0, None);

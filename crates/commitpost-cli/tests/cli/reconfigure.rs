@@ -1,0 +1,86 @@
+//! A config that changes between runs, or while relays are restarted one by one.
+
+use commitpost_testkit::{HttpReceiver, Reply, oracle::judge};
+
+use crate::{
+    db::Db,
+    inbox::sink,
+    monitoring::FILE,
+    support::{OUT, Project, pipeline, url},
+};
+
+on!(mysql, postgres, sqlite: a_relay_with_other_sinks_waits_for_the_older_relays);
+async fn a_relay_with_other_sinks_waits_for_the_older_relays(db: Db) {
+    db.init().await;
+    let old = Project::to_file(&db.source());
+    let mut first = old.relay();
+    first.until_logged("delivering").await;
+
+    let added = url("file://added.jsonl");
+    let shared = url(&format!("file://{}", old.path(OUT).display()));
+    let new = Project::new(&pipeline("orders", "", &db.source(), &[&shared, &added]));
+    let mut second = new.relay();
+    second.until_logged("has other sinks").await;
+    db.emit_many(60, 30).await;
+    old.until_events(OUT, 60).await;
+    assert!(new.events("added.jsonl").is_empty());
+
+    first.terminate().await.ok();
+    second.until_logged("delivering").await;
+    let mut straggler = old.relay();
+    straggler.until_logged("has other sinks").await;
+    db.emit_many(60, 30).await;
+    let late = new.until_events("added.jsonl", 60).await;
+    judge(&db.committed().await[60..], &late).assert_clean();
+    new.run(&["audit"]).await.ok();
+}
+
+#[tokio::test]
+async fn parked_events_never_pass_to_another_unnamed_sink() {
+    let db = Db::sqlite().await;
+    db.init().await;
+    db.emit("a", "1").await;
+    let picky = HttpReceiver::new(|_| Reply::status(422)).await;
+    let willing = HttpReceiver::new(|_| Reply::ok()).await;
+    let project = Project::empty();
+    let configure = |sinks: &[&str]| {
+        project.configure(&pipeline("orders", "max_attempts = 1", &db.source(), sinks));
+    };
+    let (first, second) = (url(&picky.url()), url(&willing.url()));
+    configure(&[&first, &second]);
+    project.drain().await;
+
+    let edited = |sink: &str| format!("{sink}aggregate_types = ['order']\n");
+    let refusals: [(&[&str], &str); 3] = [
+        (&[&second, &first], "has moved"),
+        (&[&edited(&second), &edited(&first)], "has parked events"),
+        (&[&edited(&second)], "has parked events"),
+    ];
+    for (sinks, words) in refusals {
+        configure(sinks);
+        let output = project.run(&["run", "--drain"]).await;
+        output.fails_with(&[words, "name = "]);
+    }
+
+    configure(&[&edited(&first), &second, FILE]);
+    picky.script(|_| Reply::ok());
+    project.run(&["dead", "retry", "--all"]).await.ok();
+    project.drain().await;
+    assert_eq!((picky.accepted().len(), willing.accepted().len()), (1, 1));
+}
+
+#[tokio::test]
+async fn the_order_of_sinks_does_not_choose_the_state_database() {
+    let (one, other) = (Db::sqlite().await, Db::sqlite().await);
+    let sinks = [&one, &other].map(|db| sink(&db.url(), "dedupe", "SELECT 1"));
+    let config = |settings| pipeline("billing", settings, FILE, &[&sinks[0], &sinks[1]]);
+    let project = Project::new(&config(""));
+    std::fs::write(project.path(OUT), "").unwrap();
+    one.init().await;
+    other.init().await;
+    let output = project.run(&["run", "--drain"]).await;
+    output.fails_with(&["more than one database", "`state`"]);
+    let state = format!("state = {:?}", one.url());
+    project.configure(&config(&state));
+    project.drain().await;
+}
