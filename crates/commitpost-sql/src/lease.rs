@@ -115,17 +115,28 @@ impl Member {
         self.database.with(work).await
     }
 
-    /// Whether this relay takes nothing because the oldest one has other sinks.
+    /// Whether this relay takes nothing because the others have other sinks.
     pub async fn is_outranked(&self) -> Result<bool, Fault> {
-        let work = |mut conn: Conn| async move { live(&mut conn, &self.scope).await };
-        Ok(!self.agrees_with_oldest(&self.database.with(work).await?))
+        let work = |mut conn: Conn| async move {
+            let rows = conn.rows(SQL, "read", &params![&self.scope]).await?;
+            self.is_in_line(&rows, &live(&mut conn, &self.scope).await?)
+        };
+        Ok(!self.database.with(work).await?)
     }
 
     /// An event is settled for all of one relay's sinks. If keys went to and fro between relays with
-    /// different sinks, as in a rolling restart, a sink that only some have would get gaps.
-    fn agrees_with_oldest(&self, live: &[String]) -> bool {
-        let oldest = live.iter().chain([&self.owner]).min();
-        oldest.is_none_or(|oldest| self.agrees_with(oldest))
+    /// different sinks, as in a rolling restart, a sink that only some have would get gaps. So the
+    /// sinks that count are those of the live relay that last took buckets, or else of the oldest.
+    fn is_in_line(&self, rows: &[Row], live: &[String]) -> Result<bool, Error> {
+        let mut latest = None;
+        for row in rows {
+            let holder = row.opt_text(1)?;
+            if let Some(holder) = live.iter().find(|owner| Some(owner.as_str()) == holder) {
+                latest = latest.max(Some((row.int(2)?, holder)));
+            }
+        }
+        let leader = latest.map(|(_, holder)| holder).or(live.iter().min());
+        Ok(leader.is_none_or(|leader| self.agrees_with(leader)))
     }
 
     fn agrees_with(&self, other: &str) -> bool {
@@ -153,7 +164,7 @@ impl Member {
 
     /// The buckets that are this relay's by right and that no other live relay still holds.
     fn share(&self, rows: &[Row], live: Vec<String>) -> Result<Vec<u8>, Error> {
-        if !self.agrees_with_oldest(&live) {
+        if !self.is_in_line(rows, &live)? {
             return Ok(Vec::new());
         }
         let others: Vec<_> = live.iter().filter(|owner| **owner != self.owner).collect();

@@ -6,7 +6,7 @@ use crate::{
     db::Db,
     inbox::sink,
     monitoring::FILE,
-    support::{OUT, Project, pipeline, url},
+    support::{OUT, Project, each, pipeline, url},
 };
 
 on!(mysql, postgres, sqlite: a_relay_with_other_sinks_waits_for_the_older_relays);
@@ -25,10 +25,10 @@ async fn a_relay_with_other_sinks_waits_for_the_older_relays(db: Db) {
     old.until_events(OUT, 60).await;
     assert!(new.events("added.jsonl").is_empty());
 
-    first.terminate().await.ok();
+    db.freeze_client(&first).await;
     second.until_logged("delivering").await;
-    let mut straggler = old.relay();
-    straggler.until_logged("has other sinks").await;
+    first.thaw();
+    first.until_logged("has other sinks").await;
     db.emit_many(60, 30).await;
     let late = new.until_events("added.jsonl", 60).await;
     judge(&db.committed().await[60..], &late).assert_clean();
@@ -62,11 +62,32 @@ async fn parked_events_never_pass_to_another_unnamed_sink() {
         output.fails_with(&[words, "name = "]);
     }
 
-    configure(&[&edited(&first), &second, FILE]);
+    configure(&[&first]);
+    project.drain().await;
+    configure(&[&edited(&first), FILE]);
     picky.script(|_| Reply::ok());
     project.run(&["dead", "retry", "--all"]).await.ok();
     project.drain().await;
     assert_eq!((picky.accepted().len(), willing.accepted().len()), (1, 1));
+}
+
+on!(mysql_log, postgres_log: a_table_that_moves_to_an_older_pipeline_keeps_rising_versions);
+async fn a_table_that_moves_to_an_older_pipeline_keeps_rising_versions(db: Db) {
+    db.init().await;
+    db.exec("CREATE TABLE s (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY)")
+        .await;
+    db.exec("INSERT INTO t VALUES (1)").await;
+    let project = Project::empty();
+    for (name, tables) in [("older", "'s'"), ("newer", "'t'"), ("older", "'s', 't'")] {
+        let source = format!("{}capture = [{tables}]", db.source());
+        project.configure(&pipeline(name, "", &source, &[FILE]));
+        project.drain().await;
+    }
+    let mut rows = project.events(OUT);
+    rows.retain(|event| event["subject"] == "1");
+    let versions = each(&rows, "aggregateversion");
+    let [before, after] = [0, 1].map(|at| versions[at].parse::<u128>().unwrap());
+    assert!(before < after, "{versions:?}");
 }
 
 #[tokio::test]

@@ -3,7 +3,10 @@
 use commitpost_core::{Fault, Store};
 use commitpost_sql::{migrate, parking::letters};
 
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, Route};
+
+/// Ends the record of a sink that an earlier config has already left out.
+const GONE: &str = " gone";
 
 pub(super) async fn prepare(pipeline: &Pipeline) -> Result<(), Fault> {
     if let Some(database) = &pipeline.source_database {
@@ -44,7 +47,7 @@ async fn check_sink_names(pipeline: &Pipeline) -> Result<(), Fault> {
             continue;
         }
         let is_kept = |name: &str| {
-            let same = |other: &&crate::pipeline::Route| other.identity.as_ref() == Some(identity);
+            let same = |other: &&Route| other.identity.as_ref() == Some(identity);
             pipeline
                 .routes
                 .iter()
@@ -53,7 +56,7 @@ async fn check_sink_names(pipeline: &Pipeline) -> Result<(), Fault> {
         };
         let former = known
             .iter()
-            .filter(|(_, other)| other == identity)
+            .filter(|(_, other)| other.trim_end_matches(GONE) == identity)
             .filter_map(|(name, _)| name.strip_prefix("sink/"));
         if let Some(former) = former.into_iter().find(|name| !is_kept(name)) {
             return Err(Fault::fatal(format!(
@@ -63,6 +66,15 @@ async fn check_sink_names(pipeline: &Pipeline) -> Result<(), Fault> {
             )));
         }
         changed.push(record);
+    }
+    for (key, identity) in known
+        .iter()
+        .filter(|(_, identity)| !identity.ends_with(GONE))
+    {
+        let is_its = |route: &Route| key.strip_prefix("sink/") == Some(&route.name);
+        if !pipeline.routes.iter().any(is_its) {
+            changed.push((key.clone(), format!("{identity}{GONE}")));
+        }
     }
     refuse_heirs(pipeline, &known, &changed).await?;
     for (name, identity) in changed {
@@ -79,12 +91,10 @@ async fn refuse_heirs(
     changed: &[(String, String)],
 ) -> Result<(), Fault> {
     let changed = Vec::from_iter(sink_names(changed));
-    let is_gone = |name: &&str| pipeline.routes.iter().all(|route| route.name != *name);
-    let unsettled = sink_names(known).filter(is_gone).chain(changed.clone());
-    let unsettled = Vec::from_iter(unsettled);
-    for name in sink_names(known).filter(|name| changed.contains(name)) {
+    let is_there = |name: &&str| pipeline.routes.iter().any(|route| route.name == *name);
+    for name in sink_names(known).filter(|name| changed.contains(name) && is_there(name)) {
         let is_rival = |other: &&str| *other != name && kind(other) == kind(name);
-        if !unsettled.iter().any(is_rival) {
+        if !changed.iter().any(is_rival) {
             continue;
         }
         let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };

@@ -58,7 +58,7 @@ impl Run {
 
     async fn stand_by(&self) -> Result<End, Fault> {
         let reason = match self.member.is_outranked().await? {
-            true => "an older relay has other sinks or filters",
+            true => "a running relay has other sinks or filters",
             false => "another relay has the lease",
         };
         tracing::info!(

@@ -166,7 +166,8 @@ impl Ledger {
     }
 
     /// Only the generation, for a log whose positions may be below those already delivered. That
-    /// goes for every new pipeline, since its tables may have come from another server.
+    /// goes for every table that is new to the pipeline, since it may come from another server. It
+    /// may also come from a pipeline with a later generation.
     pub async fn start_generation(
         &mut self,
         source: &Database,

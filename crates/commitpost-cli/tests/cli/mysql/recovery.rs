@@ -171,6 +171,10 @@ async fn rows_that_the_server_replicated_without_logging_them_are_refilled() {
     }
     db.exec(&follow(other.my().port())).await;
     has(&db, "2").await;
+    if Mysql::is_mariadb() {
+        let doctor = project.run(&["doctor"]).await.fails_with(&[]);
+        assert!(doctor.stdout.contains("--log-slave-updates"));
+    }
     db.exec("STOP REPLICA").await;
     db.emit("a", "3").await;
     assert_eq!(drained(&project).await, ["1", "2", "3"]);

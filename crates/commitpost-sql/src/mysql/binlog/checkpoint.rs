@@ -24,8 +24,8 @@ pub struct Checkpoint {
     pub born: u32,
     /// When the last settled transaction committed.
     pub time: u32,
-    /// What the server had replicated without logging it, when reading began.
-    pub unlogged: String,
+    /// If the server does not log what it replicates: what it had replicated when reading began.
+    pub unlogged: Option<String>,
     /// While rows from before the position are due: how far the feed has got with them, at first "".
     pub backlog: Option<String>,
     /// Why the next transaction cannot be read.

@@ -99,6 +99,14 @@ impl Server {
                 self.setting("gtid_mode")
             ));
         }
+        if self.omits_replicated() {
+            let running = show(&self.database, "SHOW GLOBAL STATUS LIKE 'Slaves_running'").await?;
+            found.extend(running.iter().find(|row| word(row, 1) != "0").map(|_| {
+                "the server is a replica and log_slave_updates is OFF. Point the URL at its \
+                 primary, or start it with --log-slave-updates"
+                    .to_owned()
+            }));
+        }
         let end = self.status().await?;
         let lists = |column, name: &str| word(&end, column).split(',').any(|each| each == name);
         let is_filtered = |table: &&Watched| match word(&end, 2) {
@@ -149,26 +157,32 @@ impl Server {
     }
 
     /// By default MariaDB does not log what it replicates, and unlike MySQL it shows no gap for that.
-    async fn unlogged(&self) -> Result<String, Fault> {
-        if !self.mariadb || self.setting("log_slave_updates") == "ON" {
-            return Ok(String::new());
-        }
+    pub(super) fn omits_replicated(&self) -> bool {
+        self.mariadb && self.setting("log_slave_updates") != "ON"
+    }
+
+    async fn replicated(&self) -> Result<String, Fault> {
         let rows = show(&self.database, "SELECT @@global.gtid_slave_pos").await?;
         Ok(rows.first().map_or("", |row| word(row, 0)).to_owned())
     }
 
     /// Why the binlog lacks changes, if the server has been a replica since reading began (G6).
+    /// Turning the setting on afterwards does not bring them back.
     pub(super) async fn omission(&self, from: &Checkpoint) -> Result<Option<String>, Fault> {
-        let now = self.unlogged().await?;
-        Ok((!now.is_empty() && now != from.unlogged).then(|| {
-            "the server has replicated changes without logging them, as log_slave_updates is OFF"
-                .to_owned()
-        }))
+        let omitted = from.unlogged.is_some() && from.server == self.identity();
+        let has_gap = (omitted || self.omits_replicated())
+            && self.replicated().await? != from.unlogged.as_deref().unwrap_or_default();
+        let cause =
+            "the server has replicated changes without logging them, as log_slave_updates was OFF";
+        Ok(has_gap.then(|| cause.to_owned()))
     }
 
     /// The binlog's end. All before it is visible to any query once this returns.
     pub async fn end(&self, reads: &str) -> Result<Checkpoint, Fault> {
-        let unlogged = self.unlogged().await?;
+        let unlogged = match self.omits_replicated() {
+            true => Some(self.replicated().await?),
+            false => None,
+        };
         let (gtids, status) = (self.executed().await?, self.status().await?);
         self.watermark("").await?;
         let file = word(&status, 0).to_owned();

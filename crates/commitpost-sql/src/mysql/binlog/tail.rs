@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use commitpost_core::{Event, Fault, Position, Read, Reader, Record, Room, Store, Term, Tracker};
 use tokio::{
     sync::{self, Notify},
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 use super::{
@@ -27,6 +27,9 @@ use super::{
 /// How often the position is stored while events flow, and while they do not.
 const BUSY: Duration = Duration::from_millis(200);
 const IDLE: Duration = Duration::from_secs(10);
+
+/// How long a broken stream waits for its events, one of which may need later ones to be judged.
+const LAST_CHANCE: Duration = Duration::from_secs(10);
 
 /// Few enough to stay in the processor's cache.
 const BATCH: usize = 1024;
@@ -69,8 +72,8 @@ struct Reading<F> {
     /// Made and not yet handed out.
     ready: VecDeque<Event>,
     obstacle: Option<String>,
-    /// Why the stream broke off.
-    outage: Option<String>,
+    /// Why the stream broke off, and when.
+    outage: Option<(String, Instant)>,
 }
 
 struct Settling {
@@ -91,6 +94,8 @@ impl<F: Feed> Tail<F> {
         goal: Option<Gtids>,
     ) -> Result<Self, Fault> {
         let stored = sync::Mutex::new((from.clone(), Instant::now()));
+        from.unlogged =
+            (server.omits_replicated()).then(|| from.unlogged.take().unwrap_or_default());
         let settling = Settling {
             tracker: Tracker::default(),
             reached: from.clone(),
@@ -155,6 +160,12 @@ impl<F: Feed> Tail<F> {
         Ok(())
     }
 
+    async fn until_settled(&self) {
+        while !self.settling().tracker.is_empty() {
+            self.settled.notified().await;
+        }
+    }
+
     fn is_drained(&self, transactions: &Transactions) -> bool {
         (self.goal.as_ref()).is_some_and(|goal| transactions.reached.covers(goal))
     }
@@ -183,7 +194,7 @@ impl<F: Feed> Tail<F> {
                     .map_err(|fault| fault.about(format!("the transaction {}", commit.gtid))),
                 Ok(None) => break,
                 Err(Fault::Outage(cause)) => {
-                    *outage = Some(cause);
+                    *outage = Some((cause, Instant::now()));
                     break;
                 }
                 Err(fault) => Err(fault),
@@ -241,14 +252,16 @@ impl<F: Feed> Reader for Tail<F> {
             if !records.is_empty() {
                 return Ok(Read::Records(records));
             }
-            let obstacle = reading.obstacle.as_ref();
-            let fatal = obstacle.map(|cause| Fault::Fatal(format!("{cause}. {}", self.remedy)));
-            if let Some(fault) = fatal.or_else(|| reading.outage.clone().map(Fault::Outage)) {
-                while !self.settling().tracker.is_empty() {
-                    self.settled.notified().await;
-                }
+            if let Some(cause) = &reading.obstacle {
+                self.until_settled().await;
                 self.save(true).await?;
-                return Err(fault);
+                return Err(Fault::Fatal(format!("{cause}. {}", self.remedy)));
+            }
+            if let Some((cause, since)) = &reading.outage {
+                let patience = LAST_CHANCE.saturating_sub(since.elapsed());
+                let _ = timeout(patience, self.until_settled()).await;
+                self.save(true).await?;
+                return Err(Fault::outage(cause));
             }
             if self.is_drained(&reading.transactions) {
                 return Ok(Read::Drained);

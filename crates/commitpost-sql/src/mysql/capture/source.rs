@@ -169,10 +169,10 @@ impl Source for Capturing {
         };
 
         let shapes = Vec::from_iter(tables.iter().map(|table| Arc::new(setup.shape(table))));
-        if shapes
+        let has_grown = shapes
             .iter()
-            .any(|shape| ledger.key_of(&shape.name).is_none())
-        {
+            .any(|shape| ledger.key_of(&shape.name).is_none());
+        if has_grown {
             server.wait_for_xa().await?;
         }
         ledger.follow(&shapes, self.options.snapshot);
@@ -184,7 +184,11 @@ impl Source for Capturing {
                     .await?
             }
             (true, false) => ledger.rebuild(database, 0, now).await?,
-            (false, true) if !is_new => {}
+            (false, true) if !has_grown => {}
+            (false, true) if !is_new => {
+                let from = server.end(READS).await?.place();
+                ledger.start_generation(database, from, now).await?;
+            }
             (false, _) => ledger.start_generation(database, 0, now).await?,
         }
         ledger.save(store).await?;

@@ -208,12 +208,14 @@ impl Source for Capturing {
         let unseen = Arc::new(Unseen::load(database.clone(), term.store.clone(), added).await?);
         // Whoever had the slot before a new pipeline has dealt with the rows that were there.
         let load = self.options.snapshot && (!is_new || claim.backlog().is_some());
+        let has_grown = shapes.iter().any(|shape| is_added(&shape.name));
         ledger.follow(&shapes, load);
         if rebuilds {
             self.rebuild(&mut ledger, claim.snapshot.is_some()).await?;
-        } else if is_new {
+        } else if has_grown {
+            let from = if is_new { 0 } else { slot.beat().await?.0 };
             let now = self.now().await?;
-            ledger.start_generation(database, 0, now).await?;
+            ledger.start_generation(database, from, now).await?;
         }
         ledger.save(store).await?;
         let first = match claim.snapshot.as_deref().filter(|_| is_new || rebuilds) {
