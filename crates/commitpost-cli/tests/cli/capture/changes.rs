@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use commitpost_testkit::eventually;
 use serde_json::json;
 
 use super::{FILE, Rig, story, version};
-use crate::support::{each, pipeline, url};
+use crate::support::each;
 
 #[tokio::test]
 async fn each_kind_of_change_is_a_versioned_event() {
@@ -56,17 +57,29 @@ async fn a_second_reading_of_a_large_transaction_gives_the_same_events() {
         "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 30000)",
     )
     .await;
-    let source = format!("{}capture = ['t']\nsnapshot = 'never'", url(&rig.db.url()));
-    let both =
-        ["a", "b"].map(|name| pipeline(name, "", &source, &[&url(&format!("file://{name}"))]));
-    rig.project.configure(&both.concat());
-    rig.project.drain().await;
+    rig.configure(
+        "capture = ['t']\nsnapshot = 'never'\nslot = 'read'",
+        &[FILE],
+    );
+    rig.drain().await;
     // Several times what the relay's buffer holds.
     rig.db.exec("DELETE FROM t").await;
-    rig.project.drain().await;
-    let events = rig.project.events("a");
+    let keep = "SELECT pg_copy_logical_replication_slot('read', 'kept');
+        CREATE TABLE kept AS TABLE commitpost.state";
+    rig.db.exec(keep).await;
+    let events = rig.drain().await;
     assert_eq!(events.len(), 30_000);
-    assert!(events == rig.project.events("b"));
+
+    // As if the relay had died before it stored any progress.
+    let active = "SELECT 1 FROM pg_replication_slots WHERE active";
+    let is_free = async || rig.db.rows(active).await.is_empty();
+    eventually("the slot is free", is_free).await;
+    let rewind = "SELECT pg_drop_replication_slot('read');
+        SELECT pg_copy_logical_replication_slot('kept', 'read');
+        TRUNCATE commitpost.state;
+        INSERT INTO commitpost.state TABLE kept";
+    rig.db.exec(rewind).await;
+    assert!(events == rig.drain().await);
 }
 
 #[tokio::test]

@@ -366,7 +366,8 @@ async fn a_running_relay_rebuilds_and_a_sound_slot_keeps_its_changes() {
         story(&events),
         ["insert 1", "insert 2", "delete 2", "snapshot 1", "rebuild"]
     );
-    assert_eq!(version(&events[2]) >> 96, 0);
+    // What was committed before the rebuild keeps the earlier generation.
+    assert!(version(&events[2]) >> 96 < version(&events[3]) >> 96);
     assert!((version(&events[2])..=version(&events[3])).contains(&version(&events[4])));
 
     rig.project.run(&["rebuild"]).await.ok();
