@@ -162,12 +162,10 @@ impl Kafka {
     }
 
     async fn java_with(options: &[&str]) -> Command {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/kafka-jars");
-        let mut fetch = Process::spawn(&mut command(script));
-        let jars = fetch.wait_within(PATIENCE * 5).await.ok().stdout;
+        let jars = crate::install::installed_by("kafka-jars", &[]).await;
         let mut java = command("java");
         java.args(options).arg("-XX:-UsePerfData");
-        java.args(["-cp", &format!("{}/*", jars.trim_end())]);
+        java.args(["-cp", &format!("{}/*", jars.display())]);
         java
     }
 

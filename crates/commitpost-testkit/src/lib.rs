@@ -7,6 +7,7 @@
 mod browser;
 mod certificates;
 mod http;
+mod install;
 mod kafka;
 mod mysql;
 mod nats;
@@ -24,6 +25,7 @@ pub use async_nats;
 pub use browser::{Browser, Page, fetch, http_client};
 pub use certificates::Certificates;
 pub use http::{HttpReceiver, Reply, Request};
+pub use install::conda;
 pub use kafka::{Kafka, KafkaRecord};
 pub use lapin;
 pub use mysql::{Mysql, MysqlClient};

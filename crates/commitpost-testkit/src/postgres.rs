@@ -52,6 +52,12 @@ impl Postgres {
         Self::from_bin(default_bin(), settings).await
     }
 
+    /// One major version, such as `"18"`, whichever is installed.
+    pub async fn version(major: &str, settings: &[&str]) -> Self {
+        let prefix = crate::conda("postgresql", major).await;
+        Self::from_bin(prefix.join("bin"), settings).await
+    }
+
     /// With the programs of one version.
     pub async fn from_bin(bin: impl Into<PathBuf>, settings: &[&str]) -> Self {
         let mut server = Self::vacant(bin.into());

@@ -1,11 +1,18 @@
 //! Running the binary in a folder of its own.
 
-use std::{collections::HashSet, fs, path::PathBuf, process::Command};
+use std::{collections::HashSet, env, fs, path::PathBuf, process::Command};
 
 use commitpost_testkit::{HttpReceiver, Output, Process, TempDir, command, eventually, temp_dir};
 use serde_json::Value;
 
 pub const OUT: &str = "out.jsonl";
+
+/// The binary under test. `$COMMITPOST_TEST_BINARY` names another, such as a release in which a
+/// test is expected to fail.
+pub fn binary() -> PathBuf {
+    let other = env::var_os("COMMITPOST_TEST_BINARY");
+    other.map_or(env!("CARGO_BIN_EXE_commitpost").into(), PathBuf::from)
+}
 
 /// A working directory for `commitpost`.
 pub struct Project {
@@ -41,7 +48,7 @@ impl Project {
 
     /// For a test that sets variables.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut commitpost = command(env!("CARGO_BIN_EXE_commitpost"));
+        let mut commitpost = command(binary());
         commitpost.args(args).current_dir(&self.dir);
         commitpost
     }
