@@ -34,6 +34,7 @@ CREATE INDEX commitpost_outbox_pending ON commitpost_outbox (id) WHERE delivered
 -- A trigger and not CHECK constraints, whose failure INSERT OR IGNORE would hide.
 CREATE TRIGGER commitpost_outbox_check BEFORE INSERT ON commitpost_outbox
 BEGIN
+    -- revision_2
     SELECT CASE
         WHEN NOT coalesce(length(CAST(NEW.aggregate_type AS BLOB)) BETWEEN 1 AND 255
                           AND length(CAST(NEW.aggregate_id AS BLOB)) <= 1024
@@ -41,11 +42,6 @@ BEGIN
             THEN RAISE(ABORT, 'commitpost: an event needs an aggregate_type and an event_type of 1 to 255 bytes, and an aggregate_id of at most 1024')
         WHEN NEW.payload IS NOT NULL AND NEW.payload_bytes IS NOT NULL
             THEN RAISE(ABORT, 'commitpost: give payload or payload_bytes, not both')
-        WHEN NEW.payload IS NOT NULL AND NOT json_valid(CAST(NEW.payload AS TEXT))
-            THEN RAISE(ABORT, 'commitpost: payload must be JSON; put other data in payload_bytes')
-        WHEN CASE WHEN NEW.headers IS NULL THEN 0 WHEN NOT json_valid(NEW.headers) THEN 1
-                  ELSE json_type(NEW.headers) NOT IN ('object', 'null') END
-            THEN RAISE(ABORT, 'commitpost: headers must be a JSON object')
         WHEN typeof(NEW.aggregate_version) NOT IN ('integer', 'null')
              OR typeof(NEW.schema_version) NOT IN ('integer', 'null') OR NEW.schema_version < 0
             THEN RAISE(ABORT, 'commitpost: aggregate_version and schema_version must be whole numbers')
@@ -55,6 +51,25 @@ BEGIN
                  WHERE aggregate_type = NEW.aggregate_type AND aggregate_id = NEW.aggregate_id), 0)
              AND NOT EXISTS (SELECT 1 FROM commitpost_outbox WHERE event_id = NEW.event_id)
             THEN RAISE(ABORT, 'commitpost: version conflict: aggregate_version is not above the last')
+    END;
+
+    -- With trusted_schema = OFF, some versions of SQLite allow a trigger json_each() but not
+    -- json_valid(). It fails on malformed text with a message of its own, so the plain cases come
+    -- first. It also takes JSON5, which it gives back changed in more than spacing.
+    SELECT CASE WHEN is_headers THEN RAISE(ABORT, 'commitpost: headers must be a JSON object')
+                ELSE RAISE(ABORT, 'commitpost: payload must be JSON; put other data in payload_bytes') END
+    FROM (SELECT 0 AS is_headers, trim(CAST(NEW.payload AS TEXT), char(32, 9, 10, 13)) AS given
+          UNION ALL SELECT 1, trim(CAST(NEW.headers AS TEXT), char(32, 9, 10, 13)))
+    WHERE CASE
+        WHEN given IS NULL OR given = 'null' THEN 0
+        WHEN NOT (given GLOB '{*}' OR NOT is_headers AND (
+                 given GLOB '[[]*]' OR given GLOB '"*"' OR given IN ('true', 'false')
+                 OR given GLOB '*[0-9]' AND given NOT GLOB '*[^0-9eE.+-]*')) THEN 1
+        WHEN (SELECT count(*) FROM json_each(given)) >= 0 THEN (
+            SELECT value <> '[' || given || ']'
+               AND replace(value, ' ', '') <> '[' || replace(replace(replace(replace(
+                       given, ' ', ''), char(9), ''), char(10), ''), char(13), '') || ']'
+            FROM json_each('[[' || given || ']]'))
     END;
 END;
 
