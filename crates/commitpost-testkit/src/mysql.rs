@@ -26,8 +26,10 @@ const SERVING: &str = "--bind-address=127.0.0.1 --character-set-server=utf8mb4 \
 const MARIADB: &str = "--innodb-log-file-size=8M --innodb-data-file-path=ibdata1:6M:autoextend \
     --aria-pagecache-buffer-size=1M --key-buffer-size=64K --debug-no-sync";
 
-const MYSQL: &str = "--innodb-redo-log-capacity=16M --mysqlx=OFF --gtid-mode=ON \
-    --enforce-gtid-consistency=ON --innodb-log-writer-threads=OFF";
+/// A version that does not know a `loose` option passes over it.
+const MYSQL: &str = "--loose-innodb-redo-log-capacity=16M --loose-innodb-log-file-size=8M \
+    --mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON \
+    --loose-innodb-log-writer-threads=OFF";
 
 /// A fresh server that writes a row binlog, with the database `app`. `root` needs no password.
 ///
@@ -37,6 +39,8 @@ pub struct Mysql {
     dir: TempDir,
     port: u16,
     options: Vec<String>,
+    /// MySQL's program. MariaDB has none.
+    mysqld: Option<PathBuf>,
 }
 
 impl Mysql {
@@ -46,14 +50,26 @@ impl Mysql {
 
     /// With more options, such as `--sync-binlog=1`.
     pub async fn with(options: &[&str]) -> Self {
+        Self::from_program(default_mysqld(), options).await
+    }
+
+    /// One version of MySQL itself, such as `"8.0.28"` or `"8.4"`, whatever the default server is.
+    pub async fn version(version: &str, options: &[&str]) -> Self {
+        let prefix = crate::conda("mysql-server", version).await;
+        Self::from_program(Some(prefix.join("bin/mysqld")), options).await
+    }
+
+    async fn from_program(mysqld: Option<PathBuf>, options: &[&str]) -> Self {
         let mut server = Self {
             process: None,
             dir: temp_dir(),
             port: free_port(),
             options: options.iter().map(|&option| option.to_owned()).collect(),
+            mysqld,
         };
         let mut copy = command("cp");
-        copy.args(["-a", "--sparse=always"]).arg(template().await);
+        copy.args(["-a", "--sparse=always"]);
+        copy.arg(template(server.mysqld.as_deref()).await);
         Process::run(copy.arg(server.data_dir())).await.ok();
         // Each server draws a UUID of its own.
         fs::remove_file(server.data_dir().join("auto.cnf")).ok();
@@ -63,8 +79,9 @@ impl Mysql {
         server
     }
 
+    /// Whether the default server is MariaDB.
     pub fn is_mariadb() -> bool {
-        mysqld().is_none()
+        default_mysqld().is_none()
     }
 
     pub fn port(&self) -> u16 {
@@ -99,8 +116,8 @@ impl Mysql {
     /// Starts it on the same port and data, and waits until it takes connections.
     pub async fn start(&mut self) {
         assert!(self.process.is_none(), "the server is already up");
-        let mut server = command(mysqld().unwrap_or("mariadbd".into()));
-        server.args(options(&self.data_dir()));
+        let mut server = command(self.mysqld.clone().unwrap_or("mariadbd".into()));
+        server.args(options(self.mysqld.is_none(), &self.data_dir()));
         server.args(SERVING.split_whitespace());
         server.arg(format!("--port={}", self.port));
         server.arg(format!("--socket={}", self.socket().display()));
@@ -122,12 +139,12 @@ impl Mysql {
     }
 }
 
-fn mysqld() -> Option<PathBuf> {
+fn default_mysqld() -> Option<PathBuf> {
     env::var_os("COMMITPOST_TEST_MYSQLD").map(PathBuf::from)
 }
 
-fn options(data_dir: &Path) -> Vec<String> {
-    let own = if Mysql::is_mariadb() { MARIADB } else { MYSQL };
+fn options(mariadb: bool, data_dir: &Path) -> Vec<String> {
+    let own = if mariadb { MARIADB } else { MYSQL };
     let mut all: Vec<_> = [COMMON, own]
         .join(" ")
         .split(' ')
@@ -139,18 +156,18 @@ fn options(data_dir: &Path) -> Vec<String> {
 }
 
 /// A data folder to copy, which is much quicker than making one. It is kept from run to run.
-async fn template() -> PathBuf {
+async fn template(mysqld: Option<&Path>) -> PathBuf {
     static MAKING: Mutex<()> = Mutex::const_new(());
     let _alone = MAKING.lock().await;
-    let program = mysqld().unwrap_or("/usr/bin/mariadb-install-db".into());
-    let found = fs::metadata(&program);
+    let program = mysqld.unwrap_or(Path::new("/usr/bin/mariadb-install-db"));
+    let found = fs::metadata(program);
     let found = found.unwrap_or_else(|_| panic!("{program:?} is missing. Run scripts/test"));
     let (user, inode, changed) = (Uid::effective(), found.ino(), found.mtime());
     let template = env::temp_dir().join(format!("commitpost-mysql-{user}-{inode}-{changed}"));
     if !template.exists() {
         let (draft, mut install) = (temp_dir(), command(program));
-        install.args(options(draft.path()));
-        install.args(match Mysql::is_mariadb() {
+        install.args(options(mysqld.is_none(), draft.path()));
+        install.args(match mysqld.is_none() {
             true => ["--auth-root-authentication-method=normal", "--skip-test-db"],
             false => ["--initialize-insecure", "--skip-log-bin"],
         });

@@ -27,17 +27,17 @@ const SQL: Statements = Statements(include_str!("testing.sql"));
 
 /// The statements that `commitpost init` runs on a new MySQL or MariaDB database.
 pub fn mysql_schema() -> String {
-    schema::migrations(Dialect::Mysql, 0)
+    schema::script(Dialect::Mysql)
 }
 
 /// The statements that `commitpost init` runs on a new PostgreSQL database.
 pub fn postgres_schema() -> String {
-    schema::migrations(Dialect::Postgres, 0)
+    schema::script(Dialect::Postgres)
 }
 
 /// The statements that `commitpost init` runs on a new SQLite database.
 pub fn sqlite_schema() -> String {
-    schema::migrations(Dialect::Sqlite, 0)
+    schema::script(Dialect::Sqlite)
 }
 
 /// Every event in the outbox that this transaction can see, its own included, oldest first. They

@@ -34,4 +34,5 @@ mod tables;
 mod takeover;
 mod trace;
 mod transactions;
+mod versions;
 mod writing;

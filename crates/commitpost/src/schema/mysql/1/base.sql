@@ -1,4 +1,5 @@
--- DDL commits as it goes here, so every statement can be run again after an interruption.
+-- DDL commits as it goes here, so every statement can be run again after an interruption. Only
+-- MySQL before 8.0.29 has no way to say that of a trigger.
 -- Keys are VARBINARY: no collation common to MySQL and MariaDB tells 'a' from 'a '.
 
 CREATE TABLE IF NOT EXISTS commitpost_migrations (

@@ -38,14 +38,16 @@ CREATE TABLE IF NOT EXISTS commitpost_outbox (
   /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */;
 
 -- The version advances after the insert, so that a skipped duplicate burns none.
-CREATE TRIGGER IF NOT EXISTS commitpost_outbox_advance AFTER INSERT ON commitpost_outbox FOR EACH ROW
+CREATE TRIGGER /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */
+    commitpost_outbox_advance AFTER INSERT ON commitpost_outbox FOR EACH ROW
 BEGIN
     UPDATE commitpost_aggregates SET version = NEW.aggregate_version
     WHERE aggregate_type = CAST(NEW.aggregate_type AS BINARY)
       AND aggregate_id = CAST(NEW.aggregate_id AS BINARY);
 END;
 
-CREATE TRIGGER IF NOT EXISTS commitpost_outbox_refuse_update BEFORE UPDATE ON commitpost_outbox FOR EACH ROW
+CREATE TRIGGER /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */
+    commitpost_outbox_refuse_update BEFORE UPDATE ON commitpost_outbox FOR EACH ROW
 BEGIN
     IF NOT (NEW.id, NEW.aggregate_version, NEW.previous_version, NEW.created_at, NEW.event_id,
             NEW.schema_version, NEW.bucket, NEW.tombstone, NEW.aggregate_type, NEW.aggregate_id,
@@ -60,7 +62,8 @@ END;
 
 -- Locks the aggregate, gives the event its version, and only then draws its id. So one aggregate's
 -- ids, versions and commits are all in the same order. An insert that succeeds locks no gap.
-CREATE TRIGGER IF NOT EXISTS commitpost_outbox_stamp BEFORE INSERT ON commitpost_outbox FOR EACH ROW
+CREATE TRIGGER /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */
+    commitpost_outbox_stamp BEFORE INSERT ON commitpost_outbox FOR EACH ROW
 BEGIN
     DECLARE last_version BIGINT;
     DECLARE repeated INT;

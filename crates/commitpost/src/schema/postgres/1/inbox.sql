@@ -61,3 +61,6 @@ CREATE INDEX inbox_parked_chain
     WHERE state IN ('waiting', 'ready');
 CREATE INDEX inbox_parked_ready ON commitpost.inbox_parked (consumer, id) WHERE state = 'ready';
 CREATE INDEX inbox_parked_dead ON commitpost.inbox_parked (consumer, id) WHERE state = 'dead';
+
+-- So that a relay can tell when a sequence has fallen behind its table.
+GRANT SELECT ON ALL SEQUENCES IN SCHEMA commitpost TO PUBLIC;

@@ -1,9 +1,11 @@
 //! Installs and checks the stored schema.
 
+mod floor;
+
 use std::{cmp::Ordering, time::Duration};
 
 use commitpost::{
-    schema::{FORMAT, migrations},
+    schema::{FORMAT, script},
     sql::{Dialect, Error, ErrorKind, Executor, Statements},
 };
 use commitpost_core::Fault;
@@ -17,6 +19,7 @@ const SQL: Statements = Statements(include_str!("migrate.sql"));
 pub async fn init(database: &Database) -> Result<usize, Fault> {
     let work = async {
         let mut conn = database.connect_or_create(true).await?;
+        floor::require(&mut conn).await?;
         conn.deadline = Duration::from_secs(3600);
         if conn.dialect() == Dialect::Sqlite {
             use_wal(&mut conn).await?;
@@ -24,7 +27,9 @@ pub async fn init(database: &Database) -> Result<usize, Fault> {
         conn.begin().await?;
         conn.rows(SQL, "lock", &[]).await?;
         let found = format(&mut conn).await?;
-        conn.script(&migrations(conn.dialect(), found)).await?;
+        if found == 0 {
+            conn.script(&script(conn.dialect())).await?;
+        }
         conn.commit().await?;
         if conn.dialect() == Dialect::Mysql {
             conn.rows(SQL, "unlock", &[]).await?;
@@ -56,7 +61,10 @@ pub async fn init(database: &Database) -> Result<usize, Fault> {
 /// Refuses a database whose format is not the current one.
 pub async fn check(database: &Database) -> Result<(), Fault> {
     let found = database
-        .with(|mut conn| async move { format(&mut conn).await })
+        .with(|mut conn| async move {
+            floor::require(&mut conn).await?;
+            format(&mut conn).await
+        })
         .await?;
     match found.cmp(&FORMAT) {
         Ordering::Equal => Ok(()),

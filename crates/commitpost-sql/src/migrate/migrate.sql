@@ -25,3 +25,9 @@ SELECT source FROM commitpost.identity;
 
 -- name: unlock mysql
 SELECT release_lock('commitpost init');
+
+-- name: server postgres
+SELECT current_setting('server_version');
+
+-- name: server mysql
+SELECT version();
