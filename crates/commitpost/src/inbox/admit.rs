@@ -18,7 +18,7 @@ use std::{
 use super::{
     Inbox, Policy, floor,
     rule::{self, Memory, Refusal, Verdict},
-    tables::{Tables, Versions, aggregate, clipped, link, padded, parked},
+    tables::{Tables, Versions, aggregate, clipped, link, padded, parked, swallowed},
 };
 use crate::{
     Event, params,
@@ -139,6 +139,12 @@ impl Inbox {
 
         ids.sort_unstable();
         let recorded = tables.change_each("remember", &ids).await?;
+        if recorded != ids.len() as u64 {
+            let asked = Vec::from_iter(ids.iter().map(|&(id, source, _)| (id, source)));
+            if tables.read_each("known", &asked).await?.len() < asked.len() {
+                return Err(swallowed("inbox_ids"));
+            }
+        }
         if self.policy == Policy::Dedupe && recorded != ids.len() as u64 {
             // Another consumer committed some of them since we looked.
             if recorded > 0 {
@@ -147,19 +153,21 @@ impl Inbox {
             }
             admitted.events.clear();
         }
-        tables.change_each("park", &to_park).await?;
-        tables.change_each("unpark", &to_unpark).await?;
+        tables.park(&to_park).await?;
+        let unparked = tables.change_each("unpark", &to_unpark).await?;
+        tables.expect("inbox_parked", unparked, to_unpark.len())?;
         for (row, refusal, [version, previous]) in to_restate {
             let state = if refusal.is_some() { "dead" } else { "waiting" };
             let needs = refusal.as_ref().and_then(|refusal| refusal.needs);
             let cause = refusal.map(|refusal| clipped(&refusal.cause, 4096));
             let needs = needs.map_or(-1, |needs| i32::try_from(needs).unwrap_or(i32::MAX));
             let values = params![row, state, cause, needs, version, previous];
-            tables.change("restate", &values).await?;
+            let restated = tables.change("restate", &values).await?;
+            tables.expect("inbox_parked", restated, 1)?;
         }
         let flat = |((kind, id), (version, time))| (kind, id, version, time);
         let moved: Vec<_> = moved.into_iter().map(flat).collect();
-        tables.change_each("advance", &moved).await?;
+        tables.advance(&moved).await?;
         if self.policy == Policy::Ordered {
             admitted.woke = tables.change_each("wake", &moved).await? > 0;
         }

@@ -16,7 +16,8 @@ use crate::{
     sql::{Error, Executor},
 };
 
-const FLOOR: &str = "commitpost.floor";
+/// The aggregate type under which floors are kept.
+pub const FLOOR: &str = "commitpost.floor";
 const SCHEMA: &str = "commitpost.schema";
 
 /// The aggregates that one step of a sweep looks at.

@@ -34,6 +34,8 @@ pub mod tables;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
+#[doc(hidden)]
+pub use floor::FLOOR;
 pub use message::{from_headers, from_json};
 
 use crate::{Error, Event, Transaction};

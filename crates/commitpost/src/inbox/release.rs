@@ -140,7 +140,7 @@ impl Inbox {
         cause: &str,
     ) -> Result<(), Error> {
         let row = parked(self.policy, event, Some(&Refusal::new(cause)));
-        self.tables(db).change_each("park", &[row]).await?;
+        self.tables(db).park(&[row]).await?;
         self.bury_parked(db, event, cause, 1).await
     }
 
@@ -169,6 +169,9 @@ impl Inbox {
         ] {
             if let Some(stamp) = tables.number(find, &params![keep, PRUNE_ROWS]).await? {
                 tables.change("raise_horizon", &params![stamp]).await?;
+                if tables.number("horizon", &[]).await? < Some(stamp) {
+                    return Err(tables::swallowed("inbox_horizons"));
+                }
                 deleted += tables.change(delete, &params![stamp]).await?;
             }
         }

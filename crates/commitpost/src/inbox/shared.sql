@@ -13,6 +13,9 @@ WHERE consumer = $1 AND aggregate_type = $2 AND aggregate_id = $3 AND previous >
   AND state IN ('waiting', 'ready')
 ORDER BY previous LIMIT $5;
 
+-- name: count_parked
+SELECT count(*) FROM commitpost.inbox_parked WHERE consumer = $1 AND fingerprint {in $2};
+
 -- name: restate
 UPDATE commitpost.inbox_parked
 SET state = $3, error = $4, needs = nullif($5, -1), version = $6, previous = $7

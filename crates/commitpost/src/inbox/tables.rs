@@ -1,6 +1,6 @@
 //! The inbox's tables, as one consumer sees them inside one transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use commitpost_core::cloudevents;
 use serde::Serialize;
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::{Policy, rule};
 use crate::{
     Event, Version, params,
-    sql::{Error, ErrorKind, Executor, Row, Statements, Value},
+    sql::{Dialect, Error, ErrorKind, Executor, Row, Statements, Value},
 };
 
 const SQL: Statements = Statements(concat!(
@@ -44,10 +44,37 @@ impl<E: Executor> Tables<'_, E> {
             .collect()
     }
 
+    /// Stores where locked aggregates stand.
+    pub(super) async fn advance(&mut self, moved: &[impl Serialize]) -> Result<(), Error> {
+        let changed = self.change_each("advance", moved).await?;
+        self.expect("inbox_aggregates", changed, moved.len())
+    }
+
+    /// Adds the rows that [`parked`] makes, unless they are there.
+    pub(super) async fn park(&mut self, rows: &[serde_json::Value]) -> Result<(), Error> {
+        let added = self.change_each("park", rows).await?;
+        if self.expect("inbox_parked", added, rows.len()).is_ok() {
+            return Ok(());
+        }
+        let prints = BTreeSet::from_iter(rows.iter().filter_map(|row| row[0].as_str()));
+        let list = self.db.dialect().list(prints.iter().copied());
+        let found = self.number("count_parked", &[list]).await?.unwrap_or(0);
+        self.expect("inbox_parked", found as u64, prints.len())
+    }
+
+    /// Fails if a write changed fewer rows than it must. MySQL counts in ways of its own, and has
+    /// nothing that drops a write without an error.
+    pub(super) fn expect(&self, table: &str, changed: u64, due: usize) -> Result<(), Error> {
+        match changed >= due as u64 || self.db.dialect() == Dialect::Mysql {
+            true => Ok(()),
+            false => Err(swallowed(table)),
+        }
+    }
+
     /// Moves a locked aggregate on without an event, and wakes what waited for that.
     pub async fn jump(&mut self, (kind, id): &Aggregate, to: Version) -> Result<(), Error> {
         let moved = [(kind, id, padded(to), None::<i64>)];
-        self.change_each("advance", &moved).await?;
+        self.advance(&moved).await?;
         self.change_each("wake", &moved).await.map(drop)
     }
 
@@ -94,6 +121,14 @@ impl<E: Executor> Tables<'_, E> {
         }
         self.change(name, &[as_json(rows)]).await
     }
+}
+
+pub(super) fn swallowed(table: &str) -> Error {
+    let text = format!(
+        "a write to the inbox's table {table} had no effect. Remove the trigger, rule or row \
+         security on that table, or give this user BYPASSRLS"
+    );
+    Error::new(ErrorKind::Statement, text)
 }
 
 fn as_json(rows: &[impl Serialize]) -> Value {
