@@ -74,7 +74,7 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Deliver the captured tables afresh after a gap, and remove the rows that have gone
     Rebuild(snapshot::RebuildArgs),
-    /// Compare the archive with what each sink holds, and name what is missing or unknown
+    /// Compare the archive with what each sink holds and each mirror with its source, and name what differs
     Audit(audit::Args),
     /// Follow an event from its commit to its effects, or to where it waits
     Trace(trace::Args),

@@ -27,7 +27,8 @@ pub use origin::{Binlog, Field, Origin, Table};
 pub use settings::{Settings, parse_duration};
 pub use sink::{Limits, Moves, Order, Outcome, Repartition, Sink, bisect};
 pub use source::{
-    BUCKETS, Lease, Position, Read, Reader, Record, Request, Room, Sharing, Source, Term,
+    BUCKETS, CapturedTable, Lease, Position, Read, Reader, Record, Request, Room, Sharing, Source,
+    Term,
 };
 pub use store::{AD_HOC_PIPELINE, Context, MemoryStore, Store};
 pub use tracker::Tracker;

@@ -4,11 +4,11 @@
 //! any fault or change of ownership. Nothing in memory outlives it: the next term opens the source
 //! again and reads whatever was not settled.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use crate::{Event, Fault, Finding, Report, Store};
+use crate::{Event, Fault, Finding, Report, Store, Table};
 
 /// The number of buckets that the keys of a polled outbox hash to.
 pub const BUCKETS: u8 = 32;
@@ -90,6 +90,21 @@ pub enum Request {
     Rebuild,
 }
 
+/// A table that a source captures, as it is now.
+pub trait CapturedTable: Send + Sync {
+    fn table(&self) -> &Table;
+
+    /// The event that a snapshot would make of a row, from the text of each field.
+    fn event(&self, values: &[Option<&str>]) -> Event;
+
+    /// An event that names and describes the table, and holds no row.
+    fn sample(&self) -> Event {
+        let mut event = self.event(&vec![None; self.table().fields.len()]);
+        event.defect = None;
+        event
+    }
+}
+
 /// Making a source does no I/O.
 #[async_trait]
 pub trait Source: Send + Sync {
@@ -108,6 +123,17 @@ pub trait Source: Send + Sync {
     /// Records a request and names it, unless it is about nothing that this source captures.
     async fn request(&self, _: &Request) -> Result<Option<String>, Fault> {
         Ok(None)
+    }
+
+    /// For the audit and `doctor` of a mirror. None unless the source captures tables.
+    async fn tables(&self) -> Result<Vec<Arc<dyn CapturedTable>>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// Whether every change of such a table that is committed now, and every row of a snapshot, is
+    /// settled within this time. It needs no lease.
+    async fn catches_up(&self, _table: &str, _patience: Duration) -> Result<bool, Fault> {
+        Ok(false)
     }
 
     /// For `doctor`.

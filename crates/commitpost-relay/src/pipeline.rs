@@ -93,6 +93,10 @@ impl Route {
         (&*self.sink as &dyn std::any::Any).downcast_ref()
     }
 
+    pub fn mirror(&self) -> Option<&commitpost_sql::mirror::Mirror> {
+        self.inbox()?.mirror()
+    }
+
     /// A message that could not be read has no type, and every sink parks it.
     pub fn wants(&self, event: &Event) -> bool {
         self.aggregate_types.as_ref().is_none_or(|types| {

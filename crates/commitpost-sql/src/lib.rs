@@ -9,7 +9,7 @@ mod database;
 pub mod inbox;
 pub mod lease;
 pub mod migrate;
-mod mirror;
+pub mod mirror;
 mod mysql;
 pub mod outbox;
 pub mod parking;

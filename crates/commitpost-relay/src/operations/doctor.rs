@@ -1,18 +1,19 @@
 //! Checks everything that a pipeline needs.
 
-use commitpost_core::{Fault, Finding};
+use commitpost_core::{Fault, Finding, Level};
 use commitpost_sql::{Database, migrate, parking::letters};
 use tokio::time::timeout;
 
 use super::PATIENCE;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, Route};
 
 /// The findings about each part of the pipeline, under a heading.
 pub async fn doctor(pipeline: &Pipeline) -> Vec<(String, Vec<Finding>)> {
     let source = examine(pipeline.source_database.as_ref(), pipeline.source.inspect()).await;
     let mut parts = vec![(format!("source {}", pipeline.source_url), source)];
     for route in &pipeline.routes {
-        let findings = examine(route.database.as_ref(), route.sink.inspect()).await;
+        let mut findings = examine(route.database.as_ref(), route.sink.inspect()).await;
+        inspect_copies(pipeline, route, &mut findings).await;
         parts.push((format!("sink {:?} {}", route.name, route.url), findings));
     }
     parts.push((
@@ -20,6 +21,18 @@ pub async fn doctor(pipeline: &Pipeline) -> Vec<(String, Vec<Finding>)> {
         vec![state(pipeline).await],
     ));
     parts
+}
+
+/// Adds a mirror's tables, if its database and its source's are sound enough to look.
+async fn inspect_copies(pipeline: &Pipeline, route: &Route, findings: &mut Vec<Finding>) {
+    if let (Some(mirror), Some(database)) = (route.mirror(), &route.database)
+        && findings.iter().all(|finding| finding.level != Level::Fail)
+        && let Ok(tables) = pipeline.source.tables().await
+    {
+        let samples = tables.iter().map(|table| table.sample());
+        let samples = samples.filter(|event| route.wants(event)).collect();
+        findings.extend(mirror.inspect(database, samples).await);
+    }
 }
 
 async fn examine(

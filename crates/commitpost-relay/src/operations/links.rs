@@ -39,6 +39,13 @@ impl Pipeline {
         self.topics.is_empty() || topic.is_none_or(covers)
     }
 
+    /// Whether its broker may hold events that it has not settled.
+    pub(crate) async fn has_backlog(&self) -> Result<bool, Fault> {
+        let facts = self.source.report().await?.facts;
+        let left = facts.get("backlog").or(facts.get("backlog_bytes"));
+        Ok(left.is_none_or(|left| left != 0))
+    }
+
     pub(crate) async fn parked(
         &self,
         route: &Route,

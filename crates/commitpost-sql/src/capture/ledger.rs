@@ -4,7 +4,11 @@
 //! value under a fixed name, and is outstanding until the plan has the same value. So one write
 //! takes a request and records the work that it asks for, and no crash can fall between the two.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use commitpost_core::{Fault, Report, Store, Version};
 use jiff::Timestamp;
@@ -118,6 +122,23 @@ impl Ledger {
     /// Whether no rows are due and no request is outstanding.
     pub fn is_at_rest(&self) -> bool {
         !self.is_new() && self.plan.loads.is_empty() && self.outstanding().next().is_none()
+    }
+
+    /// Whether the stored plan has this table and [is at rest](Self::is_at_rest) within this time.
+    pub async fn comes_to_rest(
+        store: &dyn Store,
+        table: &str,
+        patience: Duration,
+    ) -> Result<bool, Fault> {
+        let started = Instant::now();
+        let is_ready = |ledger: Self| ledger.is_at_rest() && ledger.key_of(table).is_some();
+        while !is_ready(Self::load(store).await?) {
+            if started.elapsed() >= patience {
+                return Ok(false);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(true)
     }
 
     /// The key's columns when the table was last seen, unless it is new to the pipeline.

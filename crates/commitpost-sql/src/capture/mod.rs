@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use commitpost_core::{Event, Fault, Reader, Room};
-pub use data::{Data, Outline, Row, removal};
+pub use data::{Data, Outline, removal};
 pub use ledger::{Cursor, Generations, Ledger, record};
 pub use options::{Name, Options, split_table_name, table_name};
 pub use progress::PROGRESS;

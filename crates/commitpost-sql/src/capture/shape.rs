@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use commitpost_core::{
-    Event, Origin, Table, Version,
+    CapturedTable, Event, Origin, Table, Version,
     change::{ROW, TABLE},
     cloudevents::JSON,
 };
@@ -329,6 +329,19 @@ impl Shape {
             json.extend([if json.is_empty() { "[" } else { "," }, &value]);
         }
         (!json.is_empty()).then(|| json + "]")
+    }
+}
+
+impl CapturedTable for Shape {
+    fn table(&self) -> &Table {
+        &self.table
+    }
+
+    fn event(&self, values: &[Option<&str>]) -> Event {
+        let cells = values
+            .iter()
+            .map(|value| value.map_or(Cell::Null, Cell::Text));
+        self.row(&Vec::from_iter(cells))
     }
 }
 

@@ -12,10 +12,10 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost::sql::{Dialect, Error, ErrorKind, Executor, Value};
-use commitpost_core::{Event, Fault, Settings, cloudevents};
+use commitpost_core::{Event, Fault, Finding, Settings, cloudevents};
 use tokio_postgres::types::{Kind, Type};
 
-use super::{Effect, attribute, template::Template};
+use super::{Effect, attribute, rehearsal, template::Template};
 use crate::{Calls, Conn, Database};
 
 pub(super) struct Handler {
@@ -103,6 +103,15 @@ impl Effect for Handler {
         }
         *self.checked() = Some(Arc::new(program));
         Ok(())
+    }
+
+    async fn rehearse(&self, conn: &mut Conn) -> Result<Vec<Finding>, Error> {
+        let program = self.checked().clone().unwrap_or_default();
+        for template in program.statements.iter().chain(program.upcasts.values()) {
+            let sql = template.render(conn.dialect());
+            rehearsal::handler(conn, &sql, template.slots.len()).await?;
+        }
+        rehearsal::guarded_tables(conn).await
     }
 
     async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error> {

@@ -5,6 +5,7 @@ mod attribute;
 mod handler;
 pub mod letters;
 pub mod recall;
+pub(crate) mod rehearsal;
 mod sink;
 mod sweep;
 mod template;
@@ -16,7 +17,7 @@ use commitpost::{
     inbox::{Inbox, Policy, Start},
     sql::Error,
 };
-use commitpost_core::{Context, Event, Fault, Settings, Sink};
+use commitpost_core::{Context, Event, Fault, Finding, Report, Settings, Sink};
 pub use sink::InboxSink;
 pub use template::check_statement;
 
@@ -28,6 +29,11 @@ pub trait Effect: Send + Sync {
     /// Called outside any transaction, before each batch and by `doctor`.
     async fn prepare(&self, _: &Database) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// For `doctor`: has the server check its statements, in a transaction that is rolled back.
+    async fn rehearse(&self, _: &mut Conn) -> Result<Vec<Finding>, Error> {
+        Ok(Vec::new())
     }
 
     /// Applies events in order, in the open transaction. An error of the kind `Data` blames one of
@@ -43,6 +49,25 @@ pub trait Effect: Send + Sync {
     /// follows if no row of the table is left.
     async fn empty(&self, _: &mut Conn, _: &Event) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// The subjects of rows that such an event is to remove although the inbox may not know them.
+    async fn strays(&self, _: &Event) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// Called once all that such an event removes has been committed.
+    async fn swept(&self, _: &Event) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Adds to the sink's part of `status`.
+    async fn report(&self, _: &mut Report) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn as_mirror(&self) -> Option<&Mirror> {
+        None
     }
 
     /// Words an error that is no event's fault, and that only a person can mend.
@@ -61,7 +86,7 @@ pub fn sink(
     context: &Context,
 ) -> Result<Arc<dyn Sink>, Fault> {
     let options = Options::read(settings, context)?;
-    if let Some(mirror) = Mirror::read(&options, settings)? {
+    if let Some(mirror) = Mirror::read(&options, settings, context)? {
         return Ok(sink_with(database, options, Arc::new(mirror)));
     }
     if let Some(function) = settings.text("function")? {

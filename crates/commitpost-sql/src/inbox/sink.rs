@@ -23,12 +23,12 @@ use commitpost::{
     sql::{Dialect, Error, ErrorKind},
 };
 use commitpost_core::{
-    Event, Fault, Finding, Key, Limits, Order, Outcome, Report, Sink, bisect, change,
+    Event, Fault, Finding, Key, Level, Limits, Order, Outcome, Report, Sink, bisect, change,
 };
 use tokio::sync::Mutex;
 
-use super::{Effect, Options, admin};
-use crate::{Conn, Database, migrate};
+use super::{Effect, Options, admin, rehearsal};
+use crate::{Conn, Database, migrate, mirror::Mirror};
 
 /// How long a transaction should take at most. Batches shrink to fit a slow handler.
 const PACE: Duration = Duration::from_millis(500);
@@ -86,6 +86,10 @@ impl InboxSink {
 
     pub fn consumer(&self) -> &str {
         self.options.inbox.consumer()
+    }
+
+    pub fn mirror(&self) -> Option<&Mirror> {
+        self.effect.get()?.as_mirror()
     }
 
     /// The `function` that an application has yet to give. The sink cannot run without it.
@@ -258,6 +262,20 @@ impl InboxSink {
         }
     }
 
+    /// The effect goes first, so that the tables which the transaction has written are its own.
+    async fn rehearse(&self) -> Result<Vec<Finding>, Failure> {
+        let mut conn = self.begin().await?;
+        let findings = match self.effect.get() {
+            Some(effect) => effect.rehearse(&mut conn).await,
+            None => Ok(Vec::new()),
+        };
+        let findings = findings.map_err(|error| self.theirs(error, Vec::new()))?;
+        let trial = rehearsal::inbox(&mut conn, &self.options).await;
+        trial.map_err(|error| self.ours(error))?;
+        conn.rollback().await.map_err(|error| self.ours(error))?;
+        Ok(findings)
+    }
+
     async fn check_tables(&self) -> Result<(), Fault> {
         if !self.installed.load(Relaxed) {
             migrate::check(&self.database).await?;
@@ -270,6 +288,12 @@ impl InboxSink {
     pub(super) fn ours(&self, error: Error) -> Failure {
         match error.kind {
             ErrorKind::Contention => Failure::Contention(error.message),
+            ErrorKind::Denied if error.message.contains("row-level security") => {
+                Failure::Outage(format!(
+                    "{}: {error}. Give this user BYPASSRLS, or a policy for its rows",
+                    self.database
+                ))
+            }
             _ => Failure::Outage(self.database.fault(error).to_string()),
         }
     }
@@ -384,20 +408,28 @@ impl Sink for InboxSink {
 
     async fn inspect(&self) -> Vec<Finding> {
         let (consumer, policy) = (self.options.inbox.consumer(), self.options.policy);
-        vec![match self.begin().await {
-            Ok(_) => Finding::ok(format!(
-                "{}: consumer {consumer:?} commits each effect with its `{policy}` inbox record",
-                self.database
-            )),
+        match self.rehearse().await {
+            Ok(findings) if findings.iter().any(|finding| finding.level == Level::Fail) => findings,
+            Ok(mut findings) => {
+                findings.insert(0, Finding::ok(format!(
+                    "{}: consumer {consumer:?} commits each effect with its `{policy}` inbox record",
+                    self.database
+                )));
+                findings
+            }
             Err(
                 Failure::Contention(cause) | Failure::Outage(cause) | Failure::Events(_, cause),
-            ) => Finding::fail(cause),
-        }]
+            ) => vec![Finding::fail(cause)],
+        }
     }
 
     async fn report(&self) -> Result<Report, Fault> {
         let (consumer, limit) = (self.options.inbox.consumer(), self.options.max_gap_age);
         let work = |mut conn: Conn| async move { admin::report(&mut conn, consumer, limit).await };
-        self.database.with(work).await
+        let mut report = self.database.with(work).await?;
+        if let Some(effect) = self.effect.get() {
+            effect.report(&mut report).await?;
+        }
+        Ok(report)
     }
 }

@@ -5,7 +5,8 @@
 
 use std::{sync::Arc, time::Instant};
 
-use commitpost_core::Event;
+use commitpost::inbox::tables::Tables;
+use commitpost_core::{Event, Fault};
 
 use super::sink::{Failure, InboxSink, SHIFT};
 use crate::capture::{Outline, removal};
@@ -25,6 +26,9 @@ impl InboxSink {
         let (inbox, started) = (&self.options.inbox, Instant::now());
         let mut paused = self.sweeping.lock().await;
         let resumed = paused.take().filter(|(id, _)| *id == floor.id);
+        if resumed.is_none() {
+            self.remove_strays(floor, &outline).await?;
+        }
         let mut next = Some(resumed.map(|(_, subject)| subject).unwrap_or_default());
         while let Some(from) = next {
             if started.elapsed() > SHIFT {
@@ -49,6 +53,33 @@ impl InboxSink {
             conn.commit().await
         };
         last.await.map_err(|error| self.theirs(error, Vec::new()))?;
+        self.effect().swept(floor).await.map_err(outage)?;
         Ok(true)
     }
+
+    /// A stray row that has had an event since the floor is the source's own by now, and stays.
+    async fn remove_strays(&self, floor: &Event, outline: &Outline) -> Result<(), Failure> {
+        let table = floor.aggregate_type.clone().unwrap_or_default();
+        let strays = self.effect().strays(floor).await.map_err(outage)?;
+        for subjects in strays.chunks(self.options.batch) {
+            let mut conn = self.begin().await?;
+            let (db, consumer) = (&mut conn, self.consumer());
+            let keys = subjects
+                .iter()
+                .map(|subject| (table.clone(), subject.clone()));
+            let versions = Tables { db, consumer }.lock(keys.collect()).await;
+            let mut versions = versions.map_err(|error| self.ours(error))?;
+            versions.retain(|_, version| *version < floor.version);
+            let deletes = versions
+                .keys()
+                .filter_map(|(_, subject)| removal(floor, outline, subject));
+            let deletes = deletes.map(Arc::new).collect();
+            self.finish(conn, deletes).await?;
+        }
+        Ok(())
+    }
+}
+
+fn outage(fault: Fault) -> Failure {
+    Failure::Outage(fault.to_string())
 }

@@ -91,6 +91,17 @@ impl Template {
     }
 }
 
+/// A statement from its first word on.
+pub(super) fn without_preamble(dialect: Dialect, mut sql: &str) -> &str {
+    loop {
+        sql = sql.trim_start();
+        match (!sql.is_empty()).then(|| token(dialect, sql)) {
+            Some(Ok((length, true))) => sql = &sql[length..],
+            Some(_) | None => return sql,
+        }
+    }
+}
+
 /// Refuses a statement that would end the inbox's transaction.
 pub fn check_statement(dialect: Dialect, mut sql: &str) -> Result<(), String> {
     while let Some(first) = sql.chars().next() {

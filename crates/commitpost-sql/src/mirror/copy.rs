@@ -1,51 +1,25 @@
-//! A table of the mirror: whether it fits an event, and how a value is handed to it.
+//! Finds a table's copy, and says whether it fits an event or which statement would make it fit.
 
 use commitpost::{
     params,
-    sql::{Dialect, Error, ErrorKind, Executor, Row, Statements, Value},
+    sql::{Dialect, Error, ErrorKind, Executor},
 };
 use commitpost_core::Event;
-use serde_json::value::RawValue;
 
-use super::{foreign, unreadable};
+use super::{SQL, foreign, table::Table, unreadable};
 use crate::{
     Conn,
     capture::{Data, Outline, split_table_name},
-    migrate, mysql,
+    inbox::rehearsal,
+    migrate,
 };
 
-const SQL: Statements = Statements(include_str!("mirror.sql"));
-
-/// It is read afresh for each batch, so an `ALTER` takes effect at once.
-pub(super) struct Copy {
-    dialect: Dialect,
-    /// For SQL.
-    pub name: String,
-    pub columns: Vec<Column>,
-    /// Indexes into `columns`.
-    pub key: Vec<usize>,
-}
-
-pub(super) struct Column {
-    pub name: String,
-    place_in_key: i64,
-    is_array: bool,
-    is_binary: bool,
-    is_required: bool,
-    is_computed: bool,
-    pub is_fixed: bool,
-    /// Whether two spellings of a value may be equal, as `bob` and `Bob` are by default on MySQL.
-    pub is_loose: bool,
-    /// Empty elsewhere.
-    pub mysql_type: String,
-}
-
-fn pause(text: String) -> Error {
+pub(super) fn pause(text: String) -> Error {
     Error::new(ErrorKind::Missing, text)
 }
 
-impl Copy {
-    pub async fn find(conn: &mut Conn, event: &Event) -> Result<Self, Error> {
+impl Table {
+    pub async fn copy_for(conn: &mut Conn, event: &Event) -> Result<Self, Error> {
         let (dialect, source) = (
             conn.dialect(),
             event.aggregate_type.as_deref().unwrap_or_default(),
@@ -63,7 +37,13 @@ impl Copy {
             };
             let exact = exact.as_ref().map(|row| row.text(0)).transpose()?;
             let create = creation(dialect, event, [&schema, &table], exact);
-            return Err(pause(format!("it has no table for {source}. Run {create}")));
+            let hidden = match dialect {
+                Dialect::Mysql => ", or this user has no GRANT on it",
+                Dialect::Postgres | Dialect::Sqlite => "",
+            };
+            return Err(pause(format!(
+                "it has no table for {source}{hidden}. Run {create}"
+            )));
         };
         let name = found.text(0)?.to_owned();
         if found.int(1)? != 0 && migrate::source(conn).await? == event.source {
@@ -71,33 +51,10 @@ impl Copy {
                 format!("{name} is the captured table itself. Point the sink at another database");
             return Err(pause(text));
         }
-        let column = |row: &Row| {
-            Ok(Column {
-                name: row.text(0)?.to_owned(),
-                place_in_key: row.int(1)?,
-                is_array: row.int(2)? != 0,
-                is_binary: row.int(3)? != 0,
-                is_required: row.int(4)? != 0,
-                is_computed: row.int(5)? != 0,
-                is_fixed: row.int(6)? != 0,
-                is_loose: row.int(7)? != 0,
-                mysql_type: row.text(8).unwrap_or_default().to_owned(),
-            })
-        };
-        let asked = match dialect {
-            Dialect::Mysql => mysql::names::table(&name).1,
-            Dialect::Postgres | Dialect::Sqlite => name.clone(),
-        };
-        let rows = conn.rows(SQL, "columns", &params![asked]).await?;
-        let columns = rows.iter().map(column).collect::<Result<Vec<_>, Error>>()?;
-        let mut key = Vec::from_iter((0..columns.len()).filter(|&at| columns[at].place_in_key > 0));
-        key.sort_by_key(|&at| columns[at].place_in_key);
-        let mut copy = Self {
-            dialect,
-            name,
-            columns,
-            key,
-        };
+        if let Some(cause) = rehearsal::row_security(conn, &name).await? {
+            return Err(pause(cause));
+        }
+        let mut copy = Self::describe(conn, name).await?;
 
         // Through a broker a row's event does not name its key, and the copy's own must do.
         let wanted = outline(event)
@@ -121,23 +78,13 @@ impl Copy {
         }
         if !wanted.is_empty() {
             let wanted = Vec::from_iter(wanted.iter().map(String::as_str));
-            copy.key = copy
-                .fit(event, &wanted, false)?
-                .into_iter()
-                .flatten()
-                .collect();
+            copy.key = copy.fit(event, &wanted, false)?;
         }
         Ok(copy)
     }
 
-    /// The copy's column for each name, unless it computes that one itself. `whole` says that the
-    /// names are all that the source has.
-    pub fn fit(
-        &self,
-        event: &Event,
-        names: &[&str],
-        whole: bool,
-    ) -> Result<Vec<Option<usize>>, Error> {
+    /// The copy's column for each name. `whole` says that the names are all that the source has.
+    pub fn fit(&self, event: &Event, names: &[&str], whole: bool) -> Result<Vec<usize>, Error> {
         let places = Vec::from_iter(names.iter().map(|name| self.place(name)));
         let (table, dialect) = (&self.name, self.dialect);
         let lacking = names
@@ -173,85 +120,8 @@ impl Copy {
                  default, or run ALTER TABLE {table} DROP COLUMN {name};"
             )));
         }
-        let writable = |place: Option<usize>| place.filter(|&at| !self.columns[at].is_computed);
-        Ok(places.into_iter().map(writable).collect())
+        Ok(places.into_iter().flatten().collect())
     }
-
-    fn place(&self, name: &str) -> Option<usize> {
-        self.columns
-            .iter()
-            .position(|column| self.is_named(column, name))
-    }
-
-    pub fn is_named(&self, column: &Column, name: &str) -> bool {
-        column.name == name
-            || (self.dialect != Dialect::Postgres && column.name.eq_ignore_ascii_case(name))
-    }
-
-    /// Undoes the source's converter. `verbatim` is the value's text, if the event has that.
-    pub fn value(
-        &self,
-        at: usize,
-        json: &RawValue,
-        verbatim: Option<&String>,
-    ) -> Result<Value, Error> {
-        let (column, json) = (&self.columns[at], json.get());
-        let is_postgres = self.dialect == Dialect::Postgres;
-        Ok(match (json.bytes().next().unwrap_or(b'n'), verbatim) {
-            (_, Some(text)) => text.into(),
-            (b'n', _) => Value::Null,
-            // MySQL takes no offset, and its session is in UTC.
-            (b'"', _) if ["datetime", "timestamp"].contains(&column.mysql_type.as_str()) => {
-                let time = json.trim_matches('"').trim_end_matches("+00:00");
-                time.replace('T', " ").into()
-            }
-            (b'0'..=b'9', _)
-                if column.mysql_type == "bit"
-                    && let Ok(bits) = json.parse::<u64>() =>
-            {
-                i64::try_from(bits).map_or(Value::Bytes(bits.to_be_bytes().to_vec()), Value::Int)
-            }
-            (b'"', _) => {
-                let text: String = serde_json::from_str(json).map_err(unreadable)?;
-                let bytes = column.is_binary.then(|| from_hex(&text)).flatten();
-                bytes.map_or(Value::Text(text), Value::Bytes)
-            }
-            (b'[', _) if column.is_array => array_literal(json).map_err(unreadable)?.into(),
-            (first @ (b't' | b'f'), _) if !is_postgres => (first == b't').into(),
-            _ if !is_postgres && let Ok(number) = json.parse() => Value::Int(number),
-            _ => json.into(),
-        })
-    }
-}
-
-fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    text.strip_prefix("\\x")?
-        .as_bytes()
-        .chunks(2)
-        .map(byte)
-        .collect()
-}
-
-fn array_literal(json: &str) -> Result<String, serde_json::Error> {
-    let (mut literal, mut rest) = (String::with_capacity(json.len()), json);
-    while let Some(first) = rest.chars().next() {
-        let mut used = first.len_utf8();
-        match first {
-            '[' => literal.push('{'),
-            ']' => literal.push('}'),
-            '"' => {
-                let mut texts = serde_json::Deserializer::from_str(rest).into_iter::<String>();
-                let text = texts.next().transpose()?.unwrap_or_default();
-                literal.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]);
-                used = texts.byte_offset();
-            }
-            // Numbers, `true`, `false` and `null` read the same in both.
-            other => literal.push(other),
-        }
-        rest = &rest[used..];
-    }
-    Ok(literal)
 }
 
 /// The source's columns, where the event says them.

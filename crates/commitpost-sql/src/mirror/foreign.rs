@@ -10,7 +10,8 @@ pub(super) fn in_mysql(declared: &str, field: Option<&Field>) -> String {
         labels.map(|label| format!("'{}'", label.replace('\\', "\\\\").replace('\'', "''")));
     let labels = Vec::from_iter(labels).join(", ");
     match name {
-        _ if declared.ends_with("[]") => "json".into(),
+        // MySQL's own JSON type rounds long numbers.
+        _ if declared.ends_with("[]") || name.starts_with("json") => "longtext".into(),
         "set" if !labels.is_empty() => format!("set({labels})"),
         _ if !labels.is_empty() => format!("enum({labels})"),
         _ if declared.contains("timestamp") && declared.ends_with("zone") => "datetime(6)".into(),
@@ -22,7 +23,6 @@ pub(super) fn in_mysql(declared: &str, field: Option<&Field>) -> String {
         "numeric" if size.is_empty() => "decimal(65,30)".into(),
         "enum" | "set" | "character varying" => "longtext".into(),
         "uuid" | "inet" | "inet4" | "inet6" | "interval" => "varchar(64)".into(),
-        "jsonb" => "json".into(),
         "bytea" => "longblob".into(),
         _ => declared.into(),
     }

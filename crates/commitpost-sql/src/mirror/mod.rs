@@ -2,42 +2,60 @@
 //!
 //! It runs under the policy `latest`, so it sees a row's change only if that is newer than all it
 //! has applied, deletes and the table's floor included (G7), and in the transaction that records
-//! this (G5). What is left to do here is to write the changes in order. It never alters the copy:
-//! where the copy does not fit, the pipeline waits and says which statement to run.
+//! this (G5). What is left to do here is to write the changes in order, and to see that they took
+//! effect. It never alters the copy: where the copy does not fit, the pipeline waits and says which
+//! statement to run.
 
+pub mod audit;
+mod change;
+mod check;
 mod copy;
+mod doctor;
 mod foreign;
 mod statements;
+mod table;
+mod value;
+mod verdict;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
 };
 
 use async_trait::async_trait;
+use change::Change;
 use commitpost::{
     inbox::Policy,
-    sql::{Dialect, Error, ErrorKind, Executor},
+    sql::{self, Dialect, Error, ErrorKind, Executor, Value},
 };
-use commitpost_core::{Event, Fault, Settings, change};
-use copy::Copy;
+use commitpost_core::{Context, Event, Fault, Report, Settings, change::is_about_row};
 use statements::Statements;
+use table::Table;
+use value::Kind;
+use verdict::{Verdict, Verdicts};
 
 use crate::{
     Conn, Database,
-    capture::{Data, Outline, split_table_name},
+    capture::Outline,
     inbox::{Effect, Options},
 };
 
-#[derive(Default)]
+const SQL: sql::Statements = sql::Statements(include_str!("mirror.sql"));
+
 pub struct Mirror {
+    consumer: String,
+    verdicts: Verdicts,
     /// The source table that each copy is written for.
     owners: Mutex<HashMap<String, String>>,
 }
 
 impl Mirror {
     /// Takes `mirror`, and checks the keys that go with it.
-    pub fn read(options: &Options, settings: &mut Settings) -> Result<Option<Self>, Fault> {
+    pub(crate) fn read(
+        options: &Options,
+        settings: &mut Settings,
+        context: &Context,
+    ) -> Result<Option<Self>, Fault> {
         if settings.flag("mirror")? != Some(true) {
             return Ok(None);
         }
@@ -49,13 +67,16 @@ impl Mirror {
             .find(|key| settings.peek(key).is_some())
         {
             Some(key) => Err(Fault::fatal(format!("give `mirror` or `{key}`, not both"))),
-            None => Ok(Some(Self::default())),
+            None => Ok(Some(Self {
+                consumer: options.inbox.consumer().to_owned(),
+                verdicts: Verdicts(context.clone()),
+                owners: Mutex::default(),
+            })),
         }
     }
 
-    async fn copy(&self, conn: &mut Conn, event: &Event) -> Result<Copy, Error> {
-        let copy = Copy::find(conn, event).await?;
-        let table = event.aggregate_type.as_deref().unwrap_or_default();
+    async fn copy(&self, conn: &mut Conn, event: &Event) -> Result<Table, Error> {
+        let (copy, table) = (Table::copy_for(conn, event).await?, table_of(event));
         let mut owners = self.owners.lock().expect("no holder panics");
         let owner = owners
             .entry(copy.name.clone())
@@ -72,6 +93,19 @@ impl Mirror {
             )),
         }
     }
+
+    /// The verdict that a rebuild answers: one from before it.
+    async fn verdict_before(&self, floor: &Event) -> Result<Option<Verdict>, Fault> {
+        if !floor.event_type.ends_with(".rebuild") {
+            return Ok(None);
+        }
+        let verdict = self.verdicts.get(table_of(floor)).await?;
+        Ok(verdict.filter(|verdict| verdict.floor < floor.version))
+    }
+}
+
+fn table_of(event: &Event) -> &str {
+    event.aggregate_type.as_deref().unwrap_or_default()
 }
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
@@ -79,19 +113,31 @@ fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Data, text)
 }
 
-/// The insert of a key change that lacks large values. The copy's old row cannot supply them: it
-/// may be from before a gap, and two keys' events have no order between them.
-fn incomplete(event: &Event, data: &Data<'_>) -> Error {
-    let table = event.aggregate_type.as_deref().unwrap_or_default();
-    let parts = split_table_name(table).unwrap_or_default();
-    let quoted = parts.map(|part| Dialect::Postgres.quote(&part)).join(".");
-    let text = format!(
-        "the row's key changed, and the log does not repeat its large values in {:?}. On the \
-         source, run ALTER TABLE {quoted} REPLICA IDENTITY FULL; and the same for any partition. \
-         Then discard this event and run `commitpost snapshot {table}`",
-        data.unchanged
-    );
-    Error::new(ErrorKind::Data, text)
+async fn write(conn: &mut Conn, changes: &[Change<'_>]) -> Result<(), Error> {
+    let mut statements = Statements::new(conn.dialect());
+    let mut tables = BTreeMap::<&str, Vec<&Change<'_>>>::new();
+    for change in changes {
+        statements.add(change);
+        tables.entry(&change.copy.name).or_default().push(change);
+    }
+    for changes in tables.values() {
+        check::keys_stay_apart(conn, changes[0].copy, changes).await?;
+    }
+    let has_empty_label = |change: &Change<'_>| {
+        change.values.iter().any(|(at, value)| {
+            change.copy.columns[*at].kind == Kind::Label
+                && *value != Value::Null
+                && value.is_empty()
+        })
+    };
+    if changes.iter().any(has_empty_label) {
+        conn.script(&SQL.get(Dialect::Mysql, "lenient")).await?;
+    }
+    conn.call_all(statements.take()).await?;
+    for changes in tables.values() {
+        check::written(conn, changes[0].copy, changes).await?;
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -99,22 +145,26 @@ impl Effect for Mirror {
     async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error> {
         let mut copies = HashMap::new();
         for event in events {
-            if !change::is_about_row(event) {
+            if !is_about_row(event) {
                 return Err(unreadable(format!("its type is {:?}", event.event_type)));
             }
             if !copies.contains_key(&event.aggregate_type) {
                 copies.insert(&event.aggregate_type, self.copy(conn, event).await?);
             }
         }
-        let mut statements = Statements::new(conn.dialect());
+        let mut changes = Vec::with_capacity(events.len());
         for event in events {
-            let data: Data<'_> = serde_json::from_slice(&event.data).map_err(unreadable)?;
-            if data.op == "insert" && !data.unchanged.is_empty() {
-                return Err(incomplete(event, &data));
-            }
-            statements.add(&copies[&event.aggregate_type], event, &data)?;
+            changes.push(Change::of(&copies[&event.aggregate_type], event)?);
         }
-        conn.call_all(statements.take()).await
+        table::pin_settings(conn).await?;
+        let written = write(conn, &changes).await;
+        if written
+            .as_ref()
+            .is_err_and(|error| error.kind == ErrorKind::Unavailable)
+        {
+            return written;
+        }
+        written.and(table::restore_settings(conn).await)
     }
 
     async fn reshape(&self, conn: &mut Conn, event: &Event) -> Result<(), Error> {
@@ -126,12 +176,50 @@ impl Effect for Mirror {
             .map(drop)
     }
 
+    async fn strays(&self, floor: &Event) -> Result<Vec<String>, Fault> {
+        let verdict = self.verdict_before(floor).await?;
+        Ok(verdict.map(|verdict| verdict.removable).unwrap_or_default())
+    }
+
     async fn empty(&self, conn: &mut Conn, event: &Event) -> Result<(), Error> {
-        let delete = format!("DELETE FROM {}", self.copy(conn, event).await?.name);
-        conn.execute(&delete, &[]).await.map(drop)
+        let table = self.copy(conn, event).await?.name;
+        conn.execute(&format!("DELETE FROM {table}"), &[]).await?;
+        let left = format!("SELECT 1 FROM {table} LIMIT 1");
+        match conn.query(&left, &[]).await?.is_empty() {
+            true => Ok(()),
+            false => Err(copy::pause(format!(
+                "{table} still has rows that were deleted. Drop or disable the trigger or rule \
+                 that keeps them"
+            ))),
+        }
+    }
+
+    async fn swept(&self, floor: &Event) -> Result<(), Fault> {
+        let table = table_of(floor);
+        match self
+            .verdict_before(floor)
+            .await?
+            .map(Verdict::after_rebuild)
+        {
+            None => Ok(()),
+            Some(left) if left.rows() == 0 => self.verdicts.forget(table).await,
+            Some(left) => self.verdicts.put(table, &left).await,
+        }
+    }
+
+    async fn report(&self, report: &mut Report) -> Result<(), Fault> {
+        self.verdicts.report(report).await
+    }
+
+    fn as_mirror(&self) -> Option<&Self> {
+        Some(self)
     }
 
     fn obstacle(&self, database: &Database, error: &Error) -> String {
-        format!("the mirror in {database} is paused until this is put right: {error}")
+        let grant = match error.kind {
+            ErrorKind::Denied => ". GRANT SELECT, INSERT, UPDATE, DELETE on each copy to this user",
+            _ => "",
+        };
+        format!("the mirror in {database} is paused until this is put right: {error}{grant}")
     }
 }

@@ -2,18 +2,14 @@
 
 use std::collections::HashSet;
 
-use commitpost::sql::{Dialect, Error, ErrorKind, Value};
-use commitpost_core::Event;
+use commitpost::sql::{Dialect, Value};
 
-use super::{copy::Copy, unreadable};
-use crate::{
-    Calls,
-    capture::{Data, Row},
+use super::{
+    change::{Action, Change},
+    table::{MOST_PARAMS, MOST_ROWS, Table},
+    value::Kind,
 };
-
-/// Of one statement. SQLite limits both the depth of an expression and its parameters.
-const MOST_ROWS: usize = 250;
-const MOST_PARAMS: usize = 30_000;
+use crate::Calls;
 
 pub(super) struct Statements<'a> {
     dialect: Dialect,
@@ -23,7 +19,7 @@ pub(super) struct Statements<'a> {
 
 /// Upserts of the same columns, or deletes.
 struct Run<'a> {
-    copy: &'a Copy,
+    copy: &'a Table,
     /// None for deletes.
     columns: Option<Vec<usize>>,
     subjects: HashSet<Option<&'a str>>,
@@ -40,43 +36,26 @@ impl<'a> Statements<'a> {
         }
     }
 
-    pub fn add(&mut self, copy: &'a Copy, event: &'a Event, data: &Data<'_>) -> Result<(), Error> {
-        let Some(after) = &data.after else {
-            let before = data
-                .before
-                .as_ref()
-                .ok_or_else(|| unreadable("it has no row"))?;
-            self.join(copy, None, event, key(copy, before, data)?);
-            return Ok(());
+    pub fn add(&mut self, change: &Change<'a>) {
+        let (copy, subject) = (change.copy, change.subject);
+        let is_written = |(at, _): &(usize, Value)| {
+            let column = &copy.columns[*at];
+            !column.is_computed && (change.action == Action::Upsert || !column.is_fixed)
         };
-        let names = Vec::from_iter(after.keys().map(String::as_str));
-        let places = copy.fit(event, &names, data.unchanged.is_empty())?;
-        let (mut columns, mut values) = (Vec::new(), Vec::new());
-        for ((name, json), place) in after.iter().zip(places) {
-            if let Some(at) = place {
-                columns.push(at);
-                values.push(copy.value(at, json, data.verbatim.get(name))?);
+        let written = change.values.iter().filter(|cell| is_written(cell));
+        let (columns, mut values): (Vec<_>, Vec<_>) = written.cloned().unzip();
+        match change.action {
+            Action::Delete => self.join(copy, None, subject, change.key.clone()),
+            Action::Upsert => self.join(copy, Some(columns), subject, values),
+            Action::Update if columns.is_empty() => {}
+            Action::Update => {
+                values.extend_from_slice(&change.key);
+                let assignments = self.assignments(copy, &columns);
+                let condition = self.by_key(copy, columns.len());
+                let update = format!("UPDATE {} SET {assignments} WHERE {condition}", copy.name);
+                self.push(update, values);
             }
         }
-        if data.unchanged.is_empty() && copy.key.iter().all(|at| columns.contains(at)) {
-            self.join(copy, Some(columns), event, values);
-            return Ok(());
-        }
-        // Part of a row cannot be inserted. If the copy lacks the row, a snapshot is yet to bring it.
-        let changed = columns
-            .into_iter()
-            .zip(values)
-            .filter(|&(at, _)| !copy.columns[at].is_fixed);
-        let (columns, mut values): (Vec<_>, Vec<_>) = changed.unzip();
-        values.extend(key(copy, after, data)?);
-        if columns.is_empty() {
-            return Ok(());
-        }
-        let assignments = self.assignments(copy, &columns);
-        let condition = self.by_key(copy, columns.len());
-        let update = format!("UPDATE {} SET {assignments} WHERE {condition}", copy.name);
-        self.push(update, values);
-        Ok(())
     }
 
     pub fn take(&mut self) -> Calls {
@@ -93,12 +72,11 @@ impl<'a> Statements<'a> {
     /// One upsert cannot change a row twice.
     fn join(
         &mut self,
-        copy: &'a Copy,
+        copy: &'a Table,
         columns: Option<Vec<usize>>,
-        event: &'a Event,
+        subject: Option<&'a str>,
         values: Vec<Value>,
     ) {
-        let subject = event.subject.as_deref();
         let takes = |run: &Run<'_>| {
             std::ptr::eq(run.copy, copy)
                 && run.columns == columns
@@ -140,9 +118,15 @@ impl<'a> Statements<'a> {
         self.push(statement, params);
     }
 
-    fn upsert(&self, copy: &Copy, columns: &[usize], rows: usize) -> String {
+    fn upsert(&self, copy: &Table, columns: &[usize], rows: usize) -> String {
         let name = |&at: &usize| self.dialect.quote(&copy.columns[at].name);
         let names = |columns: &[usize]| Vec::from_iter(columns.iter().map(name)).join(", ");
+        let tuple = |row: usize| {
+            let numbered = columns.iter().zip(row * columns.len() + 1..);
+            let params = numbered.map(|(&at, number)| copy.assigned(at, number));
+            format!("({})", Vec::from_iter(params).join(", "))
+        };
+        let (table, values) = (&copy.name, Vec::from_iter((0..rows).map(tuple)).join(", "));
         let open = columns
             .iter()
             .filter(|&at| !copy.key.contains(at) && !copy.columns[*at].is_fixed);
@@ -150,8 +134,8 @@ impl<'a> Statements<'a> {
             // Any unique index can conflict. The NULL makes that an error if the row is another's.
             let guard = |at| format!("{0} = IF({0} <=> VALUES({0}), VALUES({0}), NULL)", name(at));
             let rest = open.map(|at| format!("{0} = VALUES({0})", name(at)));
-            let assignments = Vec::from_iter(copy.key.iter().map(guard).chain(rest)).join(", ");
-            let (table, values) = (&copy.name, self.dialect.tuples(columns.len(), rows));
+            let key = copy.key.iter().filter(|&at| columns.contains(at));
+            let assignments = Vec::from_iter(key.map(guard).chain(rest)).join(", ");
             let columns = names(columns);
             return format!(
                 "INSERT INTO {table} ({columns}) VALUES {values} ON DUPLICATE KEY UPDATE {assignments}"
@@ -172,7 +156,6 @@ impl<'a> Statements<'a> {
         } else {
             ""
         };
-        let (table, values) = (&copy.name, self.dialect.tuples(columns.len(), rows));
         let (columns, key) = (names(columns), names(&copy.key));
         format!(
             "INSERT INTO {table} ({columns}) {overriding} VALUES {values} ON CONFLICT ({key}) DO {action}"
@@ -180,27 +163,27 @@ impl<'a> Statements<'a> {
     }
 
     /// `a = $1, b = $2` and so on.
-    fn assignments(&self, copy: &Copy, columns: &[usize]) -> String {
+    fn assignments(&self, copy: &Table, columns: &[usize]) -> String {
         let assignment = |(&at, number): (&usize, usize)| {
             let name = self.dialect.quote(&copy.columns[at].name);
-            format!("{name} = {}", self.dialect.param(number))
+            format!("{name} = {}", copy.assigned(at, number))
         };
         Vec::from_iter(columns.iter().zip(1..).map(assignment)).join(", ")
     }
 
     /// Finds the row whose key is spelled as the parameters after `skipped`. To the inbox, another
     /// spelling is another row, whose late delete must not remove this one.
-    fn by_key(&self, copy: &Copy, skipped: usize) -> String {
+    fn by_key(&self, copy: &Table, skipped: usize) -> String {
         let equality = |(&at, number): (&usize, usize)| {
             let column = &copy.columns[at];
-            let (name, value) = (self.dialect.quote(&column.name), self.dialect.param(number));
+            let (name, value) = (self.dialect.quote(&column.name), copy.compared(at, number));
             let utf8 = |text| format!("CONVERT({text} USING utf8mb4)");
             let exact = match self.dialect {
                 _ if !column.is_loose => return format!("{name} = {value}"),
                 Dialect::Postgres => format!("{name}::text COLLATE \"C\" = {value}::text"),
                 Dialect::Sqlite => format!("{name} COLLATE BINARY = {value}"),
                 // Such a column does not keep the spaces at a value's end.
-                Dialect::Mysql if column.mysql_type == "char" => {
+                Dialect::Mysql if column.kind == Kind::Padded => {
                     format!("{} COLLATE utf8mb4_bin = {}", utf8(&name), utf8(&value))
                 }
                 Dialect::Mysql => {
@@ -211,18 +194,4 @@ impl<'a> Statements<'a> {
         };
         Vec::from_iter(copy.key.iter().zip(skipped + 1..).map(equality)).join(" AND ")
     }
-}
-
-fn key(copy: &Copy, row: &Row<'_>, data: &Data<'_>) -> Result<Vec<Value>, Error> {
-    let value = |&at: &usize| {
-        let column = &copy.columns[at];
-        let Some((name, json)) = row.iter().find(|(name, _)| copy.is_named(column, name)) else {
-            let (table, name) = (&copy.name, &column.name);
-            let text =
-                format!("the source's key has no {name:?}. Give {table} the source's primary key");
-            return Err(Error::new(ErrorKind::Missing, text));
-        };
-        copy.value(at, json, data.verbatim.get(name))
-    };
-    copy.key.iter().map(value).collect()
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use commitpost::sql::{Error, ErrorKind};
-use rusqlite::{Connection, OpenFlags, functions::FunctionFlags};
+use rusqlite::{Connection, OpenFlags, functions::FunctionFlags, types::Value};
 
 use crate::lease::bucket_of;
 
@@ -27,6 +27,8 @@ impl Session {
             connection.create_scalar_function("commitpost_bucket", 1, pure, |call| {
                 Ok(bucket_of(call.get_raw(0).as_bytes().unwrap_or_default()))
             })?;
+            connection
+                .create_scalar_function("commitpost_real", 1, pure, |call| call.get(0).map(real))?;
             Ok(Self(Arc::new(Mutex::new(connection))))
         })
         .await
@@ -38,6 +40,17 @@ impl Session {
     ) -> Result<T, Error> {
         let connection = self.0.clone();
         blocking(move || work(&connection.lock().expect("no holder panics"))).await
+    }
+}
+
+/// Text that spells a number other than an integer, as the nearest double.
+fn real(value: Value) -> Value {
+    match &value {
+        Value::Text(text) if text.parse::<i64>().is_err() => {
+            let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+            number.map_or(value, Value::Real)
+        }
+        _ => value,
     }
 }
 

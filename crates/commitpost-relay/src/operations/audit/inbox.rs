@@ -40,11 +40,7 @@ pub(super) async fn check(
             matches!((seen, &due.1), ((Standing::Absent, None), Absence::Missing))
         };
         if !direct && !behind && seen.iter().zip(&page).any(lacks) {
-            let facts = consumer.source.report().await?.facts;
-            behind = facts
-                .get("backlog")
-                .or(facts.get("backlog_bytes"))
-                .is_none_or(|left| left != 0);
+            behind = consumer.has_backlog().await?;
             seen = look().await?;
         }
         for ((entry, absence), (standing, parked)) in page.into_iter().zip(seen) {

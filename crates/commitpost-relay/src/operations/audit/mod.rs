@@ -1,4 +1,4 @@
-//! Compares the archive with what each sink holds.
+//! Compares the archive with what each sink holds, and each mirror with its source.
 //!
 //! It raises no false alarm under live traffic because of the order in which it looks. An event is
 //! due only if it was proven settled, and then found not parked, before the sink was read: by then
@@ -7,10 +7,12 @@
 
 mod inbox;
 mod journal;
+mod mirror;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use commitpost_core::{Event, Fault, counted};
+pub use commitpost_sql::mirror::audit::{Difference, TableAudit};
 use commitpost_sql::{
     outbox::{Archive, Entry, Selector},
     parking::lookup::Parked,
@@ -25,10 +27,12 @@ use crate::pipeline::{Pipeline, Route};
 pub struct Options {
     pub selector: Selector,
     pub sink: Option<String>,
-    /// Whether producers outside the config write to the same topics.
+    /// Whether producers outside the config write to the same topics or copies.
     pub shared: bool,
     /// The most events to name for each sink and kind.
     pub limit: usize,
+    /// How long the relays of a mirror may take to catch up.
+    pub wait: Duration,
 }
 
 /// One sink's part of `audit --json`.
@@ -44,6 +48,9 @@ pub struct Audit {
     pub confirmed: u64,
     pub counts: BTreeMap<Kind, u64>,
     pub findings: Vec<Finding>,
+    /// Of a mirror.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<TableAudit>,
     /// What could not be checked, and why.
     pub unchecked: Vec<String>,
     /// Why the sink could not be read. The rest is then incomplete.
@@ -112,11 +119,15 @@ enum Absence {
 
 const BEFORE_JOINING: &str = "they were delivered before the sink was added or changed";
 
-/// Each sink of each pipeline that has an archive, and each inbox that the config puts behind one.
+/// Each sink of each pipeline that has an archive, each inbox that the config puts behind one, and
+/// each mirror.
 pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audit>, Fault> {
+    let no_archive = pipelines.iter().all(|pipeline| !pipeline.archived);
+    let mut routes = pipelines.iter().flat_map(|pipeline| &pipeline.routes);
+    let has_mirror = routes.any(|route| route.mirror().is_some());
     let mut archives = Vec::new();
     for pipeline in pipelines {
-        if pipeline.archived || pipelines.iter().all(|other| !other.archived) {
+        if pipeline.archived || (no_archive && !has_mirror) {
             let about = |fault: Fault| fault.about(format!("pipeline {:?}", pipeline.name));
             archives.push((pipeline, pipeline.archive().await.map_err(about)?));
         }
@@ -155,7 +166,8 @@ pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audi
                 .iter()
                 .filter(|other| other.reads(route) && route.sink.journal().is_some());
             for consumer in consumers {
-                for end in consumer.routes.iter().filter(|end| end.inbox().is_some()) {
+                let is_inbox = |end: &&Route| end.inbox().is_some() && end.mirror().is_none();
+                for end in consumer.routes.iter().filter(is_inbox) {
                     let mut audit = Audit::new(consumer, end, options);
                     let checked = inbox::check(&case, consumer, end, &mut audit).await;
                     audits.push(audit.finish(checked));
@@ -163,6 +175,7 @@ pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audi
             }
         }
     }
+    audits.extend(mirror::check_all(pipelines, options, no_archive).await);
     for pipeline in pipelines.iter().filter(|_| options.sink.is_none()) {
         for route in &pipeline.routes {
             if !audits

@@ -14,6 +14,7 @@ mod dump;
 mod gtid;
 mod health;
 mod json;
+mod pending;
 mod scanner;
 mod server;
 mod statement;

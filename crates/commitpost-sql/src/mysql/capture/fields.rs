@@ -168,7 +168,7 @@ pub(super) fn shape(source: &str, table: &Definition, fields: Vec<Field>, key: &
 }
 
 /// A value as the text that its field's form takes. None is NULL.
-pub(super) fn text<'a>(field: &Field, value: &'a Value) -> Option<Cow<'a, str>> {
+pub(crate) fn text<'a>(field: &Field, value: &'a Value) -> Option<Cow<'a, str>> {
     Some(match (value, field.type_name.as_str()) {
         (Value::Null, _) => return None,
         (Value::Int(number), _) => number.to_string().into(),

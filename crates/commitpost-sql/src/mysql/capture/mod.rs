@@ -9,6 +9,7 @@ mod fields;
 mod source;
 
 use commitpost::sql::Statements;
+pub(crate) use fields::text;
 pub(crate) use source::source;
 
 const SQL: Statements = Statements(include_str!("capture.sql"));

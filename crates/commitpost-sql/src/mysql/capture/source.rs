@@ -223,6 +223,20 @@ impl Source for Capturing {
             && Ledger::load(&*self.store).await?.is_at_rest())
     }
 
+    async fn tables(&self) -> Result<Vec<Arc<dyn commitpost_core::CapturedTable>>, Fault> {
+        let (setup, tables) = self.survey().await?;
+        let shapes = tables.iter().map(|table| Arc::new(setup.shape(table)) as _);
+        Ok(shapes.collect())
+    }
+
+    async fn catches_up(&self, table: &str, patience: std::time::Duration) -> Result<bool, Fault> {
+        let ((setup, tables), store) = (self.survey().await?, &*self.store);
+        let own = tables.iter().filter(|each| each.label() == table);
+        let names = Vec::from_iter(own.map(|each| (&*each.database, &*each.name)));
+        Ok(Ledger::comes_to_rest(store, table, patience).await?
+            && setup.server.catches_up(store, &names, patience).await?)
+    }
+
     async fn request(&self, request: &Request) -> Result<Option<String>, Fault> {
         let (setup, tables) = self.survey().await?;
         let Request::Snapshot(table) = request else {

@@ -255,6 +255,16 @@ impl Source for Capturing {
         Ok(self.slot.drained_elsewhere().await? && Ledger::load(&*self.store).await?.is_at_rest())
     }
 
+    async fn tables(&self) -> Result<Vec<Arc<dyn commitpost_core::CapturedTable>>, Fault> {
+        let shapes = self.survey(|_| false).await?.shapes.into_iter();
+        Ok(shapes.map(|shape| shape as _).collect())
+    }
+
+    async fn catches_up(&self, table: &str, patience: std::time::Duration) -> Result<bool, Fault> {
+        Ok(Ledger::comes_to_rest(&*self.store, table, patience).await?
+            && self.slot.catches_up(patience).await?)
+    }
+
     async fn request(&self, request: &Request) -> Result<Option<String>, Fault> {
         let Request::Snapshot(table) = request else {
             self.survey(|_| true).await?;

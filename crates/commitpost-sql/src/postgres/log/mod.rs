@@ -7,6 +7,7 @@ mod checkpoint;
 mod claim;
 mod doctor;
 mod guard;
+mod pending;
 mod progress;
 mod publication;
 mod reading;
