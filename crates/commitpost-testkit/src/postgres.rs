@@ -12,9 +12,11 @@ use tempfile::TempDir;
 use tokio::sync::Mutex;
 use tokio_postgres::{Client, NoTls};
 
-use crate::{Process, command, command_as, free_port, temp_dir_for};
+use crate::{PATIENCE, Process, command, command_as, free_port, temp_dir_for};
 
 const USER: &str = "postgres";
+
+const INITDB: [&str; 6] = ["--no-sync", "-U", USER, "-E", "UTF8", "--locale=C"];
 
 /// `fsync` is off since a killed process loses nothing that it has handed to the kernel.
 const SETTINGS: &str = "
@@ -82,6 +84,55 @@ impl Postgres {
         standby.configure(settings);
         standby.start().await;
         standby
+    }
+
+    /// An empty cluster of the same version with a system id of its own, which the others share.
+    pub async fn stranger(&self) -> Self {
+        let mut server = Self::initialized(self.bin.clone(), &[]).await;
+        server.start().await;
+        server
+    }
+
+    /// Stops this server and gives what `pg_upgrade` makes of it, or else what that printed.
+    pub async fn upgraded(&mut self, major: &str) -> Result<Self, String> {
+        self.stop().await;
+        let bin = crate::conda("postgresql", major).await.join("bin");
+        // From version 18 on checksums are the default, and both clusters must agree.
+        let mut control = self.tool("pg_controldata");
+        let control = Process::run(control.arg(self.data_dir())).await.ok().stdout;
+        let is_off = |line: &str| line.contains("checksum version") && line.ends_with(" 0");
+        let checksums = match control.lines().any(is_off) {
+            true => "--no-data-checksums",
+            false => "--data-checksums",
+        };
+        let mut new = Self::initialized(bin, &[checksums]).await;
+        let mut upgrade = new.tool("pg_upgrade");
+        upgrade
+            .current_dir(new.socket_dir())
+            .args(["--no-sync", "-U", USER]);
+        upgrade.args(["-p", &self.port.to_string(), "-P", &new.port.to_string()]);
+        upgrade
+            .arg("-b")
+            .arg(&self.bin)
+            .arg("-d")
+            .arg(self.data_dir());
+        let mut upgrade = Process::spawn(upgrade.arg("-D").arg(new.data_dir()));
+        let output = upgrade.wait_within(PATIENCE * 5).await;
+        if !output.status.success() {
+            return Err(output.stdout + &output.stderr);
+        }
+        new.start().await;
+        Ok(new)
+    }
+
+    async fn initialized(bin: PathBuf, options: &[&str]) -> Self {
+        let server = Self::vacant(bin);
+        let mut initdb = server.tool("initdb");
+        initdb.args(INITDB).args(options).arg(server.data_dir());
+        Process::run(&mut initdb).await.ok();
+        fs::write(server.data_dir().join("pg_hba.conf"), ACCESS).unwrap();
+        server.configure(&[SETTINGS]);
+        server
     }
 
     fn vacant(bin: PathBuf) -> Self {
@@ -215,7 +266,7 @@ async fn template(bin: &Path) -> PathBuf {
     let template = env::temp_dir().join(format!("commitpost-initdb-{user}-{inode}-{changed}"));
     if !template.exists() {
         let draft = temp_dir_for(USER);
-        initdb.args(["--no-sync", "-U", USER, "-E", "UTF8", "--locale=C"]);
+        initdb.args(INITDB);
         Process::run(initdb.arg(draft.path())).await.ok();
         // Another test binary may have got there first.
         let moved = fs::rename(&draft, &template);

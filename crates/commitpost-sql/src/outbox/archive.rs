@@ -14,7 +14,7 @@ use super::{
     Layout, Mapping, Role,
     readers::{self, Registered},
 };
-use crate::{Conn, Database, migrate};
+use crate::{Conn, Database, migrate, postgres::outbox::proof::Proof};
 
 const SQL: Statements = Statements(include_str!("archive.sql"));
 
@@ -273,6 +273,10 @@ impl Archive {
     ) -> Result<Vec<Entry>, Error> {
         let mut readers = readers::list(conn, &self.layout).await?.into_iter();
         let reader = readers.find(|reader| reader.pipeline == self.pipeline);
+        let proof = match conn.dialect() {
+            Dialect::Postgres => Proof::of(conn, &self.pipeline).await?,
+            Dialect::Mysql | Dialect::Sqlite => None,
+        };
         let index = |role| self.layout.index(role).expect("our outbox has every role");
         let entry = |values: Row| {
             let row = values.int(index(Role::Id))?;
@@ -284,6 +288,9 @@ impl Archive {
                 None => false,
             };
             let event = Arc::new(self.layout.event(values.0));
+            let polls = reader.as_ref().is_some_and(|reader| reader.polls);
+            let is_covered = proof.as_ref().is_none_or(|proof| event.time <= proof.until);
+            let settled = settled && (polls || is_covered);
             Ok(Entry {
                 row,
                 settled,

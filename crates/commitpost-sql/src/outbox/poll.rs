@@ -114,6 +114,9 @@ impl Source for Polling {
 
     async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
         let store = term.store.clone();
+        if self.database.postgres().is_some() {
+            postgres::outbox::proof::complete(&self.database, &*store, &self.pipeline).await?;
+        }
         let lease = term.lease.expect("buckets are always leased");
         let work = |mut conn: Conn| async move {
             let (layout, queries) = self.study(&mut conn).await?;

@@ -9,7 +9,7 @@ use commitpost::{
 use commitpost_core::{AD_HOC_PIPELINE, Fault, Report, Settings};
 
 use super::Layout;
-use crate::{Conn, Database, lease};
+use crate::{Conn, Database, lease, postgres::outbox::proof};
 
 const SQL: Statements = Statements(include_str!("readers.sql"));
 
@@ -95,7 +95,10 @@ pub(super) async fn join_as_poller(
             leave(conn, &reader.pipeline).await?;
         } else if !reader.polls && reader.pipeline == pipeline && layout.own {
             // It read the log until now, which marks no rows. Any marks are an earlier poller's.
-            let settled = params![reader.settled_id];
+            let settled = params![match conn.dialect() {
+                Dialect::Postgres => proof::proven_id(conn, pipeline, reader.settled_id).await?,
+                Dialect::Mysql | Dialect::Sqlite => reader.settled_id,
+            }];
             while conn.dialect() != Dialect::Sqlite
                 && conn.run(SQL, "unmark_unsettled", &settled).await? > 0
             {}
@@ -150,6 +153,9 @@ pub async fn prune(database: &Database, layout: &Layout) -> Result<(), Fault> {
                 return Ok(());
             };
             let mut chosen = params![after, last, cutoff, &layout.table].to_vec();
+            if database.dialect() == Dialect::Postgres {
+                chosen.push(proof::prunable_until(&mut conn, layout).await?);
+            }
             if database.dialect() == Dialect::Mysql {
                 let rows = conn.rows(SQL, "prunable", &chosen).await?;
                 chosen = vec![Dialect::Mysql.list(rows.into_iter().flat_map(|row| row.0))];

@@ -64,6 +64,15 @@ WHERE id > $1 AND id <= $2 AND coalesce(delivered_at, created_at) <= $3
   AND (delivered_at IS NOT NULL OR
        (SELECT min(mode) = 'log' AND max(mode) = 'log' FROM commitpost.outbox_readers WHERE outbox = $4));
 
+-- $5 keeps a row whose id has been used again.
+-- name: prune postgres
+DELETE FROM commitpost.outbox
+WHERE id > $1 AND id <= $2 AND coalesce(delivered_at, created_at) <= $3 AND created_at <= $5
+  AND id <= (SELECT coalesce(min(settled_id), $2) FROM commitpost.outbox_readers
+             WHERE outbox = $4 AND mode = 'log')
+  AND (delivered_at IS NOT NULL OR
+       (SELECT min(mode) = 'log' AND max(mode) = 'log' FROM commitpost.outbox_readers WHERE outbox = $4));
+
 -- name: prune mysql
 {delete} FROM commitpost.outbox WHERE id {in $1};
 

@@ -5,8 +5,8 @@ use std::fs;
 use commitpost_testkit::{Process, command, eventually};
 
 use super::{
-    DEBEZIUM_TABLE, assert_says, complaint, duplicates, logged, restored, row, server, streaming,
-    tailing, until,
+    DEBEZIUM_TABLE, assert_says, complaint, duplicates, logged, restored, row, server, server_of,
+    streaming, tailing, until,
 };
 use crate::{
     db::Db,
@@ -69,9 +69,8 @@ async fn a_promoted_standby_without_the_slot_is_refilled_from_or_refused() {
 }
 
 #[tokio::test]
-#[ignore = "needs PostgreSQL 17 or later: scripts/test-versions runs it"]
 async fn a_failover_slot_carries_a_source_with_no_archive_across_a_promotion() {
-    let mut primary = server(&["synchronized_standby_slots = standby"]).await;
+    let mut primary = server_of("18", &["synchronized_standby_slots = standby"]).await;
     primary.exec(DEBEZIUM_TABLE).await;
     primary
         .exec("SELECT pg_create_physical_replication_slot('standby', true)")

@@ -3,14 +3,13 @@
 use commitpost_testkit::PgBouncer;
 
 use super::{
-    DROP_SLOT, assert_says, complaint, once_free, server, source_status, streaming, tailing, until,
+    CHECK, DROP_SLOT, assert_says, complaint, named, once_free, server, source_status, streaming,
+    tailing, until,
 };
 use crate::{
     db::Session,
     support::{Project, pipeline, url},
 };
-
-const CHECK: &[&str] = &["status", "--check"];
 
 fn noise(megabytes: u32) -> String {
     format!(
@@ -97,6 +96,11 @@ async fn a_server_that_cannot_be_tailed_is_refused_with_the_fix() {
     refused(&project, &["raise max_replication_slots"]).await;
     let readers = "SELECT count(*) FROM commitpost.outbox_readers";
     assert_eq!(db.number(readers).await, 0, "it holds pruning back");
+    assert_eq!(db.number("SELECT count(*) FROM pg_publication").await, 0);
+    db.exec("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let capture = named("capture", &(db.source() + "capture = ['t']"));
+    refused(&capture, &["raise max_replication_slots"]).await;
+    assert_eq!(db.number("SELECT count(*) FROM pg_publication").await, 0);
     db.exec(DROP_SLOT).await;
     project.drain().await;
 }

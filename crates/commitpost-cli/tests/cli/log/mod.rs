@@ -1,25 +1,31 @@
 //! What is particular to `mode = "log"` on PostgreSQL. The other modules' tests run in it too.
 
+mod encodings;
 mod failover;
 mod guard;
 mod handoff;
+mod hazards;
+mod ids;
 mod login;
+mod moving;
 mod publications;
+mod rights;
 mod slots;
 mod stream;
 mod tables;
-
-use std::fs;
 
 use commitpost_testkit::{Postgres, Process, eventually, oracle::judge};
 use serde_json::Value;
 
 use crate::{
     db::{Db, Server},
-    support::{OUT, Project},
+    support::{OUT, Project, pipeline, url},
 };
 
 const DROP_SLOT: &str = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots";
+
+const CHECK: &[&str] = &["status", "--check"];
+const DRAIN: &[&str] = &["run", "--drain"];
 
 const DEBEZIUM_TABLE: &str = "CREATE TABLE outboxevent (id uuid PRIMARY KEY, \
     aggregatetype varchar(255), aggregateid varchar(255), type varchar(255), payload jsonb);";
@@ -31,6 +37,13 @@ async fn server(settings: &[&str]) -> Db {
     db
 }
 
+/// [`server`] of one major version, whichever the other tests run on.
+async fn server_of(major: &str, settings: &[&str]) -> Db {
+    let db = logged(Postgres::version(major, settings).await);
+    db.init().await;
+    db
+}
+
 fn logged(postgres: Postgres) -> Db {
     let (server, mode) = (Server::Postgres(postgres), "log");
     Db { server, mode }
@@ -38,21 +51,16 @@ fn logged(postgres: Postgres) -> Db {
 
 /// Another cluster, filled from a dump of this one.
 pub async fn restored(old: &mut Db) -> Db {
-    let dump = Process::run(old.pg().tool("pg_dump").arg(old.url()))
+    restored_with(old, &[]).await
+}
+
+async fn restored_with(old: &mut Db, options: &[&str]) -> Db {
+    let dump = Process::run(old.pg().tool("pg_dump").args(options).arg(old.url()))
         .await
         .ok();
 
-    // The test kit's clusters are copies of one, and so share a system id.
-    let mut new = Postgres::new().await;
-    new.stop().await;
-    let settings = fs::read(new.data_dir().join("postgresql.conf")).unwrap();
-    fs::remove_dir_all(new.data_dir()).unwrap();
-    let mut initdb = new.tool("initdb");
-    initdb.args(["--no-sync", "-Upostgres", "-EUTF8", "--locale=C"]);
-    Process::run(initdb.arg(new.data_dir())).await.ok();
-    new.put_file("postgresql.conf", settings);
+    let new = old.pg().stranger().await;
     new.put_file("dump.sql", dump.stdout);
-    new.start().await;
     let mut restore = new.tool("psql");
     restore.args(["-vON_ERROR_STOP=1", &new.url(), "-f"]);
     Process::run(restore.arg(new.data_dir().join("dump.sql")))
@@ -67,6 +75,16 @@ async fn tailing(db: &Db, settings: &str) -> Project {
     let project = Project::to_file(&(db.source() + settings));
     project.drain().await;
     project
+}
+
+/// A project whose one pipeline has this name, and writes to the file [`OUT`].
+fn named(name: &str, source: &str) -> Project {
+    Project::new(&pipeline(
+        name,
+        "",
+        source,
+        &[&url(&format!("file://{OUT}"))],
+    ))
 }
 
 async fn streaming(project: &Project) -> Process {

@@ -1,14 +1,18 @@
 //! Publications that leave out something that a pipeline reads.
 
-use super::{DEBEZIUM_TABLE, assert_says, complaint, row, server, tailing};
+use super::{DEBEZIUM_TABLE, assert_says, complaint, row, server, server_of, tailing};
 use crate::{
     db::Db,
     support::{OUT, Project, each, pipeline, url},
 };
 
 /// Column lists, row filters and schemas came with PostgreSQL 15.
-async fn can_narrow(db: &Db) -> bool {
-    db.number("SHOW server_version_num").await >= 150_000
+async fn narrowing_server() -> Db {
+    let db = server(&[]).await;
+    match db.number("SHOW server_version_num").await {
+        150_000.. => db,
+        _ => server_of("18", &[]).await,
+    }
 }
 
 fn reader(db: &Db, name: &str, settings: &str) -> Project {
@@ -23,10 +27,7 @@ fn reader(db: &Db, name: &str, settings: &str) -> Project {
 
 #[tokio::test]
 async fn a_row_filter_or_a_column_list_that_hides_something_is_refused() {
-    let db = server(&[]).await;
-    if !can_narrow(&db).await {
-        return;
-    }
+    let db = narrowing_server().await;
     db.exec(&format!(
         "{DEBEZIUM_TABLE} ALTER TABLE outboxevent ADD note text;
          CREATE PUBLICATION filtered FOR TABLE outboxevent WHERE (id IS NOT NULL);
@@ -104,16 +105,16 @@ async fn options_that_left_changes_out_are_a_gap_even_once_they_are_mended() {
 
 #[tokio::test]
 async fn a_table_that_left_with_its_parent_or_its_schema_has_a_gap() {
-    let db = server(&[]).await;
+    let db = narrowing_server().await;
     db.exec(
         "CREATE TABLE parent (id int PRIMARY KEY) PARTITION BY RANGE (id);
          CREATE TABLE t PARTITION OF parent DEFAULT",
     )
     .await;
-    let mut ways = vec![("by_parent", "TABLE parent")];
-    if can_narrow(&db).await {
-        ways.push(("by_schema", "TABLES IN SCHEMA public"));
-    }
+    let ways = [
+        ("by_parent", "TABLE parent"),
+        ("by_schema", "TABLES IN SCHEMA public"),
+    ];
     for (name, member) in ways {
         db.exec(&format!("CREATE PUBLICATION {name} FOR {member}"))
             .await;

@@ -12,8 +12,8 @@ SELECT c.relkind::text, c.relreplident::text,
        (SELECT coalesce(sum(CASE WHEN reltuples > 0 THEN reltuples
                                  ELSE pg_stat_get_live_tuples(oid) END), 0)::bigint FROM leaves),
        NOT EXISTS (SELECT FROM leaves WHERE relreplident <> 'f'),
-       (SELECT min(oid::regclass::text) FROM leaves WHERE relpersistence <> 'p'),
-       c.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid),
+       has_table_privilege(c.oid, 'SELECT'),
+       EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped),
        (SELECT coalesce(json_agg(relid::oid::bigint), '[]') FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid),
        row_security_active(c.oid), quote_ident(current_user)
 FROM pg_catalog.pg_class c WHERE c.oid = $1::oid;

@@ -13,7 +13,10 @@ use tokio_postgres::{Client, types::Type};
 use super::SQL;
 use crate::{
     capture::{Form, Name, Options, Shape, table_name},
-    postgres::replication::{PATIENCE, pgoutput::Relation, within},
+    postgres::{
+        log::Hazard,
+        replication::{PATIENCE, pgoutput::Relation, within},
+    },
 };
 
 /// A table that the config names.
@@ -39,6 +42,10 @@ pub(super) struct Definition {
     /// Whether the log has the whole old row, in every partition.
     pub full: bool,
     pub partitioned: bool,
+    /// Whether it has a virtual generated column, which rules out `REPLICA IDENTITY FULL`.
+    pub has_virtual: bool,
+    /// Whether this user may read any column that it has or had.
+    all_readable: bool,
     index: Option<Row>,
     facts: Row,
 }
@@ -159,6 +166,8 @@ impl Definition {
             estimate: facts.int(2)? as u64,
             full: facts.int(3)? != 0,
             partitioned: facts.text(0)? == "p",
+            has_virtual: facts.int(5)? != 0,
+            all_readable: facts.int(4)? != 0,
             index,
             facts,
         })
@@ -184,14 +193,6 @@ impl Definition {
         let flaw = |text: String| Ok(Some(text));
         if !matches!(facts.text(0)?, "r" | "p") || self.captured.schema == "commitpost" {
             return flaw("it is not a table of the application. Take it out of `capture`".into());
-        }
-        if let Some(part) = facts.opt_text(4)? {
-            return flaw(format!(
-                "it is not logged. Run ALTER TABLE {part} SET LOGGED;"
-            ));
-        }
-        if facts.int(5)? != 0 {
-            return flaw("other tables inherit from it. Capture those instead".into());
         }
         let ancestors: Vec<u32> = json(facts, 6)?;
         if let Some(root) = catalog.tables.iter().find(|t| ancestors.contains(&t.oid)) {
@@ -232,21 +233,33 @@ impl Definition {
         Ok(None)
     }
 
+    /// The log has every column whatever the grants, so it is for us to keep to them.
+    pub fn forbidden(&self, catalog: &Catalog) -> Result<Option<String>, Error> {
+        let (table, user) = (&self.captured.quoted, self.facts.text(8)?);
+        let Some(Column { name, .. }) = catalog.columns(self).find(|column| !column.readable)
+        else {
+            return Ok(None);
+        };
+        let exclude = match self.key.contains(name) {
+            true => "",
+            false => "Add it to `exclude_columns`. Or else: ",
+        };
+        Ok(Some(format!(
+            "this user may not read the column {name:?} of {table}. {exclude}Run GRANT SELECT ON \
+             {table} TO {user};"
+        )))
+    }
+
     /// Why a snapshot could not read every row.
     pub fn barrier(&self, catalog: &Catalog) -> Result<Option<String>, Error> {
         let (table, user) = (&self.captured.quoted, self.facts.text(8)?);
-        Ok(if catalog.columns(self).any(|column| !column.readable) {
-            Some(format!(
-                "a snapshot may not read {table}. Run GRANT SELECT ON {table} TO {user};"
-            ))
-        } else if self.facts.int(7)? != 0 {
-            Some(format!(
+        let hidden = (self.facts.int(7)? != 0).then(|| {
+            format!(
                 "row security would hide rows of {table} from a snapshot. Run ALTER ROLE {user} \
                  BYPASSRLS;"
-            ))
-        } else {
-            None
-        })
+            )
+        });
+        Ok(self.forbidden(catalog)?.or(hidden))
     }
 }
 
@@ -257,11 +270,17 @@ impl Catalog {
     }
 
     /// Reads every table's definition, and refuses all that cannot be captured at once.
-    pub async fn check(&self, client: &Client) -> Result<Vec<Definition>, Error> {
+    pub async fn check(
+        &self,
+        client: &Client,
+        hazards: &[Hazard],
+    ) -> Result<Vec<Definition>, Error> {
         let (mut definitions, mut flaws) = (Vec::new(), Vec::new());
         for table in &self.tables {
             let definition = Definition::read(client, table).await?;
+            let hazard = hazards.iter().find(|hazard| hazard.table == table.quoted);
             let flaw = definition.flaw(client, self).await?;
+            let flaw = flaw.or(hazard.map(|hazard| hazard.flaw.clone()));
             flaws.extend(flaw.map(|flaw| format!("cannot capture {}: {flaw}", table.quoted)));
             definitions.push(definition);
         }
@@ -329,9 +348,17 @@ impl Catalog {
         let key = key.unwrap_or(if is_full { &[] } else { &identity });
         let columns = relation.columns.iter();
         let columns = columns.map(|c| (&*c.name, c.type_id, c.type_modifier));
-        let is_generated = |name| table.column(name).is_some_and(|column| column.generated);
+        if let Some(flaw) = table.forbidden(self)? {
+            return Err(refusal(flaw));
+        }
+        // Nothing shows what was granted on a column that has since been dropped or renamed.
+        let is_sent = |name| {
+            table
+                .column(name)
+                .map_or(table.all_readable, |c| !c.generated)
+        };
         let columns = columns.enumerate().filter(|&(_, (name, ..))| {
-            self.wants(table, key, name) && (!is_generated(name) || key.iter().any(|k| k == name))
+            self.wants(table, key, name) && (is_sent(name) || key.iter().any(|k| k == name))
         });
         self.shape(client, table, key, columns.collect()).await
     }

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 use super::{
     catalog::{Catalog, Definition},
+    garbled,
     unseen::Unseen,
 };
 use crate::{
@@ -70,6 +71,7 @@ impl Described {
             Datum::Null => Cell::Null,
             Datum::Unchanged => Cell::Unchanged,
             Datum::Text(text) => Cell::Text(text),
+            Datum::Garbled(_) => unreachable!("it has been given a stand-in"),
         };
         Ok(tuple.into_iter().map(cell).collect())
     }
@@ -124,6 +126,32 @@ impl Feed for Changes {
     }
 
     fn translate(&mut self, change: Change<'_>, out: &mut Vec<Event>) -> Result<(), Fault> {
+        // A binding of its own lets the change borrow from `stand_ins`.
+        let mut change: Change<'_> = change;
+        let stray = change.message.values().filter_map(|datum| match *datum {
+            Datum::Garbled(bytes) => Some(garbled::text(bytes)),
+            Datum::Null | Datum::Unchanged | Datum::Text(_) => None,
+        });
+        let stand_ins = Vec::from_iter(stray);
+        if stand_ins.is_empty() {
+            return self.convert(change, out);
+        }
+        let stray = change
+            .message
+            .values()
+            .filter(|datum| matches!(datum, Datum::Garbled(_)));
+        for (datum, text) in stray.zip(&stand_ins) {
+            *datum = Datum::Text(text);
+        }
+        let first = out.len();
+        self.convert(change, out)?;
+        out[first..].iter_mut().for_each(garbled::mark);
+        Ok(())
+    }
+}
+
+impl Changes {
+    fn convert(&mut self, change: Change<'_>, out: &mut Vec<Event>) -> Result<(), Fault> {
         let Some(transaction) = change.transaction else {
             return Ok(());
         };

@@ -1,6 +1,6 @@
 //! Reads a table in the order of its key, with `COPY`, whose text is the same as the log's.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{borrow::Cow, pin::Pin, sync::Arc, time::Duration};
 
 use commitpost::{
     params,
@@ -8,18 +8,18 @@ use commitpost::{
 };
 use commitpost_core::Room;
 use futures_util::{StreamExt, TryStreamExt, stream::Fuse};
-use postgres_protocol::escape::escape_literal;
 use tokio_postgres::{Client, CopyOutStream};
 
 use super::{
     SQL,
     catalog::{Captured, Catalog, Definition, query_one, quoted},
+    garbled,
 };
 use crate::{
     capture::{Cell, Cursor, Rows, Shape},
     postgres::{
         Session, Target,
-        replication::{PATIENCE, PINNED_SETTINGS, within},
+        replication::{PATIENCE, PINNED_SETTINGS, UNCHECKED_TEXT, within},
     },
 };
 
@@ -29,7 +29,7 @@ const DEADLINE: Duration = Duration::from_secs(300);
 pub(super) async fn connect(target: &Target) -> Result<Session, Error> {
     let session = within(PATIENCE, target.connect()).await?;
     let settings = format!(
-        "{PINNED_SETTINGS}; {}",
+        "{PINNED_SETTINGS}; {UNCHECKED_TEXT}; {}",
         SQL.get(Dialect::Postgres, "session")
     );
     script(&session.client, &settings).await.map(|()| session)
@@ -37,6 +37,33 @@ pub(super) async fn connect(target: &Target) -> Result<Session, Error> {
 
 pub(super) async fn script(client: &Client, sql: &str) -> Result<(), Error> {
     within(PATIENCE, async { Ok(client.batch_execute(sql).await?) }).await
+}
+
+pub(super) async fn try_reading(
+    client: &Client,
+    catalog: &Catalog,
+    table: &Definition,
+) -> Result<(), Error> {
+    let (select, key) = (select(catalog, table), quoted(&table.key));
+    script(client, &format!("{select} ORDER BY {key} LIMIT 0")).await?;
+    find_operators(client, table).await
+}
+
+fn select(catalog: &Catalog, table: &Definition) -> String {
+    let columns = Vec::from_iter(catalog.columns(table).map(|column| column.name.clone()));
+    format!("SELECT {} FROM {}", quoted(&columns), table.captured.quoted)
+}
+
+/// Lets the open transaction compare the table's keys.
+async fn find_operators(client: &Client, table: &Definition) -> Result<(), Error> {
+    let about = params![table.captured.oid, Dialect::Postgres.list(&table.key)];
+    let found = query_one(client, "find_operators", &about).await?;
+    let Some(grant) = found.opt_text(1)? else {
+        return Ok(());
+    };
+    let name = &table.captured.quoted;
+    let text = format!("the keys of {name} cannot be compared. Run {grant};");
+    Err(Error::new(ErrorKind::Statement, text))
 }
 
 /// A table whose columns cannot change until the session's transaction ends.
@@ -59,10 +86,9 @@ impl Locked {
         {
             return Err(Error::new(ErrorKind::Statement, flaw));
         }
-        let columns = Vec::from_iter(catalog.columns(&table).map(|column| column.name.clone()));
         Ok(Self {
             shape: Arc::new(catalog.snapshot_shape(client, &table).await?),
-            select: format!("SELECT {} FROM {name}", quoted(&columns)),
+            select: select(catalog, &table),
             table,
         })
     }
@@ -80,20 +106,11 @@ impl Locked {
     ) -> Result<Scan, Error> {
         let (key, order) = (quoted(&self.table.key), self.table.order());
         let condition = after.filter(|after| after.order == order).map(|after| {
-            let values = Vec::from_iter(after.values.iter().map(|value| escape_literal(value)));
+            let values = Vec::from_iter(after.values.iter().map(|value| garbled::literal(value)));
             format!("WHERE ({key}) > ({})", values.join(", "))
         });
         if condition.is_some() {
-            let table = &self.table.captured;
-            let names = Dialect::Postgres.list(&self.table.key);
-            let found = query_one(client, "find_operators", &params![table.oid, names]).await?;
-            if let Some(grant) = found.opt_text(1)? {
-                let text = format!(
-                    "the keys of {} cannot be compared. Run {grant};",
-                    table.quoted
-                );
-                return Err(Error::new(ErrorKind::Statement, text));
-            }
+            find_operators(client, &self.table).await?;
         }
         let (select, condition) = (&self.select, condition.unwrap_or_default());
         let most = limit.map_or("ALL".to_owned(), |limit| limit.to_string());
@@ -128,20 +145,24 @@ impl Scan {
         let work = async {
             // The server sends each row as one message.
             while let Some(line) = self.lines.try_next().await? {
-                let line = str::from_utf8(&line)
-                    .ok()
-                    .and_then(|line| line.strip_suffix('\n'));
+                let text = garbled::text(&line);
+                let is_garbled = matches!(text, Cow::Owned(_));
+                let line = text.strip_suffix('\n');
                 let cells = line.map(|line| cells(line, table.fields.len(), &mut unescaped));
-                let garbled = || Error::new(ErrorKind::Unavailable, "COPY sent a garbled row");
+                let misfit = || Error::new(ErrorKind::Unavailable, "COPY sent a garbled row");
                 let cells = cells.filter(|cells| cells.len() == table.fields.len());
-                let cells = cells.ok_or_else(garbled)?;
-                let event = self.shape.row(&cells);
+                let cells = cells.ok_or_else(misfit)?;
+                let mut event = self.shape.row(&cells);
+                if is_garbled {
+                    garbled::mark(&mut event);
+                }
                 bytes += event.weight();
                 rows.events.push(event);
                 if rows.events.len() >= room.events || bytes >= room.bytes {
                     let value = |&field: &usize| match cells[field] {
+                        Cell::Text(text) if is_garbled => Ok(garbled::key(text)),
                         Cell::Text(text) => Ok(text.to_owned()),
-                        Cell::Null | Cell::Unchanged => Err(garbled()),
+                        Cell::Null | Cell::Unchanged => Err(misfit()),
                     };
                     let values = table.key.iter().map(value).collect::<Result<_, _>>()?;
                     let order = self.order.clone();

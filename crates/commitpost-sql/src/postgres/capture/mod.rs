@@ -4,6 +4,7 @@ mod catalog;
 mod changes;
 mod copy;
 mod first;
+mod garbled;
 mod source;
 mod stream;
 mod unseen;

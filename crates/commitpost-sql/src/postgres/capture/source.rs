@@ -12,6 +12,7 @@ use super::{
     SQL,
     catalog::{self, Catalog, Column, Definition},
     changes::Changes,
+    copy,
     first::First,
     stream::Stream,
     unseen::Unseen,
@@ -21,7 +22,7 @@ use crate::{
     capture::{self, Capture, Ledger, Name, Options, Shape, Snapshot, Stamp},
     migrate,
     postgres::{
-        log::{self, Needs, Slot, Tail},
+        log::{self, Hazard, Needs, Slot, Tail},
         replication::Lsn,
     },
 };
@@ -68,16 +69,27 @@ impl Capturing {
 
     /// Refuses a table that cannot be captured, or whose rows are due and cannot be read.
     async fn survey(&self, loads: impl Fn(&str) -> bool + Sync) -> Result<Survey, Fault> {
-        let (catalog, loads) = (Arc::new(self.catalog().await?), &loads);
-        let work = |conn: Conn| async move {
+        self.survey_of(self.catalog().await?, loads).await
+    }
+
+    async fn survey_of(
+        &self,
+        catalog: Catalog,
+        loads: impl Fn(&str) -> bool + Sync,
+    ) -> Result<Survey, Fault> {
+        let (catalog, loads) = (Arc::new(catalog), &loads);
+        let work = |mut conn: Conn| async move {
+            let tables = Vec::from_iter(catalog.tables.iter().map(|table| table.quoted.clone()));
+            let hazards = Hazard::find(&mut conn, &tables, true).await?;
             let client = conn.postgres().expect("the source is PostgreSQL");
-            let definitions = catalog.check(client).await?;
+            let definitions = catalog.check(client, &hazards).await?;
             let mut shapes = Vec::new();
             for table in &definitions {
-                if let Some(flaw) = table
-                    .barrier(&catalog)?
-                    .filter(|_| loads(&table.captured.name))
-                {
+                let flaw = match loads(&table.captured.name) {
+                    true => table.barrier(&catalog)?,
+                    false => table.forbidden(&catalog)?,
+                };
+                if let Some(flaw) = flaw {
                     return Err(Error::new(ErrorKind::Statement, flaw));
                 }
                 shapes.push(Arc::new(catalog.snapshot_shape(client, table).await?));
@@ -173,25 +185,29 @@ impl Capturing {
             .inspect_err(|error| tracing::info!("the snapshot is read in chunks: {error}"))
             .ok()
     }
-}
 
-#[async_trait]
-impl Source for Capturing {
-    fn sharing(&self) -> Sharing {
-        Sharing::Single
+    /// For `doctor`: makes the calls of a snapshot, for no row.
+    async fn try_snapshots(&self, survey: &Survey) -> Result<(), Error> {
+        let session = copy::connect(self.slot.target()).await?;
+        for table in &survey.definitions {
+            copy::try_reading(&session.client, &survey.catalog, table).await?;
+        }
+        Ok(())
     }
 
-    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+    async fn start(&self, term: &Term) -> Result<Box<dyn Reader>, Fault> {
         let (slot, database, store) = (&self.slot, &self.slot.database, &*term.store);
         let mut ledger = self.ledger(store).await?;
         let (is_new, rebuilds) = (ledger.is_new(), ledger.wants_rebuild());
         let is_added = |table: &str| ledger.key_of(table).is_none();
         let loads = |table: &str| rebuilds || (self.options.snapshot && is_added(table));
+        let catalog = self.catalog().await?;
+        (slot.contain_hazards(store, &self.needs(&catalog, &[], rebuilds))).await?;
         let Survey {
             catalog,
             definitions,
             shapes,
-        } = self.survey(loads).await?;
+        } = self.survey_of(catalog, loads).await?;
         let needs = self.needs(&catalog, &definitions, rebuilds);
         if is_new {
             self.refuse_outbox(store, &needs).await?;
@@ -248,7 +264,18 @@ impl Source for Capturing {
             unseen,
         };
         let first = first.map(|first| Box::new(first) as Box<dyn Snapshot>);
-        Ok(Box::new(Capture::new(stream, &term, ledger, first)))
+        Ok(Box::new(Capture::new(stream, term, ledger, first)))
+    }
+}
+
+#[async_trait]
+impl Source for Capturing {
+    fn sharing(&self) -> Sharing {
+        Sharing::Single
+    }
+
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        (self.slot.undo_if_refused(&*term.store, self.start(&term))).await
     }
 
     async fn drained_elsewhere(&self) -> Result<bool, Fault> {
@@ -295,13 +322,24 @@ impl Source for Capturing {
         };
         let needs = self.needs(&survey.catalog, &survey.definitions, false);
         let mut findings = self.slot.inspect(&needs).await;
+        let rest = async {
+            if Ledger::load(&*self.store).await?.is_new() {
+                self.refuse_outbox(&*self.store, &needs).await?;
+            }
+            if self.options.snapshot {
+                let tried = self.try_snapshots(&survey).await;
+                tried.map_err(|error| self.slot.database.fault(error))?;
+            }
+            Ok::<_, Fault>(())
+        };
+        findings.extend(rest.await.err().map(Finding::fail));
         for table in &survey.definitions {
             let (name, key) = (&table.captured.quoted, table.key.join(", "));
             findings.push(Finding::ok(format!(
                 "{name} can be captured, by its key ({key})"
             )));
             let mut columns = survey.catalog.columns(table);
-            if !table.full
+            if !(table.full || table.has_virtual)
                 && let Some(large) = columns.find(|column| column.can_be_large)
             {
                 let partitions = if table.partitioned {
@@ -319,7 +357,8 @@ impl Source for Capturing {
             if table.partitioned {
                 findings.push(Finding::warn(format!(
                     "the log does not show a partition of {name} being attached, detached, dropped \
-                     or truncated alone. Run `commitpost rebuild` after that"
+                     or truncated alone. Run `commitpost rebuild` after that. `status --check` \
+                     notices all but the last"
                 )));
             }
         }

@@ -116,7 +116,7 @@ impl Log for Stream {
     }
 
     async fn verify(&self) -> Result<(), Fault> {
-        self.tail.check_publication().await
+        self.tail.check_tables().await
     }
 }
 

@@ -21,7 +21,7 @@ use super::{
     SQL, Slot,
     checkpoint::Checkpoint,
     publication::{self, Stamp, Standing},
-    slot::State,
+    slot::{State, discard},
 };
 use crate::{
     Conn,
@@ -54,6 +54,13 @@ pub struct Needs {
     pub polled: bool,
     /// Whether a new slot should export its snapshot.
     pub snapshot: bool,
+}
+
+impl Needs {
+    /// Whether the feed follows rows for their whole life, and not only their inserts.
+    pub fn has_updates(&self) -> bool {
+        self.actions.contains(&"update")
+    }
 }
 
 /// A slot that is ready to stream.
@@ -109,6 +116,11 @@ impl Slot {
         }
         let needs_ref = &needs;
         let prepare = |mut conn: Conn| async move {
+            // A table that nobody reads would only be kept from losing its key.
+            if !self.shares_publication {
+                let is_spare = |table: &str| needs_ref.tables.iter().all(|read| read != table);
+                publication::withdraw(&mut conn, &self.publication, is_spare).await?;
+            }
             let stamp = publication::ensure(&mut conn, &self.publication, needs_ref).await?;
             Ok((stamp, conn.row(SQL, "now", &[]).await?.int(0)?))
         };
@@ -176,6 +188,8 @@ impl Slot {
             (None, _) => {}
         }
 
+        let afresh = checkpoint.lsn.is_none() || stored.is_none() || needs.rebuilds;
+        self.follow_partitions(store, &needs, afresh).await?;
         let mut snapshot = None;
         if checkpoint.lsn.is_none() {
             snapshot = (self.renew(&mut client, store, &mut checkpoint, &needs)).await?;
@@ -194,6 +208,35 @@ impl Slot {
         })
     }
 
+    /// Runs a start. If it is the pipeline's first and is refused, what it has made is removed.
+    pub async fn undo_if_refused<T>(
+        &self,
+        store: &dyn Store,
+        start: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        if Checkpoint::load(store).await?.is_some() {
+            return start.await;
+        }
+        let name = &self.publication;
+        let look = |mut conn: Conn| async move { publication::ours(&mut conn, name).await };
+        let had_publication = self.database.with(look).await?.is_some();
+        let had_slot = self.state().await?.is_some();
+        let started = start.await;
+        if let Err(Fault::Fatal(_)) = &started {
+            let undo = async {
+                Checkpoint::forget(store).await?;
+                let slot = (!had_slot).then_some(self.name.as_str());
+                let publication = (!had_publication).then_some(name.as_str());
+                discard(&self.database, slot, publication).await
+            };
+            if let Err(fault) = undo.await {
+                let pipeline = &self.pipeline;
+                tracing::warn!("cannot undo the start: {fault}. Run `commitpost drop {pipeline}`");
+            }
+        }
+        started
+    }
+
     /// Options that are put right again leave no trace in the stamp, so the gap goes on record first.
     async fn note_lapse(
         &self,
@@ -201,15 +244,29 @@ impl Slot {
         stored: &mut Checkpoint,
         needs: &Needs,
     ) -> Result<(), Fault> {
-        let (name, stamp) = (&self.publication, &stored.stamp);
-        let work = |mut conn: Conn| async move {
-            publication::has_lapsed(&mut conn, name, needs, stamp).await
-        };
-        if stored.publication == *name && self.database.with(work).await? {
+        if stored.publication == self.publication && self.has_lapsed(needs, stored).await? {
             stored.stamp.id.clear();
             stored.save(store).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn has_lapsed(
+        &self,
+        needs: &Needs,
+        stored: &Checkpoint,
+    ) -> Result<bool, Fault> {
+        let work = |mut conn: Conn| async move {
+            publication::has_lapsed(&mut conn, &self.publication, needs, &stored.stamp).await
+        };
+        self.database.with(work).await
+    }
+
+    pub(super) fn lapse(&self) -> String {
+        format!(
+            "the publication {} was changed or made anew, or a table in it was replaced or unlogged",
+            self.publication
+        )
     }
 
     /// The server applies a publication as it was at each change. A slot tells only roughly how
@@ -240,15 +297,11 @@ impl Slot {
         let drop_old =
             |mut conn: Conn| async move { conn.rows(SQL, "drop_slot", &params![&self.name]).await };
         self.database.with(drop_old).await?;
-        let is_first = Checkpoint::load(store).await?.is_none();
         checkpoint.save(store).await?;
         let export = needs.snapshot && checkpoint.backlog.is_some();
         let creation = client.create_slot(&self.name, export, CREATION_DEADLINE);
         let created = match self.behind_transactions(creation).await {
             Err(error) if error.code.as_deref() == Some("53400") => {
-                if is_first {
-                    Checkpoint::forget(store).await?;
-                }
                 return Err(Fault::Fatal(format!("{}: {NO_FREE_SLOT}", self.database)));
             }
             created => created.map_err(|error| self.outage(error))?,
@@ -276,8 +329,7 @@ impl Slot {
             ));
         }
         if !stamp.is_some_and(|stamp| stamp.continues(&stored.stamp)) {
-            let name = &self.publication;
-            return gap(format!("the publication {name} was changed or made anew"));
+            return gap(self.lapse());
         }
         let Some(mut lsn) = stored.lsn else {
             return Ok(Continuity::Pending);

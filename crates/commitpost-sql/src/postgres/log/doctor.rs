@@ -8,7 +8,8 @@ use super::{
     checkpoint::Checkpoint,
     claim::{Continuity, NO_FREE_SLOT},
     guard::USUAL_BUDGET,
-    publication::{self, Stamp, Standing},
+    publication::{self, Standing},
+    slot::HEARTBEAT,
 };
 use crate::{Conn, postgres::replication::Client};
 
@@ -30,11 +31,13 @@ impl Slot {
             Ok(()) => Finding::ok("the server is a primary with wal_level = logical"),
             Err(fault) => Finding::fail(fault),
         });
-        let stamp = self.examine_publication(needs, findings).await?;
+        findings.push(self.examine_publication(needs).await?);
+        findings.extend(self.try_heartbeat().await.err().map(Finding::fail));
+        findings.extend(self.partition_lapse(needs).await?.map(Finding::warn));
         match self.connect().await {
             Ok(mut client) => {
                 findings.push(Finding::ok("this user may open replication connections"));
-                let finding = self.examine_slot(&mut client, needs, stamp).await;
+                let finding = self.examine_slot(&mut client, needs).await;
                 findings.push(finding.unwrap_or_else(Finding::fail));
             }
             Err(fault) => findings.push(Finding::fail(fault)),
@@ -52,42 +55,41 @@ impl Slot {
         self.examine_surroundings(made, findings).await
     }
 
-    async fn examine_publication(
-        &self,
-        needs: &Needs,
-        findings: &mut Vec<Finding>,
-    ) -> Result<Option<Stamp>, Fault> {
+    /// It is rolled back, so no reader of the log sees it.
+    async fn try_heartbeat(&self) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            conn.begin().await?;
+            conn.rows(SQL, "heartbeat", &params![HEARTBEAT]).await?;
+            conn.rollback().await
+        };
+        self.database.with(work).await
+    }
+
+    async fn examine_publication(&self, needs: &Needs) -> Result<Finding, Fault> {
         let name = &self.publication;
         let work = |mut conn: Conn| async move {
             let tables = Dialect::Postgres.list(&needs.tables);
-            let may = conn.row(SQL, "may_publish", &[tables]).await?.int(0)? != 0;
+            let may = conn
+                .row(SQL, "may_publish", &params![tables, name])
+                .await?
+                .int(0)?
+                != 0;
             Ok((publication::examine(&mut conn, name, needs).await?, may))
         };
-        let (finding, stamp) = match self.database.with(work).await? {
-            (Standing::Ready(stamp), _) => {
-                let text = format!("the publication {name} has what this pipeline reads");
-                (Finding::ok(text), Some(stamp))
+        Ok(match self.database.with(work).await? {
+            (Standing::Ready(_), _) => Finding::ok(format!(
+                "the publication {name} has what this pipeline reads"
+            )),
+            (Standing::Lacking { fix, ours, .. }, true) if ours => {
+                Finding::ok(format!("the relay will run {fix}"))
             }
-            (
-                Standing::Lacking {
-                    fix, ours: true, ..
-                },
-                true,
-            ) => (Finding::ok(format!("the relay will run {fix}")), None),
             (Standing::Lacking { problem, fix, .. }, _) => {
-                (Finding::fail(publication::advice(&problem, &fix)), None)
+                Finding::fail(publication::advice(&problem, &fix))
             }
-        };
-        findings.push(finding);
-        Ok(stamp)
+        })
     }
 
-    async fn examine_slot(
-        &self,
-        client: &mut Client,
-        needs: &Needs,
-        stamp: Option<Stamp>,
-    ) -> Result<Finding, Fault> {
+    async fn examine_slot(&self, client: &mut Client, needs: &Needs) -> Result<Finding, Fault> {
         let name = &self.name;
         let state = self.state().await?;
         let stored = Checkpoint::load(&*self.store).await?;
@@ -104,19 +106,8 @@ impl Slot {
             });
         };
         let identity = client.identify().await.map_err(|e| self.outage(e))?;
-        // Tables that the config has gained since are no gap.
-        let stamp = stamp.or_else(|| {
-            let known = |table| stored.stamp.tables.contains_key(table);
-            (!needs.tables.iter().all(known)).then(|| stored.stamp.clone())
-        });
-        let found = self.continuity(
-            client,
-            &identity,
-            &stored,
-            state.as_ref(),
-            stamp.as_ref(),
-            needs,
-        );
+        let stamp = (!self.has_lapsed(needs, &stored).await?).then_some(&stored.stamp);
+        let found = self.continuity(client, &identity, &stored, state.as_ref(), stamp, needs);
         Ok(match found.await? {
             Continuity::From(lsn) => Finding::ok(format!("the slot {name} continues from {lsn}")),
             Continuity::Pending => Finding::ok(format!("the slot {name} is being made")),

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use commitpost_core::{Fault, Report};
 
-use super::{Needs, Slot, checkpoint::Checkpoint, slot::State};
+use super::{Hazard, Needs, Slot, checkpoint::Checkpoint, publication, slot::State};
+use crate::Conn;
 
 /// Stands in for `max_slot_wal_keep_size` on a server that sets none.
 pub(super) const USUAL_BUDGET: u64 = 10_000_000_000;
@@ -24,6 +25,7 @@ impl Slot {
         // In this order a slot is never seen ahead of its position.
         let state = self.state().await?;
         let stored = Checkpoint::load(&*self.store).await?;
+        self.report_tables(needs, stored.as_ref(), report).await?;
         let position = stored.as_ref().and_then(|stored| stored.lsn);
         if let Some(cause) = position.and_then(|lsn| self.breach(state.as_ref(), lsn)) {
             report.fact("slot_state", "lost");
@@ -91,6 +93,29 @@ impl Slot {
         }
         let stored = stored.filter(|stored| keeping_up && stored.backlog.is_none());
         Ok(stored.map(|stored| stored.time))
+    }
+
+    /// Asks the server, so it finds what no relay has seen yet.
+    async fn report_tables(
+        &self,
+        needs: &Needs,
+        stored: Option<&Checkpoint>,
+        report: &mut Report,
+    ) -> Result<(), Fault> {
+        let problems = &mut report.problems;
+        problems.extend(self.hazards(needs).await?.iter().map(Hazard::to_string));
+        let work = |mut conn: Conn| async move {
+            publication::breakage(&mut conn, &self.publication, needs).await
+        };
+        problems.extend(self.database.with(work).await?);
+        let Some(stored) = stored.filter(|stored| stored.lsn.is_some()) else {
+            return Ok(());
+        };
+        if self.has_lapsed(needs, stored).await? {
+            problems.push(self.consequence(&self.lapse(), needs));
+        }
+        problems.extend(self.partition_lapse(needs).await?);
+        Ok(())
     }
 
     /// What a gap means for this pipeline.

@@ -41,8 +41,65 @@ ORDER BY 3 DESC NULLS LAST LIMIT 3;
 SELECT oid::text, xmin::text,
        concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
                  CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END),
-       obj_description(oid, 'pg_publication')
-FROM pg_catalog.pg_publication WHERE pubname = $1;
+       obj_description(oid, 'pg_publication'), to_jsonb(p) ->> 'pubgencols'
+FROM pg_catalog.pg_publication p WHERE pubname = $1;
+
+-- name: listed
+SELECT format('%I.%I', n.nspname, c.relname)
+FROM pg_catalog.pg_publication p JOIN pg_catalog.pg_publication_rel r ON r.prpubid = p.oid
+JOIN pg_catalog.pg_class c ON c.oid = r.prrelid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE p.pubname = $1;
+
+-- A part of the tables $1 whose replica identity has a stored generated column.
+-- name: identified_by_generated
+WITH RECURSIVE tree (oid) AS (
+    SELECT to_regclass(wanted)::oid FROM unnest($1::text[]) wanted
+    UNION SELECT inhrelid FROM tree JOIN pg_catalog.pg_inherits ON inhparent = tree.oid
+)
+SELECT min(c.oid::regclass::text)
+FROM tree JOIN pg_catalog.pg_class c USING (oid) JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
+WHERE c.relreplident = 'f' AND a.attgenerated = 's' AND NOT a.attisdropped;
+
+-- For each of the tables $1, a part with a hazard. $2 says whether updates are published. Unlike
+-- pg_partition_tree, this waits for no lock.
+-- name: hazards
+WITH RECURSIVE tree (wanted, oid, is_heir) AS (
+    SELECT wanted, to_regclass(wanted)::oid, false FROM unnest($1::text[]) wanted
+    UNION SELECT wanted, c.oid, NOT c.relispartition
+    FROM tree JOIN pg_catalog.pg_inherits ON inhparent = tree.oid JOIN pg_catalog.pg_class c ON c.oid = inhrelid
+)
+SELECT wanted, min(c.oid::regclass::text), kind
+FROM tree JOIN pg_catalog.pg_class c USING (oid), LATERAL (SELECT CASE
+    WHEN is_heir THEN 'inherited'
+    WHEN c.relkind <> 'r' THEN NULL
+    WHEN c.relpersistence <> 'p' THEN 'unlogged'
+    WHEN NOT $2::boolean THEN NULL
+    WHEN c.relreplident = 'f' THEN (
+        SELECT 'virtual' FROM pg_catalog.pg_attribute
+        WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped LIMIT 1)
+    WHEN NOT EXISTS (
+        SELECT FROM pg_catalog.pg_index WHERE indrelid = c.oid AND indimmediate AND indisvalid
+          AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
+        THEN 'unidentified' END AS kind) found
+WHERE kind IS NOT NULL GROUP BY wanted, kind ORDER BY wanted, kind;
+
+-- Each partitioned table in $1, and its partitions at every level: a key, the name, and whether it
+-- was attached and not made as a partition. An attach is later than the table's system columns, or
+-- changes its other columns in the very command that adds it to pg_inherits.
+-- name: partitions
+WITH RECURSIVE tree (wanted, oid, key, attached) AS (
+    SELECT wanted, c.oid, NULL::text, false
+    FROM unnest($1::text[]) wanted JOIN pg_catalog.pg_class c ON c.oid = to_regclass(wanted) AND c.relkind = 'p'
+    UNION ALL
+    SELECT wanted, i.inhrelid, concat(i.inhrelid, '/', i.xmin), EXISTS (
+        SELECT FROM pg_catalog.pg_attribute a WHERE a.attrelid = i.inhrelid
+          AND CASE WHEN a.attnum < 0 THEN NOT a.xmin = i.xmin ELSE a.xmin = i.xmin AND a.cmin = i.cmin END)
+    FROM tree JOIN pg_catalog.pg_inherits i ON i.inhparent = tree.oid
+)
+SELECT wanted, key, oid::regclass::text, attached FROM tree;
+
+-- name: partition_bounds
+SELECT coalesce(pg_get_partition_constraintdef($1::oid), 'true');
 
 -- A table that leaves a publication and comes back has a new row in pg_publication_rel. If it is
 -- there through its schema or an ancestor, that has the new row. Then come whether its rows are
@@ -77,7 +134,8 @@ SELECT EXISTS (
     WHERE p.pubname = $1 AND s.slot_name = $2 AND least(age(p.xmin), age(r.xmin)) <= age(s.catalog_xmin));
 
 -- name: may_publish
-SELECT has_database_privilege(current_database(), 'CREATE') AND NOT EXISTS (
+SELECT coalesce((SELECT pg_has_role(pubowner, 'USAGE') FROM pg_catalog.pg_publication WHERE pubname = $2),
+                has_database_privilege(current_database(), 'CREATE')) AND NOT EXISTS (
     SELECT FROM unnest($1::text[]) wanted JOIN pg_catalog.pg_class c ON c.oid = to_regclass(wanted)
     WHERE NOT pg_has_role(c.relowner, 'USAGE'));
 

@@ -7,6 +7,8 @@ mod checkpoint;
 mod claim;
 mod doctor;
 mod guard;
+mod hazards;
+mod partitions;
 mod pending;
 mod progress;
 mod publication;
@@ -17,9 +19,10 @@ mod tail;
 use commitpost::sql::Statements;
 
 pub(super) use claim::{Claim, Needs};
+pub(super) use hazards::Hazard;
 pub(super) use reading::{Change, Feed};
 pub(super) use slot::Slot;
-pub(crate) use slot::{release, slot_of};
+pub(crate) use slot::{release, settled_time, slot_of};
 pub(super) use tail::Tail;
 
 const SQL: Statements = Statements(include_str!("log.sql"));

@@ -32,16 +32,18 @@ pub struct Slot {
     pub database: Database,
     pub pipeline: String,
     pub(super) name: String,
-    pub(super) publication: String,
+    pub publication: String,
     /// Whether the config names the slot, which may then be another program's.
     pub(super) named: bool,
+    /// Whether the config names the publication, which other pipelines may then read too.
+    pub(super) shares_publication: bool,
     pub(super) heartbeat: Duration,
     pub(super) budget: Option<u64>,
     pub(super) warning: Duration,
     /// How many terms in a row have ended because the stream fell silent.
     pub(super) silences: AtomicU32,
     /// Not fenced, so only for reading, and for `drop`.
-    pub(super) store: Arc<dyn Store>,
+    pub store: Arc<dyn Store>,
     drain_end: OnceCell<Lsn>,
 }
 
@@ -83,6 +85,7 @@ impl Slot {
             database,
             pipeline: context.pipeline.clone(),
             named: slot.is_some(),
+            shares_publication: publication.is_some(),
             name: slot.unwrap_or_else(|| usual.clone()),
             publication: publication.unwrap_or(usual),
             heartbeat: (settings.interval("heartbeat")?).unwrap_or(Duration::from_secs(10)),
@@ -118,7 +121,7 @@ impl Slot {
     pub async fn remove(&self) -> Result<Vec<String>, Fault> {
         let mut removed = release(&self.database, &*self.store).await?;
         let slot = Some(self.name.as_str()).filter(|_| !self.named);
-        removed.extend(discard(&self.database, slot, &self.publication).await?);
+        removed.extend(discard(&self.database, slot, Some(&self.publication)).await?);
         Ok(removed)
     }
 
@@ -228,20 +231,26 @@ pub async fn slot_of(store: &dyn Store) -> Result<Option<(String, Vec<String>)>,
     Ok(stored.map(|stored| (stored.slot, stored.stamp.tables.into_keys().collect())))
 }
 
+/// When the last transaction that a pipeline has settled committed, in milliseconds since 1970.
+pub async fn settled_time(store: &dyn Store) -> Result<Option<i64>, Fault> {
+    let stored = Checkpoint::load(store).await?;
+    Ok(stored.map(|stored| stored.time))
+}
+
 /// Removes the slot and publication that a pipeline's position refers to, and then the position.
 pub async fn release(database: &Database, store: &dyn Store) -> Result<Vec<String>, Fault> {
     let Some(stored) = Checkpoint::load(store).await? else {
         return Ok(Vec::new());
     };
-    let removed = discard(database, Some(&stored.slot), &stored.publication).await?;
+    let removed = discard(database, Some(&stored.slot), Some(&stored.publication)).await?;
     Checkpoint::forget(store).await?;
     Ok(removed)
 }
 
-async fn discard(
+pub(super) async fn discard(
     database: &Database,
     slot: Option<&str>,
-    publication: &str,
+    publication: Option<&str>,
 ) -> Result<Vec<String>, Fault> {
     let work = |mut conn: Conn| async move {
         let mut removed = Vec::new();
@@ -251,7 +260,9 @@ async fn discard(
             conn.rows(SQL, "drop_slot", &params![slot]).await?;
             removed.push(format!("the replication slot {slot}"));
         }
-        if publication::remove(&mut conn, publication).await? {
+        if let Some(publication) = publication
+            && publication::remove(&mut conn, publication).await?
+        {
             removed.push(format!("the publication {publication}"));
         }
         Ok(removed)

@@ -98,8 +98,17 @@ impl<F: Feed> Tail<F> {
         end.is_some() && self.stored.borrow().lsn >= end
     }
 
+    /// Ends the term if the log may be leaving out changes, or the publication refusing them.
+    pub async fn check_tables(&self) -> Result<(), Fault> {
+        self.check_publication().await?;
+        match self.slot.hazards(&self.needs).await?.first() {
+            Some(hazard) => Err(Fault::outage(hazard)),
+            None => Ok(()),
+        }
+    }
+
     /// Ends the term if a table has been out of the publication.
-    pub async fn check_publication(&self) -> Result<(), Fault> {
+    async fn check_publication(&self) -> Result<(), Fault> {
         let name = &self.slot.publication;
         let work = |mut conn: Conn| async move {
             publication::examine(&mut conn, name, &self.needs).await
@@ -158,7 +167,7 @@ impl<F: Feed> Reader for Tail<F> {
                 batch.add(&mut events, tracker);
                 tracker.mark(place);
             } else if self.progress().is_drained() {
-                self.check_publication().await?;
+                self.check_tables().await?;
                 return Ok(Read::Drained);
             } else {
                 let pause = reading.decode(&mut self.progress(), &mut batch)?;
@@ -194,7 +203,11 @@ impl<F: Feed> Reader for Tail<F> {
     async fn tend(&self) -> Result<(), Fault> {
         let heartbeat = || async {
             self.slot.beat().await?;
-            self.check_publication().await
+            self.check_tables().await?;
+            (self
+                .slot
+                .follow_partitions(&*self.store, &self.needs, false))
+            .await
         };
         tokio::select! {
             fault = every(STATUS_INTERVAL, || self.confirm()) => Err(fault),

@@ -5,6 +5,8 @@
 //! show its later rows without its earlier ones (G3). The highest id is stored with the progress, so
 //! that this holds across restarts too.
 //!
+//! If ids have been used again they give no order, and the rows that are due go by version.
+//!
 //! A user's table has no such id. It is read in one snapshot, the slot's own if that is still to be
 //! had, and from its start again if that is interrupted. The server keeps the result in a cursor,
 //! so that no transaction stays open while a sink is down.
@@ -19,10 +21,16 @@ use commitpost_core::Fault;
 use futures_util::TryStreamExt;
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow, SimpleQueryStream};
 
-use super::{SQL, fence::outlast_writers};
+use super::{
+    SQL,
+    charset::Charset,
+    fence::outlast_writers,
+    proof::{self, Proof},
+    rows::unhex,
+};
 use crate::{
     Conn,
-    outbox::{Layout, Role, marker, readers::Registered},
+    outbox::{Layout, Role, TableColumn, marker, readers::Registered},
     postgres::{
         Session,
         log::Slot,
@@ -39,6 +47,8 @@ pub(super) struct Backlog {
     session: Session,
     plan: Plan,
     prepared: bool,
+    /// Whether values come as hex digits, since the driver takes no text but UTF-8.
+    pub in_hex: bool,
     /// The page that is being read, and how many rows it has given.
     page: Option<(Pin<Box<SimpleQueryStream>>, usize)>,
 }
@@ -67,23 +77,30 @@ impl Backlog {
         progress: &str,
         snapshot: Option<&str>,
     ) -> Result<Self, Fault> {
-        let names = layout.columns.iter();
-        let names: Vec<_> = names.map(|c| Dialect::Postgres.quote(&c.name)).collect();
+        let ask = |mut conn: Conn| async move { Charset::holds_any_bytes(&mut conn).await };
+        let in_hex = slot.database.with(ask).await?;
+        let value = |column: &TableColumn| match (Dialect::Postgres.quote(&column.name), in_hex) {
+            (name, false) => name,
+            (name, true) => format!(
+                "CASE num_nulls({name}) WHEN 0 THEN encode(convert_to(concat({name}), 'SQL_ASCII'), 'hex') END"
+            ),
+        };
+        let names = Vec::from_iter(layout.columns.iter().map(value));
         let select = format!("SELECT {} FROM {} WHERE", names.join(", "), layout.table);
         let plan = match (registered, layout.index(Role::Id)) {
             (Some(registered), Some(id_column)) => {
                 let resumed = progress.split_once("..");
                 let resumed = resumed.and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)));
                 // Marks count only if they are this pipeline's own.
-                let (select, id) = match registered.polls {
-                    true => (format!("{select} delivered_at IS NULL AND"), "(id + 0)"),
-                    false => (select, "id"),
+                let (select, id, settled) = match registered.polls {
+                    true => (format!("{select} delivered_at IS NULL AND"), "(id + 0)", 0),
+                    false => (select, "id", registered.settled_id),
                 };
                 Plan::ById {
                     select,
                     id,
                     id_column,
-                    after: resumed.map_or(registered.settled_id, |(after, _)| after),
+                    after: resumed.map_or(settled, |(after, _)| after),
                     last: resumed.map(|(_, last)| last),
                 }
             }
@@ -118,6 +135,7 @@ impl Backlog {
             slot,
             plan,
             prepared: false,
+            in_hex,
             page: None,
         })
     }
@@ -146,11 +164,29 @@ impl Backlog {
     async fn prepare(&mut self) -> Result<(), Fault> {
         let (slot, database) = (&self.slot, &self.slot.database);
         // A commit from before the slot can still be invisible, while it waits for a standby.
-        let visible = slot.behind_transactions(outlast_writers(database));
+        if let Plan::ById { last: None, .. }
+        | Plan::Cursor {
+            in_snapshot: false, ..
+        } = self.plan
+        {
+            slot.behind_transactions(outlast_writers(database)).await?;
+        }
+        if let Plan::ById {
+            select,
+            after: settled @ 1..,
+            last: None,
+            ..
+        } = &self.plan
+            && let Some(due) = due_if_reused(slot, *settled).await?
+        {
+            self.plan = Plan::Cursor {
+                select: format!("{select} {due} ORDER BY aggregate_version, outbox.id"),
+                in_snapshot: false,
+            };
+        }
         match &mut self.plan {
             Plan::ById { last: Some(_), .. } => Ok(()),
             Plan::ById { last, .. } => {
-                visible.await?;
                 let work =
                     |mut conn: Conn| async move { conn.row(SQL, "last_id", &[]).await?.int(0) };
                 *last = Some(database.with(work).await?);
@@ -160,11 +196,7 @@ impl Backlog {
                 select,
                 in_snapshot,
             } => {
-                let mut begin = "";
-                if !*in_snapshot {
-                    visible.await?;
-                    begin = "BEGIN;";
-                }
+                let begin = if *in_snapshot { "" } else { "BEGIN;" };
                 let declare = format!(
                     "{begin} DECLARE backlog NO SCROLL CURSOR WITH HOLD FOR {select}; COMMIT"
                 );
@@ -191,7 +223,11 @@ impl Backlog {
                         id_column, after, ..
                     } = &mut self.plan
                     {
-                        let id = row.try_get(*id_column)?.unwrap_or_default().parse::<i64>();
+                        let id = row.try_get(*id_column)?.unwrap_or_default();
+                        let id = match self.in_hex.then(|| unhex(id)).flatten() {
+                            Some(digits) => String::from_utf8_lossy(&digits).parse::<i64>(),
+                            None => id.parse(),
+                        };
                         *after = id.map_err(|error| Error::new(ErrorKind::Statement, error))?;
                     }
                     return Ok(Some(row));
@@ -220,6 +256,25 @@ impl Plan {
             Self::Cursor { .. } => format!("FETCH {PAGE} FROM backlog"),
         }
     }
+}
+
+/// If some rows of our outbox up to the id `settled` may be new: the condition for all that are due.
+async fn due_if_reused(slot: &Slot, settled: i64) -> Result<Option<String>, Fault> {
+    let work = |mut conn: Conn| async move {
+        if proof::proven_id(&mut conn, &slot.pipeline, settled).await? == settled {
+            return Ok(None);
+        }
+        tracing::warn!(
+            "the outbox's ids up to {settled} may have been used again, so the refill takes in \
+             every row that is not known to be older"
+        );
+        let proof = Proof::of(&mut conn, &slot.pipeline).await?;
+        Ok(Some(match proof.and_then(|proof| proof.until) {
+            Some(until) => format!("(id > {settled} OR created_at > '{until}')"),
+            None => "true".to_owned(),
+        }))
+    };
+    slot.database.with(work).await
 }
 
 /// The best evidence that a user's table has of the order in which its rows were written.

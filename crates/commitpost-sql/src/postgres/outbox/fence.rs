@@ -16,19 +16,32 @@ use super::SQL;
 use crate::{Conn, Database};
 
 pub(super) struct Fence {
-    pub id: i64,
+    id: i64,
     xid: String,
+    /// What [`super::proof`] reads.
+    evidence: String,
 }
 
 impl Fence {
-    /// At the highest id, if that is above `after`.
-    pub async fn raise(database: &Database, after: i64) -> Result<Option<Self>, Fault> {
+    /// At the highest id, unless the pipeline's last fence covers the outbox and none is `due`.
+    pub async fn raise(
+        database: &Database,
+        pipeline: &str,
+        due: bool,
+    ) -> Result<Option<Self>, Fault> {
         let work = |mut conn: Conn| async move {
-            let Some(row) = conn.rows(SQL, "fence", &params![after]).await?.pop() else {
+            let Some(row) = conn
+                .rows(SQL, "fence", &params![pipeline, due])
+                .await?
+                .pop()
+            else {
                 return Ok(None);
             };
-            let (id, xid) = (row.int(0)?, row.text(1)?.to_owned());
-            Ok(Some(Self { id, xid }))
+            Ok(Some(Self {
+                id: row.int(0)?,
+                xid: row.text(1)?.to_owned(),
+                evidence: row.text(2)?.to_owned(),
+            }))
         };
         database.with(work).await
     }
@@ -45,9 +58,14 @@ impl Fence {
         table: &str,
         pipeline: &str,
     ) -> Result<(), Fault> {
-        let row = &params![table, pipeline, self.id];
+        let row = &params![table, pipeline, self.id, &self.evidence];
         let work = |mut conn: Conn| async move { conn.run(SQL, "record_fence", row).await };
-        database.with(work).await.map(drop)
+        match database.with(work).await? {
+            0 => Err(Fault::outage(format!(
+                "it is no longer among the readers of {table}"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use super::charset::Charset;
 use crate::postgres::{
     log::{Change, Feed},
     replication::{
@@ -21,6 +22,7 @@ use crate::postgres::{
 pub(super) struct Messages {
     pub prefix: String,
     pub source: String,
+    pub charset: Charset,
 }
 
 /// The outbox table's columns, or Debezium's.
@@ -45,7 +47,8 @@ struct Content<'a> {
 impl Messages {
     /// The error says why the content is not an event.
     fn event(&self, id: &str, content: &[u8], time: i64) -> Result<Event, String> {
-        let content: Content<'_> = serde_json::from_slice(content).map_err(|e| e.to_string())?;
+        let content = self.charset.decode(content)?;
+        let content: Content<'_> = serde_json::from_str(&content).map_err(|e| e.to_string())?;
         let key = content.aggregate_id.get();
         let key = match key.parse::<i128>() {
             Ok(_) => key.to_owned(),

@@ -1,8 +1,10 @@
 //! An outbox in log mode: rows inserted into a table, or messages emitted in place of one.
 
 mod backlog;
+mod charset;
 mod fence;
 mod messages;
+pub(crate) mod proof;
 mod reader;
 mod rows;
 mod source;

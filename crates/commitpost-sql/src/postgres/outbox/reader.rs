@@ -45,8 +45,8 @@ pub(super) enum Upkeep {
 pub(super) struct Archive {
     pub pipeline: String,
     pub retention: Duration,
-    /// The last fence on record. Below zero if even an empty outbox needs one.
-    pub fenced: i64,
+    /// Whether even an empty outbox needs a fence, to end a switch from polling.
+    pub fence_is_due: bool,
     /// A fence that was firm before a drain's end was written to the log.
     pub drain_fence: Option<Fence>,
 }
@@ -96,20 +96,20 @@ impl AfterAck {
 
 impl TableReader {
     async fn keep_fencing(&self, archive: &Archive) -> Result<(), Fault> {
-        let mut fenced = archive.fenced;
+        let mut due = archive.fence_is_due;
         loop {
             sleep(FENCE_INTERVAL).await;
-            if let Some(fence) = Fence::raise(&self.database, fenced).await? {
+            if let Some(fence) = Fence::raise(&self.database, &archive.pipeline, due).await? {
                 fence.until_firm(&self.database).await?;
                 self.tail.catch_up().await?;
                 self.record(&fence, archive).await?;
-                fenced = fence.id;
+                due = false;
             }
         }
     }
 
     async fn record(&self, fence: &Fence, archive: &Archive) -> Result<(), Fault> {
-        self.tail.check_publication().await?;
+        self.tail.check_tables().await?;
         let recording = fence.record(&self.database, &self.layout.table, &archive.pipeline);
         recording.await
     }

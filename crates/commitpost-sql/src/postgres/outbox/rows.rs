@@ -71,12 +71,29 @@ impl Rows {
         &self.layout
     }
 
-    fn event(&mut self, values: Vec<Value>, xid: Option<u32>) -> Event {
+    /// `row` has a datum for each of the layout's columns.
+    fn event(&mut self, row: &[Datum<'_>], xid: Option<u32>) -> Event {
+        let value = |(datum, form): (&Datum<'_>, &Form)| match *datum {
+            Datum::Null | Datum::Unchanged => Value::Null,
+            Datum::Text(text) => form.value(text),
+            Datum::Garbled(bytes) => bytes.into(),
+        };
+        let values = Vec::from_iter(row.iter().zip(&self.forms).map(value));
         if let (Some(written), Some(id)) = (&mut self.written, self.layout.index(Role::Id)) {
             let id = values[id].clone();
             written.push(Written { id, xid });
         }
-        self.layout.event(values)
+        let mut event = self.layout.event(values);
+        for (datum, TableColumn { name, .. }) in row.iter().zip(&self.layout.columns) {
+            if let Datum::Garbled(_) = datum
+                && self.layout.unread().all(|unread| unread.name != *name)
+            {
+                event.defect = Some(format!(
+                    "the column {name} has text that is not UTF-8. Discard the event, and write it again"
+                ));
+            }
+        }
+        event
     }
 
     /// The table as it was when these rows were logged need not be as it is now. A column that
@@ -121,12 +138,20 @@ impl Feed for Rows {
             let Some(row) = backlog.next().await? else {
                 return Ok(None);
             };
-            let mut values = Vec::with_capacity(self.forms.len());
-            for (index, form) in self.forms.iter().enumerate() {
-                let text = row.try_get(index).map_err(Fault::fatal)?;
-                values.push(text.map_or(Value::Null, |text| form.value(text)));
-            }
-            let event = self.event(values, None);
+            let texts = (0..self.forms.len()).map(|index| row.try_get(index));
+            let texts = texts.collect::<Result<Vec<_>, _>>().map_err(Fault::fatal)?;
+            let event = if backlog.in_hex {
+                let values = Vec::from_iter(texts.into_iter().map(|text| unhex(text?)));
+                let values = values
+                    .iter()
+                    .map(|value| value.as_deref().map_or(Datum::Null, Datum::from));
+                self.event(&Vec::from_iter(values), None)
+            } else {
+                let values = texts
+                    .into_iter()
+                    .map(|text| text.map_or(Datum::Null, Datum::Text));
+                self.event(&Vec::from_iter(values), None)
+            };
             bytes += event.weight();
             out.push(event);
         }
@@ -174,20 +199,14 @@ impl Feed for Rows {
             Fault::Fatal(format!("the server's Insert message does not fit {table}"))
         };
         let mut values = Vec::with_capacity(self.forms.len());
-        for (place, form) in self
-            .places
-            .as_ref()
-            .ok_or_else(misfit)?
-            .iter()
-            .zip(&self.forms)
-        {
+        for place in self.places.as_ref().ok_or_else(misfit)? {
             values.push(match place.map(|place| row.get(place)) {
-                None | Some(Some(Datum::Null)) => Value::Null,
-                Some(Some(Datum::Text(text))) => form.value(text),
+                None => Datum::Null,
                 Some(Some(Datum::Unchanged) | None) => return Err(misfit()),
+                Some(Some(&datum)) => datum,
             });
         }
-        out.push(self.event(values, change.transaction.map(|open| open.xid)));
+        out.push(self.event(&values, change.transaction.map(|open| open.xid)));
         Ok(())
     }
 }
@@ -214,7 +233,7 @@ impl Form {
     }
 }
 
-fn unhex(digits: &str) -> Option<Vec<u8>> {
+pub(super) fn unhex(digits: &str) -> Option<Vec<u8>> {
     let digit = |byte: u8| char::from(byte).to_digit(16);
     let (pairs, _) = digits.as_bytes().as_chunks();
     let mut bytes = Vec::with_capacity(pairs.len());

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Error, ErrorKind, Executor},
+    sql::{Dialect, Error, ErrorKind, Executor},
 };
 use commitpost_core::{
     Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term,
@@ -14,8 +14,10 @@ use commitpost_core::{
 use super::{
     SQL,
     backlog::Backlog,
+    charset::Charset,
     fence::Fence,
     messages::Messages,
+    proof::{self, Proof},
     reader::{AfterAck, Archive, TableReader, Upkeep},
     rows::Rows,
 };
@@ -25,7 +27,7 @@ use crate::{
         Layout, Mapping, Role, TableColumn,
         readers::{self, Registered},
     },
-    postgres::log::{self, Claim, Needs, Slot, Tail},
+    postgres::log::{self, Claim, Hazard, Needs, Slot, Tail},
 };
 
 /// How long a drain waits for its fence. Without one it delivers the same, but prunes less.
@@ -174,31 +176,65 @@ impl Tailing {
         }))
     }
 
+    /// Why queries would miss rows. That is no matter to a pipeline that only reads the stream.
+    async fn row_security(
+        &self,
+        conn: &mut Conn,
+        layout: &Layout,
+    ) -> Result<Option<String>, Error> {
+        let changes_rows = matches!(&self.origin, Origin::Table(table) if table.delete.is_some());
+        let row = conn
+            .row(SQL, "row_security", &params![&layout.table])
+            .await?;
+        let (table, user) = (&layout.table, row.text(1)?);
+        let matters = row.int(0)? != 0 && (layout.own || self.backlog || changes_rows);
+        Ok(matters.then(|| {
+            format!("row security hides rows of {table} from the relay. Run ALTER ROLE {user} BYPASSRLS;")
+        }))
+    }
+
     /// Fails now if some of the rows could not be read, or not changed as the config asks.
     async fn try_table(
+        &self,
         conn: &mut Conn,
         table: &Table,
         layout: &Layout,
     ) -> Result<Option<AfterAck>, Error> {
+        let hazards = Hazard::find(conn, std::slice::from_ref(&layout.table), false).await?;
+        let hazard = hazards.first().map(Hazard::to_string);
+        if let Some(flaw) = hazard.or(self.row_security(conn, layout).await?) {
+            return Err(Error::new(ErrorKind::Statement, flaw));
+        }
         let select = format!("SELECT t.* FROM {} t LIMIT 0", layout.table);
         conn.execute(&select, &[]).await?;
-        if conn
-            .row(SQL, "has_heirs", &params![&layout.table])
-            .await?
-            .int(0)?
-            != 0
-        {
-            let text = format!(
-                "other tables inherit from {}, and the log does not give their rows as its own. \
-                 Use PARTITION BY, or mode = \"poll\"",
-                layout.table
-            );
-            return Err(Error::new(ErrorKind::Statement, text));
-        }
         match table.delete {
             Some(delete) => AfterAck::new(conn, layout, delete).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    /// For `doctor`: what a relay would fail at only later, when it meets or prunes a row.
+    async fn try_upkeep(&self, conn: &mut Conn, layout: &Layout) -> Result<(), Error> {
+        conn.script(&SQL.get(Dialect::Postgres, "try_records"))
+            .await?;
+        if layout.own {
+            conn.script(&SQL.get(Dialect::Postgres, "try_pruning"))
+                .await?;
+        }
+        let about = params![&layout.table, &self.slot.publication];
+        for row in conn.rows(SQL, "unlogged_columns", &about).await? {
+            let name = row.text(0)?;
+            let index = layout.columns.iter().position(|column| column.name == name);
+            if index.is_some_and(|index| layout.makes_event(index)) {
+                let text = format!(
+                    "the column {name:?} of {} is generated, so the log leaves it out. Map another \
+                     with `columns`",
+                    layout.table
+                );
+                return Err(Error::new(ErrorKind::Statement, text));
+            }
+        }
+        Ok(())
     }
 
     /// Joins the table's readers and claims the slot. It gives our record as it was before.
@@ -225,33 +261,49 @@ impl Tailing {
         let registered = database.with(read).await?;
         needs.polled = registered.polls;
         join(if registered.polls { "poll" } else { "log" }).await?;
-        let claim = slot.claim(store, needs).await;
-        match &claim {
-            Ok(_) if registered.polls && !layout.own => join("log").await?,
-            // A pipeline that is refused before it has read anything must not hold pruning back.
-            Err(Fault::Fatal(_))
-                if !registered.polls
-                    && registered.settled_id == 0
-                    && log::slot_of(store).await?.is_none() =>
-            {
-                let leave =
-                    |mut conn: Conn| async move { readers::leave(&mut conn, &slot.pipeline).await };
-                database.with(leave).await?;
-            }
-            Ok(_) | Err(_) => {}
+        let claim = slot.claim(store, needs).await?;
+        if registered.polls && !layout.own {
+            join("log").await?;
         }
-        Ok((claim?, registered))
+        Ok((claim, registered))
+    }
+
+    /// A pipeline that has failed before it read anything must not hold pruning back.
+    async fn leave_if_unstarted(&self, store: &dyn Store) -> Result<(), Fault> {
+        if log::slot_of(store).await?.is_some() {
+            return Ok(());
+        }
+        let pipeline = &params![&self.slot.pipeline];
+        let work = |mut conn: Conn| async move { conn.run(SQL, "leave_unstarted", pipeline).await };
+        self.slot.database.with(work).await.map(drop)
+    }
+
+    async fn open_messages(&self, prefix: &str, term: &Term) -> Result<Tail<Messages>, Fault> {
+        let study = |mut conn: Conn| async move {
+            Ok(Messages {
+                prefix: prefix.to_owned(),
+                source: migrate::source(&mut conn).await?,
+                charset: Charset::read(&mut conn).await?,
+            })
+        };
+        let messages = self.slot.database.with(study).await?;
+        let needs = self.needs(None);
+        self.refuse_other_tables(&*term.store, &needs).await?;
+        let claim = self.slot.claim(&*term.store, needs).await?;
+        Tail::start(self.slot.clone(), claim, term, messages).await
     }
 
     async fn open_table(&self, table: &Table, term: &Term) -> Result<TableReader, Fault> {
         let (slot, database) = (&self.slot, &self.slot.database);
         let study = |mut conn: Conn| async move {
-            let rows = Rows::new(&mut conn, database.clone(), table.mapping.clone()).await?;
-            let after_ack = Self::try_table(&mut conn, table, rows.layout()).await?;
-            Ok((rows, after_ack))
+            Rows::new(&mut conn, database.clone(), table.mapping.clone()).await
         };
-        let (mut rows, after_ack) = database.with(study).await?;
+        let mut rows = database.with(study).await?;
         let layout = &rows.layout().clone();
+        (slot.contain_hazards(&*term.store, &self.needs(Some(layout)))).await?;
+        let check = |mut conn: Conn| async move { self.try_table(&mut conn, table, layout).await };
+        let after_ack = database.with(check).await?;
+        proof::complete(database, &*term.store, &slot.pipeline).await?;
         let (claim, registered) = self.claim(table, layout, term).await?;
         let registered = Some(registered).filter(|_| layout.own);
         if let Some(progress) = claim.backlog() {
@@ -277,11 +329,12 @@ impl Tailing {
         let mut archive = Archive {
             pipeline: own.pipeline,
             retention: table.retention,
-            fenced: if own.polls { -1 } else { own.settled_id },
+            fence_is_due: own.polls,
             drain_fence: None,
         };
         if term.drain
-            && let Some(fence) = Fence::raise(database, archive.fenced).await?
+            && let Some(fence) =
+                Fence::raise(database, &archive.pipeline, archive.fence_is_due).await?
             && let Ok(firm) =
                 tokio::time::timeout(DRAIN_FENCE_PATIENCE, fence.until_firm(database)).await
         {
@@ -298,17 +351,18 @@ impl Source for Tailing {
     }
 
     async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
-        let prefix = match &self.origin {
-            Origin::Table(table) => return Ok(Box::new(self.open_table(table, &term).await?)),
-            Origin::Messages(prefix) => prefix.clone(),
+        let start = async {
+            Ok::<Box<dyn Reader>, _>(match &self.origin {
+                Origin::Table(table) => Box::new(self.open_table(table, &term).await?),
+                Origin::Messages(prefix) => Box::new(self.open_messages(prefix, &term).await?),
+            })
         };
-        let identify = |mut conn: Conn| async move { migrate::source(&mut conn).await };
-        let source = self.slot.database.with(identify).await?;
-        let needs = self.needs(None);
-        self.refuse_other_tables(&*term.store, &needs).await?;
-        let claim = self.slot.claim(&*term.store, needs).await?;
-        let tail = Tail::start(self.slot.clone(), claim, &term, Messages { prefix, source });
-        Ok(Box::new(tail.await?))
+        let opened = self.slot.undo_if_refused(&*term.store, start).await;
+        if opened.is_err() {
+            // If this fails too, the start's own fault is the one to report.
+            self.leave_if_unstarted(&*term.store).await.ok();
+        }
+        opened
     }
 
     async fn drained_elsewhere(&self) -> Result<bool, Fault> {
@@ -322,9 +376,13 @@ impl Source for Tailing {
         };
         let needs = self.needs(layout.as_ref());
         let mut findings = self.slot.inspect(&needs).await;
+        let same_tables = self.refuse_other_tables(&*self.slot.store, &needs).await;
+        findings.extend(same_tables.err().map(Finding::fail));
         if let (Origin::Table(table), Some(layout)) = (&self.origin, &layout) {
-            let work =
-                |mut conn: Conn| async move { Self::try_table(&mut conn, table, layout).await };
+            let work = |mut conn: Conn| async move {
+                self.try_table(&mut conn, table, layout).await?;
+                self.try_upkeep(&mut conn, layout).await
+            };
             findings.extend(self.slot.database.with(work).await.err().map(Finding::fail));
         }
         findings.push(match needs.refills {
@@ -341,13 +399,24 @@ impl Source for Tailing {
         let layout = self.layout().await?;
         let (needs, mut report) = (self.needs(layout.as_ref()), Report::default());
         let settled_until = self.slot.report(&needs, &mut report).await?;
-        let Some(layout) = layout.filter(|layout| layout.own) else {
+        let Some(layout) = layout else {
             return Ok(report);
         };
         // The fence lags behind an open transaction, which is no backlog while a relay keeps up.
         let work = |mut conn: Conn| async move {
+            let hidden = self.row_security(&mut conn, &layout).await?;
+            if hidden.is_some() || !layout.own {
+                report.problems.extend(hidden);
+                return Ok(report);
+            }
             let own = self.registered(&mut conn, &layout).await?;
-            let bounds = params![own.settled_id, own.polls, settled_until.unwrap_or(0)];
+            let proof = Proof::of(&mut conn, &own.pipeline).await?;
+            let reused_after = match proof.filter(|proof| proof.restarted) {
+                Some(proof) => proof::bound(proof.until),
+                None => "infinity".into(),
+            };
+            let after = if own.polls { 0 } else { own.settled_id };
+            let bounds = params![after, own.polls, settled_until.unwrap_or(0), reused_after];
             let row = conn.row(SQL, "pending", &bounds).await?;
             report.fact("backlog", row.int(0)?);
             if let Some(age) = row.opt_int(1)? {
@@ -362,7 +431,10 @@ impl Source for Tailing {
     async fn remove(&self) -> Result<Vec<String>, Fault> {
         let mut removed = self.slot.remove().await?;
         let pipeline = &self.slot.pipeline;
-        let leave = |mut conn: Conn| async move { readers::leave(&mut conn, pipeline).await };
+        let leave = |mut conn: Conn| async move {
+            conn.run(SQL, "forget_proof", &params![pipeline]).await?;
+            readers::leave(&mut conn, pipeline).await
+        };
         let left = self.slot.database.with(leave).await?;
         removed.extend(left.then(|| "its claim on the outbox".to_owned()));
         Ok(removed)

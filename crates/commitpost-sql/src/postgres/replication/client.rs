@@ -23,6 +23,11 @@ pub const PINNED_SETTINGS: &str = "SET DateStyle = ISO; SET TimeZone = UTC; \
     SET row_security = off; \
     SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0";
 
+/// A `SQL_ASCII` database holds any bytes, and fails a whole result or stream for one value that is
+/// not in the client's encoding. After this it sends them as they are.
+pub const UNCHECKED_TEXT: &str = "SELECT set_config('client_encoding', 'SQL_ASCII', false) \
+    WHERE current_setting('server_encoding') = 'SQL_ASCII'";
+
 /// A busy walsender looks at its socket only once in half of this time, and we want to hear from
 /// it well within our read deadline.
 const SENDER_TIMEOUT: &str = "SELECT set_config(name, '15000', false) FROM pg_settings \
@@ -55,6 +60,7 @@ impl Client {
     pub async fn connect(target: &Target) -> Result<Self, Error> {
         let halves = within(PATIENCE, target.reach(Traffic::Replication, log_in)).await?;
         let mut client = Self { halves, version: 0 };
+        client.command(UNCHECKED_TEXT, PATIENCE).await?;
         let setup = format!("{PINNED_SETTINGS}; {SENDER_TIMEOUT}; SHOW server_version_num");
         client.version = client.command(&setup, PATIENCE).await?.get(0)?;
         Ok(client)

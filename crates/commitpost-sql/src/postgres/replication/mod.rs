@@ -8,6 +8,6 @@ pub mod pgoutput;
 mod properties;
 mod stream;
 
-pub(super) use client::{Client, Identity, PATIENCE, PINNED_SETTINGS, within};
+pub(super) use client::{Client, Identity, PATIENCE, PINNED_SETTINGS, UNCHECKED_TEXT, within};
 pub(super) use pgoutput::Lsn;
 pub(super) use stream::{Feedback, Inbound};

@@ -152,6 +152,14 @@ pub enum Datum<'a> {
     /// A value stored out of line, which an update left alone and the log does not repeat.
     Unchanged,
     Text(&'a str),
+    /// Text that is not UTF-8, which a `SQL_ASCII` database can hold.
+    Garbled(&'a [u8]),
+}
+
+impl<'a> From<&'a [u8]> for Datum<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or(Self::Garbled(bytes), Self::Text)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -185,6 +193,24 @@ impl<'a> Packet<'a> {
 }
 
 impl<'a> Message<'a> {
+    /// The values of its old and new rows.
+    pub fn values(&mut self) -> impl Iterator<Item = &mut Datum<'a>> {
+        let (old, new) = match self {
+            Self::Insert { new, .. } => (None, Some(new)),
+            Self::Update { old, new, .. } => (old.as_mut(), Some(new)),
+            Self::Delete { old, .. } => (Some(old), None),
+            Self::Begin(_)
+            | Self::Commit { .. }
+            | Self::Origin { .. }
+            | Self::Relation(_)
+            | Self::Type { .. }
+            | Self::Truncate { .. }
+            | Self::Emitted { .. } => (None, None),
+        };
+        let old = old.map(|(Old::Key(row) | Old::Row(row))| row);
+        old.into_iter().chain(new).flatten()
+    }
+
     pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
         type Parse<'a> = fn(&mut Input<'a>) -> Result<Message<'a>, Malformed>;
         let mut input = Input::new("pgoutput", bytes);
@@ -313,7 +339,7 @@ impl<'a> Input<'a> {
             tuple.push(match self.byte()? {
                 b'n' => Datum::Null,
                 b'u' => Datum::Unchanged,
-                b't' => Datum::Text(self.counted().and_then(|bytes| self.text(bytes))?),
+                b't' => self.counted()?.into(),
                 other => return Err(self.unknown("kind of value", other)),
             });
         }

@@ -100,6 +100,7 @@ fn encode(message: &Message<'_>) -> Vec<u8> {
             match datum {
                 Datum::Null => out.push(b'n'),
                 Datum::Unchanged => out.push(b'u'),
+                Datum::Garbled(bytes) => out.extend([&b"t"[..], &counted(bytes)].concat()),
                 Datum::Text(text) => out.extend([&b"t"[..], &counted(text.as_bytes())].concat()),
             }
         }
