@@ -105,13 +105,11 @@ fn main() -> ExitCode {
             runtime.shutdown_background();
             result
         });
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            logs::complain(log_format, &error);
-            ExitCode::FAILURE
-        }
+    if let Err(error) = &result {
+        logs::complain(log_format, error);
     }
+    logs::finish();
+    result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 async fn dispatch(

@@ -73,17 +73,7 @@ impl Visit for Step {
     fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }
 
-/// Standard error, above the bars.
-pub struct Above;
-
-impl Write for Above {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        SCREEN
-            .suspend(|| io::stderr().write_all(line))
-            .map(|()| line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Writes to standard error, above the bars.
+pub fn write_above(line: &[u8]) {
+    let _ = SCREEN.suspend(|| io::stderr().write_all(line));
 }

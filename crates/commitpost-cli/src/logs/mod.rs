@@ -1,5 +1,8 @@
 //! Logs and errors, which go to standard error as text or as JSON.
 
+mod queue;
+mod summary;
+
 use std::{
     fmt,
     io::{ErrorKind, Write},
@@ -28,9 +31,9 @@ pub enum Format {
 pub fn start(format: Format) {
     let ours = Targets::new().with_target("commitpost", Level::INFO);
     let steps = Targets::new().with_target(commitpost_sql::PROGRESS, Level::TRACE);
-    let registry = tracing_subscriber::registry();
+    let registry = tracing_subscriber::registry().with(summary::start());
     let layer = tracing_subscriber::fmt::layer()
-        .with_writer(|| progress::Above)
+        .with_writer(|| queue::Queue)
         .with_target(false)
         .log_internal_errors(false);
     match format {
@@ -44,12 +47,18 @@ pub fn start(format: Format) {
     }
 }
 
+/// Waits a moment for the last lines to be written.
+pub fn finish() {
+    summary::flush();
+    queue::flush();
+}
+
 pub fn complain(format: Format, error: &anyhow::Error) {
     let io = error.downcast_ref::<std::io::Error>();
     let message = crate::output::without_secrets(format!("{error:#}"));
     match format {
         _ if io.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {}
-        Format::Text => drop(writeln!(std::io::stderr(), "error: {message}")),
+        Format::Text => drop(queue::Queue.write_all(format!("error: {message}\n").as_bytes())),
         Format::Json => tracing::error!("{message}"),
     }
 }
