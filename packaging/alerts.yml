@@ -27,7 +27,7 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: Pipeline {{ $labels.pipeline }} cannot reach its source or its state
+          summary: Pipeline {{ $labels.pipeline }} is making no progress
           runbook: docs/runbook.md#commitpostnotready
 
       - alert: CommitpostSinkStalled

@@ -3,7 +3,10 @@
 use commitpost_core::Level;
 use commitpost_relay::{config::Config, operations};
 
-use crate::output::{inert, say};
+use crate::{
+    output::{inert, say},
+    web::Server,
+};
 
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut failures = 0;
@@ -21,6 +24,9 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
                 say!("    {level}  {}", inert(&finding.text));
             }
         }
+    }
+    if let Some(address) = &config.monitoring.listen {
+        Server::resolve(address, config.monitoring.token.as_deref()).await?;
     }
     anyhow::ensure!(failures == 0, "{failures} of the checks failed");
     Ok(())

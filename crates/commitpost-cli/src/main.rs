@@ -123,7 +123,7 @@ async fn dispatch(
         Command::Init(args) => init::run(args).await,
         Command::Run(args) => run::run(args, selection.load()?).await,
         Command::Doctor => doctor::run(selection.load()?).await,
-        Command::Status(args) => status::run(args, selection.load()?).await,
+        Command::Status(args) => status::run(args, &selection).await,
         Command::Dead(command) => dead::run(command, &selection).await,
         Command::Inbox(command) => inbox::run(command, &selection).await,
         Command::Schema(command) => schema::run(command),

@@ -1,13 +1,13 @@
 //! `commitpost status`
 
 use commitpost_core::counted;
-use commitpost_relay::{
-    config::Config,
-    operations::{self, Status},
-};
+use commitpost_relay::operations::{self, Status};
 use serde_json::{Map, Value, json};
 
-use crate::output::{inert, say};
+use crate::{
+    output::{inert, say},
+    selection::Selection,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,16 +19,32 @@ pub struct Args {
     check: bool,
 }
 
-pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
+pub async fn run(args: Args, selection: &Selection) -> anyhow::Result<()> {
+    let config = selection.load()?;
     let mut all = Vec::new();
     for pipeline in &config.pipelines {
         all.push(operations::status(pipeline).await);
     }
-    let problems: usize = all.iter().map(|status| status.problems.len()).sum();
+    let inboxes = match selection.is_whole() {
+        true => operations::other_inboxes(&config.pipelines).await,
+        false => Vec::new(),
+    };
+    let problems = all.iter().map(|status| status.problems.len());
+    let problems: usize = problems
+        .chain(inboxes.iter().map(|inbox| inbox.problems.len()))
+        .sum();
     if args.json {
-        say!("{:#}", json!({ "ok": problems == 0, "pipelines": all }));
+        say!(
+            "{:#}",
+            json!({ "ok": problems == 0, "pipelines": all, "inboxes": inboxes })
+        );
     } else {
         all.iter().try_for_each(print)?;
+        for inbox in &inboxes {
+            say!("another consumer");
+            print_part("inbox", &inbox.facts)?;
+            print_problems(&inbox.problems)?;
+        }
     }
     anyhow::ensure!(problems == 0 || !args.check, "problems found: {problems}");
     Ok(())
@@ -36,8 +52,9 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
 
 fn print(status: &Status) -> anyhow::Result<()> {
     match status.relays {
-        0 => say!("pipeline {:?}: no relay is running", status.name),
-        relays => say!("pipeline {:?}: {}", status.name, counted(relays, "relay")),
+        None => say!("pipeline {:?}: its relays are unknown", status.name),
+        Some(0) => say!("pipeline {:?}: no relay is running", status.name),
+        Some(relays) => say!("pipeline {:?}: {}", status.name, counted(relays, "relay")),
     }
     print_part("source", &status.source)?;
     for sink in &status.sinks {
@@ -49,7 +66,11 @@ fn print(status: &Status) -> anyhow::Result<()> {
             counted(status.events_to_replay, "event")
         );
     }
-    for problem in &status.problems {
+    print_problems(&status.problems)
+}
+
+fn print_problems(problems: &[String]) -> anyhow::Result<()> {
+    for problem in problems {
         say!("  PROBLEM  {}", inert(problem));
     }
     Ok(())

@@ -10,6 +10,7 @@
 //! Modules that this documentation does not show serve the `commitpost` command and have no stable
 //! API.
 
+mod backlog;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]

@@ -8,7 +8,10 @@
 //! loads are complete. A relay that wakes from a freeze can still publish what it had read, but only
 //! in order from a point that it knew to be delivered, which makes late duplicates and nothing worse.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use commitpost::{
     params,
@@ -29,6 +32,10 @@ pub const BEAT: Duration = Duration::from_millis(750);
 /// How long after its last beat a relay's leases may be taken.
 const LIFETIME_MILLIS: i64 = 3000;
 
+/// No beat sets an expiry this far ahead. A row that has one was last written before the database's
+/// clock was stepped back, so its relay has not been heard from since.
+const TOO_FAR_MILLIS: i64 = LIFETIME_MILLIS + 2000;
+
 /// The bucket of an aggregate id, or of the id of an event without one. The outbox trigger and the
 /// polling query compute the same in SQL.
 pub fn bucket_of(key: &[u8]) -> u8 {
@@ -41,6 +48,61 @@ pub struct Member {
     scope: String,
     owner: String,
     sharing: Sharing,
+    outranked: AtomicBool,
+}
+
+/// Hashes of what relays must have in common to share a pipeline. They end a relay's name, where
+/// relays of format 1's first release have, and compare, only the last.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    /// What is read, and where it goes.
+    pub places: u32,
+    /// The sinks' names and filters.
+    pub sinks: u32,
+}
+
+impl Setup {
+    fn suffix(self) -> String {
+        format!("/{:08x}/{:08x}", self.places, self.sinks)
+    }
+
+    pub fn is_that_of(self, relay: &Presence) -> bool {
+        agree(&self.suffix(), &relay.owner)
+    }
+}
+
+/// A relay's row. It outlasts a relay that died by a minute or more.
+pub struct Presence {
+    pub owner: String,
+    /// What it left with its last beat.
+    pub note: String,
+    overdue_millis: i64,
+}
+
+impl Presence {
+    pub fn is_live(&self) -> bool {
+        (-TOO_FAR_MILLIS..0).contains(&self.overdue_millis)
+    }
+
+    /// How long ago its leases ran out. None if it is live, or if the clock has gone back since.
+    pub fn absence(&self) -> Option<Duration> {
+        u64::try_from(self.overdue_millis)
+            .ok()
+            .map(Duration::from_millis)
+    }
+
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        agree(&self.owner, &other.owner)
+    }
+}
+
+fn agree(one: &str, other: &str) -> bool {
+    let hashes = |owner| Vec::from_iter(str::split(owner, '/').skip(1));
+    let (one, other) = (hashes(one), hashes(other));
+    one.iter()
+        .rev()
+        .zip(other.iter().rev())
+        .all(|(a, b)| a == b)
 }
 
 /// What a beat found.
@@ -54,21 +116,21 @@ pub enum Standing {
 }
 
 impl Member {
-    /// `sinks` is a hash of who gets which events. It goes into the owner's name, behind the time.
-    pub fn new(database: Database, scope: &str, sharing: Sharing, sinks: u32) -> Self {
+    pub fn new(database: Database, scope: &str, sharing: Sharing, setup: Setup) -> Self {
         let (born, random) = (Timestamp::now().as_millisecond(), Uuid::new_v4().simple());
         Self {
             database,
             scope: scope.to_owned(),
-            owner: format!("{born:012x}-{random}/{sinks:08x}"),
+            owner: format!("{born:012x}-{random}{}", setup.suffix()),
             sharing,
+            outranked: AtomicBool::new(false),
         }
     }
 
     /// Takes this relay's share, which may be nothing, under a new fence, and frees the rest.
-    pub async fn claim(&self) -> Result<Lease, Fault> {
+    pub async fn claim(&self, note: &str) -> Result<Lease, Fault> {
         let work = |mut conn: Conn| async move {
-            self.show_life(&mut conn, "{}").await?;
+            self.show_life(&mut conn, note).await?;
             conn.begin().await?;
             let rows = lock(&mut conn, &self.scope).await?;
             let live = live(&mut conn, &self.scope).await?;
@@ -77,6 +139,8 @@ impl Member {
             for row in &rows {
                 fence = fence.max(row.int(2)? + 1).max(row.int(3)?);
             }
+            let outranked = !self.is_in_line(&rows, &live)?;
+            self.outranked.store(outranked, Ordering::Relaxed);
             let lease = Lease {
                 scope: self.scope.clone(),
                 owner: self.owner.clone(),
@@ -85,7 +149,9 @@ impl Member {
             };
             conn.run(SQL, "give_up", &params![&self.scope, &self.owner])
                 .await?;
-            take(&mut conn, &lease).await?;
+            if take(&mut conn, &lease).await? != lease.buckets.len() as u64 {
+                return Err(unwritten("leases"));
+            }
             conn.run(SQL, "sweep", &params![&self.scope]).await?;
             conn.commit().await?;
             Ok(lease)
@@ -106,7 +172,9 @@ impl Member {
             };
             Ok(if rows.iter().filter(mine).count() != lease.buckets.len() {
                 Standing::Lost
-            } else if self.share(&rows, live)? != lease.buckets {
+            } else if self.is_in_line(&rows, &live)? == self.is_outranked()
+                || self.share(&rows, live)? != lease.buckets
+            {
                 Standing::Rebalance
             } else {
                 Standing::Unchanged
@@ -115,13 +183,42 @@ impl Member {
         self.database.with(work).await
     }
 
-    /// Whether this relay takes nothing because the others have other sinks.
-    pub async fn is_outranked(&self) -> Result<bool, Fault> {
+    /// Leaves a note between two terms, without making the lease last longer.
+    pub async fn rest(&self, note: &str) -> Result<(), Fault> {
         let work = |mut conn: Conn| async move {
-            let rows = conn.rows(SQL, "read", &params![&self.scope]).await?;
-            self.is_in_line(&rows, &live(&mut conn, &self.scope).await?)
+            if conn
+                .run(SQL, "rest", &params![&self.scope, &self.owner, note])
+                .await?
+                == 0
+            {
+                conn.run(SQL, "beat", &params![&self.scope, &self.owner, 0, note])
+                    .await?;
+            }
+            Ok(())
         };
-        Ok(!self.database.with(work).await?)
+        self.database.with(work).await
+    }
+
+    /// Makes the writes of a term's start, and rolls them back. Its scope must be one that no
+    /// pipeline has, so that it holds no running relay's locks.
+    pub async fn rehearse(&self) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            conn.begin().await?;
+            self.show_life(&mut conn, "{}").await?;
+            lock(&mut conn, &self.scope).await?;
+            let own = params![&self.scope, &self.owner];
+            conn.run(SQL, "give_up", &own).await?;
+            if conn.run(SQL, "leave", &own).await? == 0 {
+                return Err(unwritten("relays"));
+            }
+            conn.rollback().await
+        };
+        self.database.with(work).await
+    }
+
+    /// Whether the last claim took nothing because the other relays have another [`Setup`].
+    pub fn is_outranked(&self) -> bool {
+        self.outranked.load(Ordering::Relaxed)
     }
 
     /// An event is settled for all of one relay's sinks. If keys went to and fro between relays with
@@ -136,11 +233,7 @@ impl Member {
             }
         }
         let leader = latest.map(|(_, holder)| holder).or(live.iter().min());
-        Ok(leader.is_none_or(|leader| self.agrees_with(leader)))
-    }
-
-    fn agrees_with(&self, other: &str) -> bool {
-        other.rsplit('/').next() == self.owner.rsplit('/').next()
+        Ok(leader.is_none_or(|leader| agree(&self.owner, leader)))
     }
 
     /// Frees this relay's buckets at once.
@@ -153,13 +246,12 @@ impl Member {
         self.database.with(work).await
     }
 
-    async fn show_life(&self, conn: &mut Conn, note: &str) -> Result<u64, Error> {
-        conn.run(
-            SQL,
-            "beat",
-            &params![&self.scope, &self.owner, LIFETIME_MILLIS, note],
-        )
-        .await
+    async fn show_life(&self, conn: &mut Conn, note: &str) -> Result<(), Error> {
+        let row = params![&self.scope, &self.owner, LIFETIME_MILLIS, note];
+        match conn.run(SQL, "beat", &row).await? {
+            0 => Err(unwritten("relays")),
+            _ => Ok(()),
+        }
     }
 
     /// The buckets that are this relay's by right and that no other live relay still holds.
@@ -168,7 +260,7 @@ impl Member {
             return Ok(Vec::new());
         }
         let others: Vec<_> = live.iter().filter(|owner| **owner != self.owner).collect();
-        let peers = Vec::from_iter(others.iter().filter(|owner| self.agrees_with(owner)));
+        let peers = Vec::from_iter(others.iter().filter(|owner| agree(&self.owner, owner)));
         let rank = peers.iter().filter(|owner| ****owner < self.owner).count();
         let mut free = Vec::new();
         for row in rows {
@@ -221,25 +313,54 @@ pub(crate) fn lost() -> Error {
     Error::new(ErrorKind::Contention, "another relay has taken over")
 }
 
+/// For a write to one of our tables that the server took without an error and did not carry out.
+pub(crate) fn unwritten(table: &str) -> Error {
+    let text = format!(
+        "a write to commitpost's table `{table}` had no effect. Remove the trigger, rule or row \
+         security policy that stops it"
+    );
+    Error::new(ErrorKind::Statement, text)
+}
+
+/// Every relay that has not said goodbye, oldest first.
+pub async fn present(conn: &mut Conn, scope: &str) -> Result<Vec<Presence>, Error> {
+    let read = |row: &Row| {
+        Ok(Presence {
+            owner: row.text(0)?.to_owned(),
+            note: row.text(1)?.to_owned(),
+            overdue_millis: row.int(2)?,
+        })
+    };
+    conn.rows(SQL, "present", &params![scope])
+        .await?
+        .iter()
+        .map(read)
+        .collect()
+}
+
 /// The relays that are running a pipeline.
 pub async fn live(conn: &mut Conn, scope: &str) -> Result<Vec<String>, Error> {
-    let rows = conn.rows(SQL, "live", &params![scope]).await?;
-    rows.iter().map(|row| Ok(row.text(0)?.to_owned())).collect()
+    let all = present(conn, scope).await?.into_iter();
+    Ok(all
+        .filter(Presence::is_live)
+        .map(|relay| relay.owner)
+        .collect())
 }
 
 /// Whether a relay runs the pipeline, or may only be resting for this long between two terms.
 pub async fn is_attended(conn: &mut Conn, scope: &str, rest: Duration) -> Result<bool, Error> {
-    let millis = i64::try_from(rest.as_millis()).unwrap_or(i64::MAX);
-    let count = conn
-        .row(SQL, "count_recent", &params![scope, millis])
-        .await?;
-    Ok(count.int(0)? > 0)
+    let is_near =
+        |relay: &Presence| relay.is_live() || relay.absence().is_some_and(|time| time < rest);
+    Ok(present(conn, scope).await?.iter().any(is_near))
 }
 
-/// The note that each running relay left with its last beat.
-pub async fn notes(conn: &mut Conn, scope: &str) -> Result<Vec<String>, Error> {
-    let rows = conn.rows(SQL, "live", &params![scope]).await?;
-    rows.iter().map(|row| Ok(row.text(1)?.to_owned())).collect()
+/// Fails if the database takes no writes, so that no relay could renew a lease. It changes no row,
+/// and passes for a user who may only read.
+pub async fn check_writable(conn: &mut Conn, scope: &str) -> Result<(), Error> {
+    match conn.run(SQL, "write_nothing", &params![scope]).await {
+        Err(error) if error.kind != ErrorKind::Denied => Err(error),
+        Ok(_) | Err(_) => Ok(()),
+    }
 }
 
 async fn lock(conn: &mut Conn, scope: &str) -> Result<Vec<Row>, Error> {
@@ -251,7 +372,11 @@ async fn lock(conn: &mut Conn, scope: &str) -> Result<Vec<Row>, Error> {
         .flat_map(|bucket| params![scope, bucket])
         .collect();
     conn.execute(&seed, &rows).await?;
-    conn.rows(SQL, "lock", &params![scope]).await
+    let rows = conn.rows(SQL, "lock", &params![scope]).await?;
+    match rows.len() == usize::from(BUCKETS) {
+        true => Ok(rows),
+        false => Err(unwritten("leases")),
+    }
 }
 
 async fn take(conn: &mut Conn, lease: &Lease) -> Result<u64, Error> {

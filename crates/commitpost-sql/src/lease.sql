@@ -6,11 +6,16 @@ ON CONFLICT (scope, owner) DO UPDATE SET expires_at = excluded.expires_at, note 
 INSERT INTO commitpost.relays (scope, owner, expires_at, note) VALUES ($1, $2, {now} + $3, $4)
 ON DUPLICATE KEY UPDATE expires_at = VALUES(expires_at), note = VALUES(note);
 
--- name: live
-SELECT owner, note FROM commitpost.relays WHERE scope = $1 AND expires_at > {now};
+-- name: rest
+UPDATE commitpost.relays
+SET note = $3, expires_at = CASE WHEN expires_at > {now} THEN expires_at ELSE {now} END
+WHERE scope = $1 AND owner = $2;
 
--- name: count_recent
-SELECT count(*) FROM commitpost.relays WHERE scope = $1 AND expires_at > {now} - $2;
+-- name: present
+SELECT owner, note, {now} - expires_at FROM commitpost.relays WHERE scope = $1 ORDER BY owner;
+
+-- name: write_nothing
+UPDATE commitpost.relays SET note = note WHERE scope = $1 AND owner = '';
 
 -- name: seed
 INSERT INTO commitpost.leases (scope, bucket) VALUES {rows} ON CONFLICT DO NOTHING;
@@ -35,7 +40,7 @@ UPDATE commitpost.leases SET owner = NULL WHERE scope = $1 AND owner = $2;
 DELETE FROM commitpost.relays WHERE scope = $1 AND owner = $2;
 
 -- name: sweep
-DELETE FROM commitpost.relays WHERE scope = $1 AND expires_at < {now} - 60000;
+DELETE FROM commitpost.relays WHERE scope = $1 AND abs(expires_at - {now}) > 60000;
 
 -- name: hold
 SELECT bucket FROM commitpost.leases WHERE scope = $1 AND owner = $2 AND fence = $3

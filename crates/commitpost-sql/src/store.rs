@@ -7,7 +7,10 @@ use commitpost::{
 };
 use commitpost_core::{Fault, Lease, Store};
 
-use crate::{Conn, Database, lease::begin_fenced};
+use crate::{
+    Conn, Database,
+    lease::{begin_fenced, unwritten},
+};
 
 const SQL: Statements = Statements(include_str!("store.sql"));
 
@@ -22,6 +25,25 @@ impl SqlStore {
     /// Forgets every value.
     pub async fn clear(&self) -> Result<(), Fault> {
         self.write("clear", &params![&self.scope]).await.map(drop)
+    }
+
+    /// Makes each kind of write, and rolls them back. As for [`crate::lease::Member::rehearse`], the
+    /// scope must be one that no pipeline has.
+    pub async fn rehearse(&self) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            conn.begin().await?;
+            for statement in ["create", "put", "remove"] {
+                if conn
+                    .run(SQL, statement, &params![&self.scope, "", ""])
+                    .await?
+                    == 0
+                {
+                    return Err(unwritten("state"));
+                }
+            }
+            conn.rollback().await
+        };
+        self.database.with(work).await
     }
 
     async fn write(&self, statement: &str, params: &[Value]) -> Result<bool, Fault> {
@@ -60,9 +82,13 @@ impl Store for SqlStore {
     }
 
     async fn put(&self, name: &str, value: &str) -> Result<(), Fault> {
-        self.write("put", &params![&self.scope, name, value])
-            .await
-            .map(drop)
+        match self
+            .write("put", &params![&self.scope, name, value])
+            .await?
+        {
+            true => Ok(()),
+            false => Err(self.database.fault(unwritten("state"))),
+        }
     }
 
     async fn swap(&self, name: &str, old: Option<&str>, new: Option<&str>) -> Result<bool, Fault> {

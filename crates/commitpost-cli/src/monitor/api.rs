@@ -33,13 +33,12 @@ pub fn pipelines(observers: &[Arc<Observer>]) -> Value {
         let (pipeline, sample) = (&observer.pipeline, observer.sample());
         let (reading, status) = (pipeline.vitals.read(), sample.as_ref().map(|s| &s.status));
         let obstacles = reading.obstacles();
-        let own = obstacles.iter().map(|obstacle| match &obstacle.cause {
-            Some(cause) => format!("{}: {cause}", obstacle.summary),
-            None => obstacle.summary.clone(),
-        });
-        let causes = Vec::from_iter(obstacles.iter().filter_map(|o| o.cause.as_deref()));
+        let own = obstacles.iter().map(ToString::to_string);
+        let said = obstacles
+            .iter()
+            .flat_map(|o| o.cause.iter().chain([&o.summary]));
         let others = status.iter().flat_map(|status| &status.problems);
-        let others = others.filter(|problem| !causes.iter().any(|cause| problem.contains(cause)));
+        let others = others.filter(|problem| !said.clone().any(|words| problem.contains(words)));
         let sinks = pipeline.routes.iter().enumerate().map(|(index, route)| {
             json!({
                 "name": route.name,

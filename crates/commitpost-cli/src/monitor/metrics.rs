@@ -151,7 +151,9 @@ impl Scrape {
         use Measure::Gauge;
         let own = labels(pipeline, None);
         let mut add = |name, help, measure| self.add(name, help, &own, measure);
-        add("relays", "Relays that run the pipeline, standbys included.", Gauge(status.relays as f64));
+        if let Some(relays) = status.relays {
+            add("relays", "Relays that run the pipeline, standbys included.", Gauge(relays as f64));
+        }
         add("problems", "The problems that `commitpost status` lists.", Gauge(status.problems.len() as f64));
         add("status_age_seconds", "The age of the figures that are read from servers.", Gauge(taken.elapsed().as_secs_f64()));
         if let Some(state) = status.source.get("slot_state") {

@@ -64,7 +64,7 @@ pub struct Server {
 
 impl Server {
     /// Refuses an address beyond loopback, unless there is a token.
-    pub async fn bind(address: &str, token: Option<String>) -> anyhow::Result<Self> {
+    pub async fn resolve(address: &str, token: Option<&str>) -> anyhow::Result<Vec<SocketAddr>> {
         let found = tokio::net::lookup_host(address).await.with_context(|| {
             format!("cannot listen on {address:?}. Write HOST:PORT, as in 127.0.0.1:9187")
         })?;
@@ -78,6 +78,11 @@ impl Server {
              events. Set token = \"${{COMMITPOST_TOKEN}}\" beside `listen` in the config, or listen \
              on 127.0.0.1"
         );
+        Ok(found)
+    }
+
+    pub async fn bind(address: &str, token: Option<String>) -> anyhow::Result<Self> {
+        let found = Self::resolve(address, token.as_deref()).await?;
         let listener = TcpListener::bind(&found[..]).await.map_err(|error| {
             anyhow::anyhow!(
                 "cannot listen on {address}: {error}. Choose another address with --listen"

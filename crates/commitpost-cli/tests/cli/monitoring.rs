@@ -1,4 +1,4 @@
-//! The `listen` port: health, metrics and who may ask. And logs as JSON.
+//! The `listen` port: health, metrics and who may ask.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -45,7 +45,7 @@ impl Listening {
         http_client().get(self.url(path))
     }
 
-    async fn until_readiness(&self, status: u16, text: &str) -> Page {
+    pub async fn until_readiness(&self, status: u16, text: &str) -> Page {
         eventually(&format!("/readyz says {text:?}"), async || {
             let page = fetch(self.get("/readyz")).await;
             page.status == status && page.text.contains(text)
@@ -55,7 +55,7 @@ impl Listening {
     }
 
     /// Waits for a scrape that has each of these lines.
-    async fn until_scraped(&self, lines: &[&str]) -> String {
+    pub async fn until_scraped(&self, lines: &[&str]) -> String {
         let mut text = String::new();
         eventually(&format!("/metrics has {lines:#?}"), async || {
             text = fetch(self.get("/metrics")).await.text;
@@ -312,48 +312,4 @@ async fn other_sites_and_rebound_names_can_neither_read_nor_act() {
     let own = post("application/json").header("origin", site.url(""));
     assert_eq!(fetch(own).await.status, 200);
     eventually("it is discarded", async || letters().await.is_empty()).await;
-}
-
-#[tokio::test]
-async fn json_logs_name_the_pipeline_and_the_sink() {
-    let db = Db::sqlite().await;
-    let receiver = HttpReceiver::new(picky).await;
-    let project = Project::new(&pipeline(
-        "orders",
-        "max_attempts = 1",
-        &db.source(),
-        &[&url(&receiver.url())],
-    ));
-    let drain = ["run", "--drain", "--log-format", "json"];
-    let refused = json_lines(
-        &project
-            .run(&drain)
-            .await
-            .fails_with(&["commitpost init"])
-            .stderr,
-    );
-    assert_eq!(
-        [&refused[0]["level"], &refused[0]["pipeline"]],
-        ["error", "orders"]
-    );
-
-    db.init().await;
-    db.emit("a", "{\n\"poison\": \"\\\"\"}").await;
-    let lines = json_lines(&project.run(&drain).await.ok().stderr);
-    let warning = lines.iter().find(|line| line["level"] == "warn").unwrap();
-    assert_eq!(
-        [&warning["pipeline"], &warning["sink"]],
-        ["orders", "webhook"]
-    );
-    assert!(
-        warning["message"]
-            .as_str()
-            .unwrap()
-            .contains("is a dead letter")
-    );
-    warning["time"]
-        .as_str()
-        .unwrap()
-        .parse::<jiff::Timestamp>()
-        .unwrap();
 }

@@ -299,3 +299,24 @@ async fn an_event_over_the_size_limit_is_parked_whole(db: Db) {
     project.drain().await;
     assert!(each(&project.events(OUT), "data") == ["1", &huge, "2"]);
 }
+
+#[tokio::test]
+async fn a_letter_discarded_while_it_is_retried_is_never_delivered() {
+    let db = Db::sqlite().await;
+    let case = Poisoned::new(&db, "").await;
+    let (project, receiver) = (&case.project, &case.receiver);
+    project.drain().await;
+    let before = receiver.requests().len();
+    receiver.script(|_| Reply::status(503));
+    project.run(&["dead", "retry", "--all"]).await.ok();
+    let mut relay = project.relay();
+    relay
+        .until("it retries", async || receiver.requests().len() > before)
+        .await;
+    project.run(&["dead", "discard", "--key", "a"]).await.ok();
+    receiver.script(|_| Reply::ok());
+    relay
+        .until("the key flows", async || case.versions("a").contains(&4))
+        .await;
+    assert_eq!(case.versions("a"), [1, 3, 4]);
+}

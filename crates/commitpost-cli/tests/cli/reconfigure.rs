@@ -1,12 +1,12 @@
 //! A config that changes between runs, or while relays are restarted one by one.
 
-use commitpost_testkit::{HttpReceiver, Reply, oracle::judge};
+use commitpost_testkit::{HttpReceiver, Kafka, Reply, oracle::judge};
 
 use crate::{
     db::Db,
     inbox::sink,
     monitoring::FILE,
-    support::{OUT, Project, each, pipeline, url},
+    support::{OUT, Project, each, pipeline, until_accepted, url},
 };
 
 on!(mysql, postgres, sqlite: a_relay_with_other_sinks_waits_for_the_older_relays);
@@ -35,6 +35,91 @@ async fn a_relay_with_other_sinks_waits_for_the_older_relays(db: Db) {
     new.run(&["audit"]).await.ok();
 }
 
+on!(postgres, postgres_log: a_relay_with_another_address_takes_no_events_until_the_first_has_stopped);
+async fn a_relay_with_another_address_takes_no_events_until_the_first_has_stopped(db: Db) {
+    db.init().await;
+    let receiver = HttpReceiver::new(|_| Reply::ok()).await;
+    let to = |path| {
+        Project::new(&pipeline(
+            "orders",
+            "",
+            &db.source(),
+            &[&url(&(receiver.url() + path))],
+        ))
+    };
+    let (one, other) = (to("/a"), to("/b"));
+    let mut first = one.relay();
+    first.until_logged("delivering").await;
+    assert!(
+        other
+            .run(&["doctor"])
+            .await
+            .ok()
+            .stdout
+            .contains("stands by")
+    );
+    let mut second = other.relay();
+    second.until_logged("has other sinks").await;
+    one.until_check_fails(&["a relay stands by"]).await;
+    db.emit_many(60, 60).await;
+    until_accepted(&receiver, 60).await;
+    assert!(
+        receiver
+            .accepted()
+            .iter()
+            .all(|request| request.path.ends_with("/a"))
+    );
+
+    first.terminate().await.ok();
+    other.until_check_passes().await;
+    db.emit("a", "1").await;
+    until_accepted(&receiver, 61).await;
+    assert!(receiver.accepted().last().unwrap().path.ends_with("/b"));
+}
+
+#[tokio::test]
+async fn one_name_on_two_tables_is_named_and_cannot_drain() {
+    let db = Db::sqlite().await;
+    db.init().await;
+    db.exec("CREATE TABLE t (id integer PRIMARY KEY, aggregate_id text, payload text, published_at text)").await;
+    let ours = Project::to_file(&db.source());
+    let sink = url(&format!("file://{}", ours.path(OUT).display()));
+    let own = Project::new(&pipeline(
+        "orders",
+        "",
+        &format!("{}table = 't'", db.source()),
+        &[&sink],
+    ));
+    let mut relay = ours.relay();
+    relay.until_logged("delivering").await;
+    let (drain, ()) = tokio::join!(
+        own.run(&["run", "--drain"]),
+        ours.until_check_fails(&["from t in sqlite"])
+    );
+    drain.fails_with(&["cannot drain"]);
+    ours.until_check_passes().await;
+}
+
+#[tokio::test]
+async fn a_kafka_consumer_with_another_sink_stands_by() {
+    let (state, kafka) = tokio::join!(Db::sqlite(), Kafka::shared());
+    kafka.create_topic("contested", 4, &[]).await;
+    let source = format!("{}topics = ['contested']", url(&kafka.url()));
+    let config = pipeline(
+        "contested",
+        &format!("state = {:?}", state.url()),
+        &source,
+        &[FILE],
+    );
+    let (one, other) = (Project::new(&config), Project::new(&config));
+    let mut first = one.relay();
+    first.until_logged("delivering").await;
+    let mut second = other.relay();
+    second.until_logged("has other sinks").await;
+    first.terminate().await.ok();
+    second.until_logged("delivering").await;
+}
+
 #[tokio::test]
 async fn parked_events_never_pass_to_another_unnamed_sink() {
     let db = Db::sqlite().await;
@@ -60,6 +145,14 @@ async fn parked_events_never_pass_to_another_unnamed_sink() {
         configure(sinks);
         let output = project.run(&["run", "--drain"]).await;
         output.fails_with(&[words, "name = "]);
+        assert!(
+            project
+                .run(&["doctor"])
+                .await
+                .fails_with(&[])
+                .stdout
+                .contains(words)
+        );
     }
 
     configure(&[&first]);

@@ -68,6 +68,23 @@ impl Project {
         self.run(&["run", "--drain"]).await.ok()
     }
 
+    /// Waits until `status --check` fails with all these words.
+    pub async fn until_check_fails(&self, words: &[&str]) {
+        eventually(
+            &format!("status --check fails with {words:?}"),
+            async || {
+                let status = self.run(&["status", "--check"]).await;
+                !status.status.success() && words.iter().all(|word| status.stdout.contains(word))
+            },
+        )
+        .await;
+    }
+
+    pub async fn until_check_passes(&self) {
+        let passes = async || self.run(&["status", "--check"]).await.status.success();
+        eventually("status --check passes", passes).await;
+    }
+
     /// The whole lines that a `file://` sink has written so far.
     pub fn events(&self, file: &str) -> Vec<Value> {
         let bytes = fs::read(self.path(file)).unwrap_or_default();

@@ -5,14 +5,23 @@ use std::{sync::Arc, time::Duration};
 use commitpost_core::{
     Context, Endpoint, Fault, MemoryStore, Settings,
     engine::{OnPoison, Policy},
+    parse_duration,
 };
 use commitpost_sql::{Database, SqlStore, outbox::Archive};
 
 use super::registry::Part;
 use crate::{
     contracts::Contracts,
-    pipeline::{Pipeline, Route},
+    pipeline::{Pipeline, Route, address},
 };
+
+/// The settings that choose a source's events.
+const SOURCE_PLACE: [&str; 5] = ["table", "capture", "message_prefix", "slot", "topics"];
+
+/// The settings, besides its URL, that say where a sink puts events and in what form.
+const SINK_PLACE: [&str; 9] = [
+    "topic", "exchange", "format", "debezium", "inbox", "consumer", "handler", "function", "mirror",
+];
 
 pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, Fault> {
     check_name(name)?;
@@ -23,9 +32,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     let contracts = contracts
         .transpose()
         .map_err(|fault| fault.about("contracts"))?;
-    let max_lag = settings
-        .interval("max_lag")?
-        .unwrap_or(Duration::from_mins(5));
+    let max_lag = settings.interval("max_lag")?;
     let state = settings
         .text("state")?
         .map(|url| Database::new(&Endpoint::parse(&url)?));
@@ -40,6 +47,12 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     let archived = source.database.is_some() && Archive::is_read_by(&source.settings);
     let topics = source.settings.peek("topics").cloned();
     let topics = topics.and_then(|list| serde_json::from_value(list).ok());
+    let source_place = source.settings_among(&SOURCE_PLACE);
+    let rhythms = ["poll_interval", "heartbeat"].map(|key| source.settings.peek(key));
+    let rhythms = rhythms
+        .into_iter()
+        .filter_map(|value| parse_duration(value?.as_str()?));
+    let source_rhythm = rhythms.fold(Duration::from_secs(10), Duration::max);
     let sinks = sinks.into_iter().zip(1..);
     let sinks = sinks.map(|(sink, number)| {
         Part::new(sink).map_err(|fault| fault.about(format!("sink {number}")))
@@ -107,7 +120,10 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         policy,
         max_event_size,
         contracts: contracts.unwrap_or_default(),
-        max_lag,
+        max_lag: max_lag.unwrap_or(Duration::from_mins(5)),
+        max_unattended: max_lag.unwrap_or(Duration::from_secs(30)),
+        source_rhythm,
+        source_place,
         source: source
             .source(&context)
             .map_err(|fault| fault.about("source"))?,
@@ -180,6 +196,7 @@ fn route(mut part: Part, nth: usize, context: &Context) -> Result<Route, Fault> 
             "`aggregate_types` is empty, so the sink would get nothing. Leave it out to get all",
         ));
     }
+    let place = serde_json::json!([address(&part.url), part.settings_among(&SINK_PLACE)]);
     let timeout = part.settings.interval("timeout")?;
     let sink = part.sink(&Context {
         name: name.clone(),
@@ -189,6 +206,7 @@ fn route(mut part: Part, nth: usize, context: &Context) -> Result<Route, Fault> 
         name,
         identity: identity
             .map(|text| format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))),
+        place,
         url: part.url,
         database: part.database,
         aggregate_types,

@@ -44,6 +44,12 @@ impl Part {
         self.settings.finish().map(|()| sink)
     }
 
+    /// Those that are given, without taking them.
+    pub fn settings_among(&self, keys: &[&str]) -> serde_json::Value {
+        let given = |&key: &&str| Some((key.to_owned(), self.settings.peek(key)?.clone()));
+        keys.iter().filter_map(given).collect()
+    }
+
     pub fn places_columns(&self) -> bool {
         self.settings
             .peek("format")

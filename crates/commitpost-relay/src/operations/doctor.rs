@@ -1,11 +1,14 @@
 //! Checks everything that a pipeline needs.
 
 use commitpost_core::{Fault, Finding, Level};
-use commitpost_sql::{Database, migrate, parking::letters};
+use commitpost_sql::{Database, SqlStore, lease::Member, migrate, parking::letters};
 use tokio::time::timeout;
 
-use super::PATIENCE;
-use crate::pipeline::{Pipeline, Route};
+use super::{PATIENCE, Relays};
+use crate::{
+    pipeline::{Pipeline, Route},
+    run::prepare::check_sink_names,
+};
 
 /// The findings about each part of the pipeline, under a heading.
 pub async fn doctor(pipeline: &Pipeline) -> Vec<(String, Vec<Finding>)> {
@@ -16,10 +19,7 @@ pub async fn doctor(pipeline: &Pipeline) -> Vec<(String, Vec<Finding>)> {
         inspect_copies(pipeline, route, &mut findings).await;
         parts.push((format!("sink {:?} {}", route.name, route.url), findings));
     }
-    parts.push((
-        format!("state {}", pipeline.state),
-        vec![state(pipeline).await],
-    ));
+    parts.push((format!("state {}", pipeline.state), state(pipeline).await));
     parts
 }
 
@@ -52,17 +52,59 @@ async fn examine(
     timeout(PATIENCE, inspect).await.unwrap_or_else(silent)
 }
 
-async fn state(pipeline: &Pipeline) -> Finding {
-    let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };
+async fn state(pipeline: &Pipeline) -> Vec<Finding> {
     match migrate::check(&pipeline.state).await {
-        Ok(()) => match pipeline.state.with(count).await {
-            Ok(parked) if parked.is_empty() => Finding::ok("ready, with no dead letters"),
-            Ok(_) => Finding::warn("there are dead letters. See `commitpost dead list`"),
-            Err(fault) => Finding::fail(fault),
-        },
-        Err(Fault::Fatal(reason)) if pipeline.separate_state => Finding::warn(format!(
+        Ok(()) => rehearse(pipeline)
+            .await
+            .unwrap_or_else(|fault| vec![Finding::fail(fault)]),
+        Err(Fault::Fatal(reason)) if pipeline.separate_state => vec![Finding::warn(format!(
             "`commitpost run` will try to set it up. For now: {reason}"
-        )),
-        Err(fault) => Finding::fail(fault),
+        ))],
+        Err(fault) => vec![Finding::fail(fault)],
     }
+}
+
+/// Does what a term does with its lease, its store and its parked events, and leaves nothing.
+async fn rehearse(pipeline: &Pipeline) -> Result<Vec<Finding>, Fault> {
+    // No pipeline's name has a space.
+    let scope = format!("{} rehearsal", pipeline.scope);
+    for database in [pipeline.lease_database(), &pipeline.state] {
+        let member = Member::new(
+            database.clone(),
+            &scope,
+            pipeline.source.sharing(),
+            pipeline.setup(),
+        );
+        member.rehearse().await?;
+    }
+    SqlStore {
+        scope,
+        ..pipeline.store(None)
+    }
+    .rehearse()
+    .await?;
+    pipeline.parking(None).rehearse().await?;
+
+    let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };
+    let mut findings = vec![match pipeline.state.with(count).await?.is_empty() {
+        true => Finding::ok("ready, with no dead letters"),
+        false => Finding::warn("there are dead letters. See `commitpost dead list`"),
+    }];
+    // `--from` alone gives a pipeline that is only for looking at.
+    if pipeline.routes.is_empty() {
+        return Ok(findings);
+    }
+    check_sink_names(pipeline).await?;
+    pipeline.parking(None).load().await?;
+    let live = Relays::of(pipeline).await?.live;
+    if live
+        .iter()
+        .any(|(relay, _)| !pipeline.setup().is_that_of(relay))
+    {
+        findings.push(Finding::warn(
+            "a running relay of this name has other sinks, filters, addresses, topics or tables. A \
+             relay with this config stands by until that one has stopped",
+        ));
+    }
+    Ok(findings)
 }

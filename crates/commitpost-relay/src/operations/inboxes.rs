@@ -2,8 +2,10 @@
 
 use std::borrow::Borrow;
 
-use commitpost_core::Fault;
+use commitpost_core::{Fault, Report};
 use commitpost_sql::{Database, inbox::admin};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::pipeline::Pipeline;
 
@@ -61,4 +63,42 @@ pub async fn inboxes(
         }));
     }
     (inboxes, faults)
+}
+
+/// An inbox that no sink of the config has. It is part of `status --json`.
+#[derive(Serialize)]
+pub struct InboxStatus {
+    #[serde(flatten)]
+    pub facts: Map<String, Value>,
+    pub problems: Vec<String>,
+}
+
+/// The other consumers that have parked events in the pipelines' databases.
+pub async fn other_inboxes(pipelines: &[Pipeline]) -> Vec<InboxStatus> {
+    let mut all = Vec::new();
+    for Inbox {
+        database, consumer, ..
+    } in &others(pipelines).await
+    {
+        let read =
+            |mut conn| async move { admin::report(&mut conn, consumer, admin::MAX_GAP_AGE).await };
+        let mut report = database.with(read).await.unwrap_or_else(|fault| Report {
+            problems: vec![fault.to_string()],
+            ..Report::default()
+        });
+        report.fact("url", database.to_string());
+        all.push(InboxStatus {
+            facts: report.facts,
+            problems: report.problems,
+        });
+    }
+    all
+}
+
+/// A database that is away is a problem of its pipeline's already, and a relay's user need not be
+/// allowed to read inboxes. So those that cannot be listed are left out.
+pub(super) async fn others(pipelines: &[impl Borrow<Pipeline>]) -> Vec<Inbox> {
+    let mut all = inboxes(pipelines, true).await.0;
+    all.retain(|inbox| inbox.sink.is_none());
+    all
 }

@@ -5,6 +5,7 @@ pub mod audit;
 mod doctor;
 mod inboxes;
 mod links;
+mod relays;
 pub(crate) mod replay;
 mod reset;
 mod retire;
@@ -15,7 +16,8 @@ pub mod trace;
 use std::time::Duration;
 
 pub use doctor::doctor;
-pub use inboxes::{Inbox, inboxes};
+pub use inboxes::{Inbox, InboxStatus, inboxes, other_inboxes};
+pub(crate) use relays::{Note, Relays};
 pub use replay::Replay;
 pub use reset::Reset;
 pub use retire::retire;

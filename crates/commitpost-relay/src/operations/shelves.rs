@@ -1,16 +1,18 @@
 //! One face for the two places where dead letters lie.
 
-use std::borrow::Borrow;
+use std::{borrow::Borrow, time::Duration};
 
-use commitpost_core::{Event, Fault};
+use commitpost_core::{Event, Fault, counted};
 use commitpost_sql::{
     Database,
     inbox::letters as inbox_letters,
+    lease,
     parking::letters::{self, Choice, DeadLetter, Request},
 };
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
-use super::{Inbox, inboxes};
+use super::{Inbox, PATIENCE, inboxes};
 use crate::pipeline::Pipeline;
 
 #[derive(Clone)]
@@ -20,6 +22,8 @@ pub enum Shelf {
         state: Database,
         scope: String,
         pipeline: String,
+        leases: Database,
+        longest_rest: Duration,
     },
     /// What an inbox acknowledged and could not apply.
     Inbox(Inbox),
@@ -37,6 +41,8 @@ pub async fn shelves(
             state: pipeline.state.clone(),
             scope: pipeline.scope.clone(),
             pipeline: pipeline.name.clone(),
+            leases: pipeline.lease_database().clone(),
+            longest_rest: pipeline.longest_rest(),
         });
     let mut shelves = Vec::from_iter(own);
     let (inboxes, faults) = inboxes(pipelines, others).await;
@@ -91,12 +97,65 @@ impl Shelf {
     pub async fn request(&self, choice: &Choice, request: Request) -> Result<u64, Fault> {
         let name = self.name();
         let work = |mut conn| async move {
-            match self {
-                Self::Relay { .. } => letters::request(&mut conn, name, choice, request).await,
-                Self::Inbox(_) => inbox_letters::request(&mut conn, name, choice, request).await,
-            }
+            let Self::Relay { .. } = self else {
+                return Ok((
+                    inbox_letters::request(&mut conn, name, choice, request).await?,
+                    Vec::new(),
+                ));
+            };
+            let retrying = letters::retrying(&mut conn, name, choice).await?;
+            Ok((
+                letters::request(&mut conn, name, choice, request).await?,
+                retrying,
+            ))
         };
-        self.database().with(work).await
+        let (count, retrying) = self.database().with(work).await?;
+        if request == Request::Discard && !retrying.is_empty() {
+            self.confirm_discards(&retrying).await?;
+        }
+        Ok(count)
+    }
+
+    /// A running relay may send a letter that it is retrying at any moment, so the discard counts
+    /// only once that relay has carried it out.
+    async fn confirm_discards(&self, numbers: &[i64]) -> Result<(), Fault> {
+        let Self::Relay {
+            state,
+            scope,
+            leases,
+            longest_rest,
+            ..
+        } = self
+        else {
+            return Ok(());
+        };
+        let began = Instant::now();
+        loop {
+            let look =
+                |mut conn| async move { lease::is_attended(&mut conn, scope, *longest_rest).await };
+            let is_attended = leases.with(look).await?;
+            let look = |mut conn| async move { letters::undiscarded(&mut conn, numbers).await };
+            let (count, fate) = match state.with(look).await? {
+                (_, delivered @ 1..) => (
+                    delivered,
+                    "the sink took before the discard could take effect",
+                ),
+                (0, _) => return Ok(()),
+                _ if !is_attended => return Ok(()),
+                (waiting, _) if began.elapsed() > PATIENCE => (
+                    waiting,
+                    "a relay is retrying and may yet deliver. See `commitpost dead list`",
+                ),
+                _ => {
+                    sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            return Err(Fault::fatal(format!(
+                "the discard is recorded, but it includes {} that {fate}",
+                counted(count, "dead letter")
+            )));
+        }
     }
 
     fn database(&self) -> &Database {

@@ -7,18 +7,25 @@ use commitpost_sql::{
     lease, migrate,
     parking::letters::{self, Counts},
 };
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::{PATIENCE, Replay};
-use crate::pipeline::{Pipeline, STOPPED};
+use super::{Note, PATIENCE, Relays, Replay};
+use crate::{
+    backlog::Backlog,
+    pipeline::{LEFT, Pipeline, STOPPED},
+};
+
+/// This many relays that die while one event waits are a loop, not an accident.
+const DEATHS: usize = 3;
 
 #[derive(Default, Serialize)]
 pub struct Status {
     pub name: String,
-    /// The relays that are running it, standbys included.
-    pub relays: usize,
+    /// The relays that are running it, standbys included. None if that cannot be read.
+    pub relays: Option<usize>,
     pub source: Map<String, Value>,
     pub sinks: Vec<SinkStatus>,
     /// The sinks that keep the position from moving.
@@ -42,13 +49,6 @@ pub struct Stall {
     pub error: String,
 }
 
-/// What a relay leaves with each beat.
-#[derive(Default, Deserialize)]
-struct Note {
-    #[serde(default)]
-    stalls: Vec<Stall>,
-}
-
 /// Whatever cannot be read is one of the problems.
 pub async fn status(pipeline: &Pipeline) -> Status {
     status_within(pipeline, PATIENCE).await
@@ -60,12 +60,10 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
         name: pipeline.name.clone(),
         ..Status::default()
     };
-    let mut parked = read_state(pipeline, &mut status)
-        .await
-        .unwrap_or_else(|fault| {
-            status.problems.push(fault.to_string());
-            BTreeMap::new()
-        });
+    let state = read_state(pipeline, &mut status).await;
+    let mut state = state
+        .map_err(|fault| status.problems.push(fault.to_string()))
+        .ok();
 
     status.source = status
         .absorb("source", pipeline.source.report(), PATIENCE)
@@ -73,20 +71,24 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
     status
         .source
         .insert("url".into(), pipeline.source_url.to_string().into());
-    let age = status
-        .source
-        .get("oldest_pending_seconds")
-        .and_then(Value::as_f64);
-    if let Some(age) = age.filter(|&age| age > pipeline.max_lag.as_secs_f64()) {
-        let advice = if status.relays == 0 {
-            "Start `commitpost run`"
-        } else {
-            "Check the sinks with `commitpost doctor`"
-        };
-        status.problems.push(format!(
-            "an event has been pending for {age:.0} s, which is past max_lag. {advice}"
-        ));
-    }
+    let backlog = Backlog(&status.source);
+    let lagging = backlog
+        .age()
+        .filter(|&age| age > pipeline.max_lag)
+        .map(|age| {
+            let advice = match status.relays {
+                Some(0) => "Start `commitpost run`",
+                Some(_) | None => "Check the sinks with `commitpost doctor`",
+            };
+            format!(
+                "an event has been pending for {} s, which is past max_lag. {advice}",
+                age.as_secs()
+            )
+        });
+    let neglected = state
+        .as_ref()
+        .and_then(|state| state.neglect(pipeline, &backlog));
+    status.problems.extend(lagging.or(neglected));
 
     for route in &pipeline.routes {
         let mut facts = status
@@ -97,62 +99,134 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
             )
             .await;
         facts.insert("url".into(), route.url.to_string().into());
-        status.add_sink(
-            &route.name,
-            facts,
-            parked.remove(&route.name).unwrap_or_default(),
-        );
+        let counts = state
+            .as_mut()
+            .map(|state| state.parked.remove(&route.name).unwrap_or_default());
+        status.add_sink(&route.name, facts, counts);
     }
-    for (name, counts) in parked {
-        status.add_sink(&name, Map::new(), counts);
+    for (name, counts) in state.into_iter().flat_map(|state| state.parked) {
+        status.add_sink(&name, Map::new(), Some(counts));
     }
     status
 }
 
-/// The number of running relays, and the sinks that hold any of them back.
-pub(super) async fn relays(pipeline: &Pipeline) -> Result<(usize, Vec<Stall>), Fault> {
-    let notes = |mut conn| async move { lease::notes(&mut conn, &pipeline.scope).await };
-    let notes = pipeline.lease_database().with(notes).await?;
-    let mut stalls: Vec<Stall> = Vec::new();
-    for note in &notes {
-        for stall in serde_json::from_str::<Note>(note)
-            .unwrap_or_default()
-            .stalls
-        {
-            if stalls.iter().all(|known| known.sink != stall.sink) {
-                stalls.push(stall);
-            }
-        }
-    }
-    Ok((notes.len(), stalls))
+/// What the state database and the leases say.
+struct State {
+    relays: Relays,
+    /// The time since a relay last said goodbye.
+    left: Option<Duration>,
+    parked: BTreeMap<String, Counts>,
 }
 
-async fn read_state(
-    pipeline: &Pipeline,
-    status: &mut Status,
-) -> Result<BTreeMap<String, Counts>, Fault> {
+async fn read_state(pipeline: &Pipeline, status: &mut Status) -> Result<State, Fault> {
     migrate::check(&pipeline.state).await?;
-    let scope = &pipeline.scope;
-    (status.relays, status.held_back_by) = relays(pipeline).await?;
-    for Stall {
-        sink,
-        seconds,
-        error,
-    } in &status.held_back_by
+    let (scope, store) = (&pipeline.scope, pipeline.store(None));
+    let relays = Relays::of(pipeline).await?;
+    let left = store
+        .get(LEFT)
+        .await?
+        .and_then(|time| time.parse::<Timestamp>().ok());
+    let left = left.map(|time| {
+        Timestamp::now()
+            .duration_since(time)
+            .try_into()
+            .unwrap_or_default()
+    });
+    (status.relays, status.held_back_by) = (Some(relays.live.len()), relays.stalls());
+    for stall in status
+        .held_back_by
+        .iter()
+        .filter(|stall| stall.is_obstacle())
     {
+        let Stall {
+            sink,
+            seconds,
+            error,
+        } = stall;
         status.problems.push(format!(
             "sink {sink:?} has held the pipeline back for {seconds} s: {error}"
         ));
     }
-    let left = |replay: &Replay| replay.events.saturating_sub(replay.done);
-    status.events_to_replay = Replay::waiting(pipeline).await?.iter().map(left).sum();
-    if let Some(fault) = pipeline.store(None).get(STOPPED).await? {
+    let mut notes = Vec::from_iter(relays.live.iter().map(|(_, note)| note));
+    if notes.is_empty() {
+        let longest = left.unwrap_or(Duration::MAX).min(pipeline.longest_rest());
+        let resting = relays
+            .absent
+            .iter()
+            .filter(|(time, note)| note.resting && *time < longest);
+        notes.extend(resting.map(|(_, note)| note));
+        let write = |mut conn| async move { lease::check_writable(&mut conn, scope).await };
+        if let Err(fault) = pipeline.lease_database().with(write).await {
+            status.problems.push(format!(
+                "no relay can run, as it cannot write its lease: {fault}"
+            ));
+        }
+    }
+    for symptom in notes.iter().flat_map(|note| &note.symptoms) {
+        if !status
+            .problems
+            .iter()
+            .any(|problem| problem.starts_with(&symptom.summary))
+        {
+            status.problems.push(symptom.to_string());
+        }
+    }
+    status.problems.extend(relays.conflict());
+    let to_replay = |replay: &Replay| replay.events.saturating_sub(replay.done);
+    status.events_to_replay = Replay::waiting(pipeline).await?.iter().map(to_replay).sum();
+    if let Some(fault) = store.get(STOPPED).await? {
         status.problems.push(format!("a relay stopped: {fault}"));
     }
-    pipeline
-        .state
-        .with(|mut conn| async move { letters::count(&mut conn, scope).await })
-        .await
+    let count = |mut conn| async move { letters::count(&mut conn, scope).await };
+    let parked = pipeline.state.with(count).await?;
+    Ok(State {
+        relays,
+        left,
+        parked,
+    })
+}
+
+impl State {
+    /// The problem, if events wait because no relay runs or none stays alive.
+    fn neglect(&self, pipeline: &Pipeline, backlog: &Backlog) -> Option<String> {
+        let (size, age, absent) = (backlog.size(), backlog.age(), &self.relays.absent);
+        let died_meanwhile = |(time, note): &&(Duration, Note)| {
+            !note.resting && *time < age.unwrap_or(Duration::from_mins(1))
+        };
+        let deaths = absent.iter().filter(died_meanwhile).count();
+        if size > Some(0) && deaths >= DEATHS {
+            return Some(format!(
+                "events are waiting, and {deaths} relays have died meanwhile. Find out from their \
+                 logs or their supervisor what ends them"
+            ));
+        }
+        if size == Some(0) || !self.relays.live.is_empty() {
+            return None;
+        }
+        let away = absent
+            .first()
+            .map(|(time, _)| *time)
+            .into_iter()
+            .chain(self.left)
+            .min();
+        let what = match (age, away) {
+            (Some(time), _) | (None, Some(time)) if time <= pipeline.max_unattended => return None,
+            (Some(age), _) => format!(
+                "an event has been pending for {} s, and no relay is running",
+                age.as_secs()
+            ),
+            (None, Some(away)) => format!(
+                "no relay has run for {} s, so nothing is moving",
+                away.as_secs()
+            ),
+            (None, None) => {
+                size.map(|_| "events are waiting, and no relay is running".to_owned())?
+            }
+        };
+        Some(format!(
+            "{what}. Start `commitpost run`, or set max_lag to more than the time between two drains"
+        ))
+    }
 }
 
 impl Status {
@@ -178,7 +252,18 @@ impl Status {
         report.facts
     }
 
-    fn add_sink(&mut self, name: &str, mut facts: Map<String, Value>, counts: Counts) {
+    /// Counts that could not be read are left out.
+    fn add_sink(&mut self, name: &str, mut facts: Map<String, Value>, counts: Option<Counts>) {
+        if let Some(counts) = counts {
+            self.add_counts(name, &mut facts, counts);
+        }
+        self.sinks.push(SinkStatus {
+            name: name.to_owned(),
+            facts,
+        });
+    }
+
+    fn add_counts(&mut self, name: &str, facts: &mut Map<String, Value>, counts: Counts) {
         let Counts {
             dead_letters,
             held_events,
@@ -194,9 +279,5 @@ impl Status {
                 counted(held_keys, "held key")
             ));
         }
-        self.sinks.push(SinkStatus {
-            name: name.to_owned(),
-            facts,
-        });
     }
 }

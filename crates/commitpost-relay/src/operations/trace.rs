@@ -17,7 +17,7 @@ use commitpost_sql::{
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::{audit::SKEW, status::relays};
+use super::{Inbox, Relays, audit::SKEW, inboxes::others};
 use crate::pipeline::{Pipeline, Route};
 
 pub struct Trace {
@@ -64,26 +64,47 @@ pub async fn search(
             faults.push(fault.about(format!("pipeline {:?}", pipeline.name)));
         }
         for (event, entry) in found {
-            let same = |trace: &Trace| {
-                (&trace.event.id, &trace.event.source) == (&event.id, &event.source)
-            };
-            let place = traces.iter().position(same).unwrap_or_else(|| {
-                traces.push(Trace {
-                    event,
-                    steps: Vec::new(),
-                    origins: Vec::new(),
-                });
-                traces.len() - 1
-            });
-            let origins = &mut traces[place].origins;
+            let origins = &mut trace_of(&mut traces, event).origins;
             if origins.iter().all(|(known, _)| *known != index) {
                 origins.push((index, entry));
             }
         }
     }
+    for Inbox {
+        database, consumer, ..
+    } in &others(pipelines).await
+    {
+        let parked =
+            |mut conn| async move { recall::search(&mut conn, consumer, selector, limit).await };
+        let found = database
+            .with(parked)
+            .await
+            .map_err(|fault| faults.push(fault));
+        for event in found
+            .into_iter()
+            .flatten()
+            .filter(|event| selector.selects(event))
+        {
+            trace_of(&mut traces, Arc::new(event));
+        }
+    }
     traces.sort_by_key(|trace| (trace.event.time, trace.event.version));
     traces.drain(..traces.len().saturating_sub(limit as usize));
     (traces, faults)
+}
+
+/// The event's trace, which is added if it has none yet.
+fn trace_of(traces: &mut Vec<Trace>, event: Arc<Event>) -> &mut Trace {
+    let same = |trace: &Trace| (&trace.event.id, &trace.event.source) == (&event.id, &event.source);
+    let place = traces.iter().position(same).unwrap_or_else(|| {
+        traces.push(Trace {
+            event,
+            steps: Vec::new(),
+            origins: Vec::new(),
+        });
+        traces.len() - 1
+    });
+    &mut traces[place]
 }
 
 async fn search_one(
@@ -182,6 +203,36 @@ pub async fn follow(
                     }
                 }
             }
+        }
+    }
+    for inbox in others(&pipelines).await {
+        follow_into(&inbox, traces).await;
+    }
+}
+
+/// Adds a step to each event that the inbox of an application's own consumer knows.
+async fn follow_into(
+    Inbox {
+        database, consumer, ..
+    }: &Inbox,
+    traces: &mut [Trace],
+) {
+    let events = &Vec::from_iter(traces.iter().map(|trace| trace.event.clone()));
+    let read = |mut conn| async move {
+        let policy = recall::apparent_policy(&mut conn, consumer)
+            .await?
+            .unwrap_or(Policy::Dedupe);
+        let standings = recall::standings(&mut conn, consumer, policy, events).await?;
+        Ok(Vec::from_iter(standings.iter().map(|standing| {
+            in_inbox(standing, policy == Policy::Latest)
+        })))
+    };
+    let unknown =
+        |fault: Fault| vec![Some(("unknown", Mood::Unknown, fault.to_string())); events.len()];
+    let verdicts = database.with(read).await.unwrap_or_else(unknown);
+    for (trace, verdict) in traces.iter_mut().zip(verdicts) {
+        if let Some(verdict) = verdict {
+            trace.add(format!("inbox of {consumer}"), verdict);
         }
     }
 }
@@ -304,9 +355,10 @@ async fn visit(
 
 /// Why an event may not have got through the pipeline yet.
 async fn delay(pipeline: &Pipeline) -> Result<String, Fault> {
-    let (count, stalls) = relays(pipeline).await?;
-    Ok(match stalls.first() {
-        _ if count == 0 => format!(
+    let relays = Relays::of(pipeline).await?;
+    let mut symptoms = relays.live.iter().flat_map(|(_, note)| &note.symptoms);
+    Ok(match relays.stalls().first() {
+        _ if relays.live.is_empty() => format!(
             "no relay is running pipeline {:?}. Start `commitpost run`",
             pipeline.name
         ),
@@ -314,7 +366,10 @@ async fn delay(pipeline: &Pipeline) -> Result<String, Fault> {
             "sink {:?} has held the pipeline back for {} s: {}",
             stall.sink, stall.seconds, stall.error
         ),
-        None => "a relay is running, and no sink holds it back".to_owned(),
+        None => match symptoms.next() {
+            Some(symptom) => format!("a relay is running, but {symptom}"),
+            None => "a relay is running, and no sink holds it back".to_owned(),
+        },
     })
 }
 

@@ -1,9 +1,10 @@
 //! Runs one pipeline, term after term.
 
-mod prepare;
+pub(crate) mod prepare;
 mod pump;
 mod replay;
 mod send;
+mod standstill;
 mod term;
 mod watch;
 
@@ -11,6 +12,7 @@ use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{Fault, Store};
 use commitpost_sql::lease::Member;
+use futures_util::future::join;
 use tokio::{
     sync::OnceCell,
     time::{Instant, sleep, timeout},
@@ -19,8 +21,9 @@ use tokio_util::sync::CancellationToken;
 use watch::{Complaints, Watch};
 
 use crate::{
-    operations::Replay,
-    pipeline::{Pipeline, STOPPED},
+    operations::{Note, Replay},
+    pipeline::{LEFT, Pipeline, STOPPED},
+    vitals::Phase,
 };
 
 /// How long a drain tries to reach a source that it has never reached.
@@ -39,6 +42,7 @@ struct Run {
     stop: CancellationToken,
     member: Member,
     watch: Watch,
+    began: Instant,
     /// Those that a drain has to carry out.
     replays: OnceCell<Vec<Replay>>,
 }
@@ -59,7 +63,7 @@ pub(crate) async fn supervise(
         pipeline.lease_database().clone(),
         &pipeline.scope,
         pipeline.source.sharing(),
-        pipeline.sinks_hash(),
+        pipeline.setup(),
     );
     let run = Run {
         watch: Watch::new(&pipeline),
@@ -67,18 +71,22 @@ pub(crate) async fn supervise(
         goal,
         stop,
         member,
+        began: Instant::now(),
         replays: OnceCell::new(),
     };
-    let result = run.terms().await;
+    let result = tokio::select! {
+        result = run.terms() => result,
+        never = run.watch_for_standstill() => match never {},
+    };
     run.pipeline.vitals.end(result.as_ref().err());
     let farewell = async {
-        if let (Err(fault), false) = (&result, run.stop.is_cancelled()) {
-            let _ = run
-                .pipeline
-                .store(None)
-                .put(STOPPED, &fault.to_string())
-                .await;
-        }
+        let store = run.pipeline.store(None);
+        let _ = match &result {
+            // The pipeline is another relay's, and goes on.
+            _ if run.member.is_outranked() => Ok(()),
+            Err(fault) if !run.stop.is_cancelled() => store.put(STOPPED, &fault.to_string()).await,
+            Ok(()) | Err(_) => store.put(LEFT, &jiff::Timestamp::now().to_string()).await,
+        };
         run.member.leave().await
     };
     // If the database is away, the leases run out by themselves.
@@ -87,9 +95,36 @@ pub(crate) async fn supervise(
 }
 
 impl Run {
+    /// The time since this relay last moved an event, or else since it started.
+    fn idle(&self) -> Duration {
+        self.pipeline
+            .vitals
+            .read()
+            .idle()
+            .unwrap_or(self.began.elapsed())
+    }
+
+    /// What `status` and the other relays learn about this one.
+    fn note(&self) -> String {
+        let reading = self.pipeline.vitals.read();
+        let resting = reading.phase == Phase::Reconnecting;
+        let note = Note {
+            stalls: if resting {
+                Vec::new()
+            } else {
+                self.watch.stalls()
+            },
+            symptoms: reading.symptoms(),
+            idle_seconds: Some(self.idle().as_secs()),
+            outline: Some(self.pipeline.outline()),
+            resting,
+        };
+        serde_json::json!(note).to_string()
+    }
+
     async fn terms(&self) -> Result<(), Fault> {
         let (name, policy) = (&self.pipeline.name, self.pipeline.policy);
-        let (began, mut failures, mut complaints) = (Instant::now(), 0, Complaints::default());
+        let (mut failures, mut complaints) = (0, Complaints::default());
         while !self.stop.is_cancelled() {
             let term_began = Instant::now();
             match self.term().await {
@@ -98,7 +133,7 @@ impl Run {
                 Err(Fault::Outage(reason))
                     if self.goal == Goal::Follow
                         || self.watch.has_started()
-                        || began.elapsed() < DRAIN_PATIENCE =>
+                        || self.began.elapsed() < DRAIN_PATIENCE =>
                 {
                     if term_began.elapsed() > policy.backoff_max {
                         failures = 0;
@@ -108,9 +143,11 @@ impl Run {
                     if complaints.is_news(&reason) {
                         tracing::warn!("pipeline {name:?}: {reason}; trying again");
                     }
-                    self.stop
-                        .run_until_cancelled(sleep(policy.backoff(failures)))
-                        .await;
+                    let note = self.note();
+                    // If the database is away, `status` finds that out for itself.
+                    let tell = timeout(Duration::from_secs(1), self.member.rest(&note));
+                    let rest = join(sleep(policy.backoff(failures)), tell);
+                    self.stop.run_until_cancelled(rest).await;
                 }
                 Err(fault) => return Err(fault),
             }

@@ -29,14 +29,16 @@ pub(super) async fn prepare(pipeline: &Pipeline) -> Result<(), Fault> {
             return Err(Fault::fatal(format!("sink {:?}: {reason}", route.name)));
         }
     }
-    check_sink_names(pipeline).await
+    for (name, identity) in check_sink_names(pipeline).await? {
+        pipeline.store(None).put(&name, &identity).await?;
+    }
+    Ok(())
 }
 
 /// Holds and inbox records belong to a sink's name. If sinks that are named by their place swap
-/// places, one would get the other's.
-async fn check_sink_names(pipeline: &Pipeline) -> Result<(), Fault> {
-    let store = pipeline.store(None);
-    let known = store.list("sink/").await?;
+/// places, one would get the other's. Returns the records that have to change.
+pub(crate) async fn check_sink_names(pipeline: &Pipeline) -> Result<Vec<(String, String)>, Fault> {
+    let known = pipeline.store(None).list("sink/").await?;
     let mut changed = Vec::new();
     for route in &pipeline.routes {
         let Some(identity) = &route.identity else {
@@ -77,10 +79,7 @@ async fn check_sink_names(pipeline: &Pipeline) -> Result<(), Fault> {
         }
     }
     refuse_heirs(pipeline, &known, &changed).await?;
-    for (name, identity) in changed {
-        store.put(&name, &identity).await?;
-    }
-    Ok(())
+    Ok(changed)
 }
 
 /// A sink that is edited keeps its parked events. But if another of its kind comes, goes or changes

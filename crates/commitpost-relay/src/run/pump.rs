@@ -39,7 +39,8 @@ pub(super) struct Pump<'a> {
     reading: Call<'a, Read>,
     settling: Call<'a, ()>,
     exchanging: Call<'a, Answer>,
-    asking: Call<'a, Vec<(usize, Key)>>,
+    /// None if a letter that is being retried has been discarded.
+    asking: Call<'a, Option<Vec<(usize, Key)>>>,
     sending: FuturesUnordered<BoxFuture<'a, Answered>>,
     drained: bool,
     winding: Option<Winding>,
@@ -93,11 +94,15 @@ impl<'a> Pump<'a> {
             tokio::select! {
                 Some(answered) = self.sending.next() => self.take_answers(answered),
                 read = &mut self.reading => self.take_records(read)?,
-                settled = &mut self.settling => settled?,
-                answer = &mut self.exchanging => self.engine.exchanged(answer?),
-                requests = &mut self.asking => {
-                    requests?.into_iter().for_each(|(sink, key)| self.engine.release(sink, key));
+                settled = &mut self.settling => {
+                    settled?;
+                    self.run.pipeline.vitals.settled();
                 }
+                answer = &mut self.exchanging => self.engine.exchanged(answer?),
+                requests = &mut self.asking => match requests? {
+                    Some(keys) => keys.into_iter().for_each(|(sink, key)| self.engine.release(sink, key)),
+                    None => self.wind_down((Duration::ZERO, ON_SHUTDOWN.1)),
+                },
                 () = &mut ended, if self.winding.is_none() => {
                     self.wind_down(if self.run.stop.is_cancelled() { ON_SHUTDOWN } else { ON_HANDOVER });
                 }
@@ -140,10 +145,14 @@ impl<'a> Pump<'a> {
                 self.reading = reader.read(room).fuse();
             }
             if self.asking.is_terminated() {
-                self.asking = sleep(REQUEST_INTERVAL)
-                    .then(|()| parking.requests())
-                    .boxed()
-                    .fuse();
+                let ask = async {
+                    sleep(REQUEST_INTERVAL).await;
+                    match parking.is_retrying_a_discard().await? {
+                        true => Ok(None),
+                        false => parking.requests().await.map(Some),
+                    }
+                };
+                self.asking = ask.boxed().fuse();
             }
         }
         self.run.watch.look_at(&self.engine);

@@ -17,12 +17,17 @@ use crate::{
     vitals::Phase,
 };
 
+const OUTRANKED: &str = "a running relay has other sinks, filters, addresses, topics or tables";
+
+/// Long enough for the leases of a relay that has just been killed to run out.
+const OUTRANKED_DRAIN_PATIENCE: Duration = Duration::from_secs(8);
+
 impl Run {
     pub(super) async fn term(&self) -> Result<End, Fault> {
         let claim = async {
             prepare(&self.pipeline).await?;
             self.due_replays().await?;
-            self.member.claim().await
+            self.member.claim(&self.note()).await
         };
         let Some(lease) = self.stop.run_until_cancelled(claim).await.transpose()? else {
             return Ok(End::Interrupted);
@@ -30,7 +35,9 @@ impl Run {
         let ending = self.stop.child_token();
         let work = async {
             match self.pipeline.source.sharing() {
-                Sharing::Assigned => self.deliver(None, &ending).await,
+                Sharing::Assigned if !self.member.is_outranked() => {
+                    self.deliver(None, &ending).await
+                }
                 _ if lease.buckets.is_empty() => {
                     let waited = ending.run_until_cancelled(self.stand_by()).await;
                     waited.unwrap_or(Ok(End::Interrupted))
@@ -47,7 +54,7 @@ impl Run {
     async fn keep(&self, lease: &Lease, ending: &CancellationToken) -> Fault {
         loop {
             sleep(BEAT).await;
-            match self.member.beat(lease, &self.watch.note()).await {
+            match self.member.beat(lease, &self.note()).await {
                 Ok(Standing::Unchanged) => self.pipeline.vitals.beat(self.watch.stalls()),
                 Ok(Standing::Rebalance) => ending.cancel(),
                 Ok(Standing::Lost) => return Fault::outage("another relay has taken over"),
@@ -57,8 +64,8 @@ impl Run {
     }
 
     async fn stand_by(&self) -> Result<End, Fault> {
-        let reason = match self.member.is_outranked().await? {
-            true => "a running relay has other sinks or filters",
+        let reason = match self.member.is_outranked() {
+            true => OUTRANKED,
             false => "another relay has the lease",
         };
         tracing::info!(
@@ -67,6 +74,13 @@ impl Run {
         );
         self.watch.start();
         self.pipeline.vitals.begin(Phase::StandingBy);
+        if self.goal == Goal::Drain && self.member.is_outranked() {
+            sleep(OUTRANKED_DRAIN_PATIENCE).await;
+            return Err(Fault::fatal(format!(
+                "cannot drain, as {OUTRANKED} and would get the events. Stop it first, or give this \
+                 pipeline another name"
+            )));
+        }
         let parking = self.pipeline.parking(None);
         while self.goal == Goal::Follow
             || !(self.pipeline.source.drained_elsewhere().await? && parking.is_at_rest().await?)

@@ -115,11 +115,7 @@ impl Watch {
         }
     }
 
-    /// The sinks that hold the pipeline back, as JSON.
-    pub fn note(&self) -> String {
-        serde_json::json!({ "stalls": self.stalls() }).to_string()
-    }
-
+    /// The sinks that hold the pipeline back.
     pub fn stalls(&self) -> Vec<Stall> {
         let stall = |sink: &SinkWatch| {
             let silent = sink.waiting.filter(|since| since.elapsed() > SILENCE);

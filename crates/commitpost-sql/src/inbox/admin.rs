@@ -14,6 +14,9 @@ use crate::Conn;
 
 const SQL: Statements = Statements(include_str!("admin.sql"));
 
+/// An older gap is a problem, unless a sink's `max_gap_age` says otherwise.
+pub const MAX_GAP_AGE: Duration = Duration::from_mins(5);
+
 /// An aggregate whose parked events wait for one that has not come.
 #[derive(Debug)]
 pub struct Gap {
@@ -79,7 +82,7 @@ pub(super) async fn any_ready(conn: &mut Conn, consumer: &str) -> Result<bool, E
     Ok(!rows.is_empty())
 }
 
-pub(super) async fn report(
+pub async fn report(
     conn: &mut Conn,
     consumer: &str,
     max_gap_age: Duration,

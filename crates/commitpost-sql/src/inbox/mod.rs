@@ -154,7 +154,7 @@ impl Options {
             inbox,
             policy,
             horizon: horizon.unwrap_or(Duration::from_hours(30 * 24)),
-            max_gap_age: max_gap_age.unwrap_or(Duration::from_mins(5)),
+            max_gap_age: max_gap_age.unwrap_or(admin::MAX_GAP_AGE),
             batch: settings.number("batch", 1, 10_000)?.unwrap_or(1000),
             concurrency: settings.number("concurrency", 1, 64)?.unwrap_or(1),
         })

@@ -105,6 +105,21 @@ pub async fn request(
     conn.execute(&sql, &params).await
 }
 
+/// The numbers of the chosen letters that are to be retried. A relay may be sending them.
+pub async fn retrying(conn: &mut Conn, scope: &str, choice: &Choice) -> Result<Vec<i64>, Error> {
+    let (sql, params) = choose(conn, "in_state", scope, choice, "retry".into());
+    let rows = conn.query(&sql, &params).await?;
+    rows.iter().map(|row| row.int(0)).collect()
+}
+
+/// Of letters whose discard was requested: how many still wait for it, and how many were delivered.
+pub async fn undiscarded(conn: &mut Conn, numbers: &[i64]) -> Result<(i64, i64), Error> {
+    let list = conn.dialect().list(numbers.iter().copied());
+    let row = conn.row(SQL, "discards", &[list]).await?;
+    let (discarded, stored) = (row.int(0)?, row.int(1)?);
+    Ok((stored - discarded, numbers.len() as i64 - stored))
+}
+
 /// By sink.
 pub async fn count(conn: &mut Conn, scope: &str) -> Result<BTreeMap<String, Counts>, Error> {
     let counts = |row: &Row| {

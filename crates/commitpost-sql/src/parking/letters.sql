@@ -12,6 +12,12 @@ ORDER BY id LIMIT 1000;
 UPDATE commitpost.parked SET state = $5
 WHERE scope = $1 AND state <> 'held' AND state IN ('dead', 'skipped', 'retry') AND {chosen};
 
+-- name: in_state
+SELECT id FROM commitpost.parked WHERE scope = $1 AND state <> 'held' AND state = $5 AND {chosen};
+
+-- name: discards
+SELECT count(CASE WHEN state = 'discarded' THEN 1 END), count(*) FROM commitpost.parked WHERE id {in $1};
+
 -- name: chosen
 ($2 = 'all' OR ($2 = 'key' AND aggregate_id = $3) OR ($2 = 'id' AND event_id = $3) OR id = $4);
 

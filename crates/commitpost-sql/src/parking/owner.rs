@@ -1,6 +1,10 @@
 //! Parking and releasing, for the relay that owns the keys.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use commitpost::{
     params,
@@ -13,7 +17,7 @@ use commitpost_core::{
 
 use crate::{
     Conn, Database,
-    lease::{begin_fenced, bucket_of},
+    lease::{begin_fenced, bucket_of, unwritten},
 };
 
 const SQL: Statements = Statements(include_str!("owner.sql"));
@@ -31,6 +35,8 @@ pub struct Parking {
     /// The names of the pipeline's sinks, in the engine's order.
     pub sinks: Vec<String>,
     pub lease: Option<Lease>,
+    /// The dead letters that this term has read back to send again, and has no answer for.
+    pub retrying: Mutex<BTreeSet<i64>>,
 }
 
 /// What a term must know before it sends anything.
@@ -82,6 +88,24 @@ impl Parking {
         self.database.with(work).await
     }
 
+    /// Whether an operator has discarded a letter that this term is retrying. Only a new term can
+    /// take it back from the engine.
+    pub async fn is_retrying_a_discard(&self) -> Result<bool, Fault> {
+        if self.retrying().is_empty() {
+            return Ok(false);
+        }
+        let ids = self
+            .database
+            .dialect()
+            .list(self.retrying().iter().copied());
+        let work = |mut conn: Conn| async move { conn.rows(SQL, "any_to_discard", &[ids]).await };
+        Ok(!self.database.with(work).await?.is_empty())
+    }
+
+    fn retrying(&self) -> MutexGuard<'_, BTreeSet<i64>> {
+        self.retrying.lock().expect("no holder panics")
+    }
+
     /// Whether every relay has carried out every request, so that only dead letters hold keys.
     pub async fn is_at_rest(&self) -> Result<bool, Fault> {
         let work = |mut conn: Conn| async move {
@@ -99,6 +123,10 @@ impl Parking {
             begin_fenced(&mut conn, self.lease.as_ref()).await?;
             self.write(&mut conn, &exchange).await?;
             conn.commit().await?;
+            let failed = exchange.failed.iter().map(|(row, _)| row);
+            for RowId(id) in failed.chain(&exchange.delivered) {
+                self.retrying().remove(id);
+            }
 
             // Outside the transaction: a relay frozen while it reads must hold no lock.
             let mut answer = Answer {
@@ -130,8 +158,10 @@ impl Parking {
         for parks in exchange.parks.chunks(256) {
             let values: Vec<_> = parks.iter().flat_map(|park| self.row(park, now)).collect();
             let rows = dialect.tuples(values.len() / parks.len(), parks.len());
-            conn.execute(&SQL.get(dialect, "park").replace("{rows}", &rows), &values)
-                .await?;
+            let insert = SQL.get(dialect, "park").replace("{rows}", &rows);
+            if conn.execute(&insert, &values).await? < parks.len() as u64 {
+                self.confirm(conn, parks).await?;
+            }
         }
         for (RowId(id), letter) in &exchange.failed {
             let row = params![
@@ -147,6 +177,38 @@ impl Parking {
             conn.run(SQL, "delete", &[ids]).await?;
         }
         Ok(())
+    }
+
+    /// An insert passes over an event that is parked already. Any other that it passed over would
+    /// be settled and lost.
+    async fn confirm(&self, conn: &mut Conn, parks: &[Park]) -> Result<(), Error> {
+        let print = |park: &Park| hex(Fingerprint::of(&park.event).0);
+        let prints = conn.dialect().list(parks.iter().map(print));
+        let mut stored = BTreeSet::new();
+        for row in conn
+            .rows(SQL, "stored", &params![&self.scope, prints])
+            .await?
+        {
+            stored.insert((row.text(0)?.to_owned(), row.text(1)?.to_owned()));
+        }
+        let is_stored =
+            |park: &Park| stored.contains(&(self.sinks[park.sink].clone(), print(park)));
+        match parks.iter().all(is_stored) {
+            true => Ok(()),
+            false => Err(unwritten("parked")),
+        }
+    }
+
+    /// Makes each kind of write on no row, since an insert would use up a dead letter's number.
+    pub async fn rehearse(&self) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            let none = conn.dialect().list([0; 0]);
+            conn.run(SQL, "park_nothing", &[]).await?;
+            conn.run(SQL, "bury", &params![none.clone(), Vec::new()])
+                .await?;
+            conn.run(SQL, "delete", &[none]).await.map(drop)
+        };
+        self.database.with(work).await
     }
 
     fn row(
@@ -224,7 +286,9 @@ impl Parking {
                         .push((page.sink, Fingerprint(unhex(row.text(2)?)?)));
                     continue;
                 }
-                _ => {
+                state => {
+                    self.retrying()
+                        .extend((state == "retry").then_some(row.int(0)?));
                     wanted.push(row.int(0)?);
                     *budget -= row.int(3)? + EVENT_OVERHEAD;
                     continue;

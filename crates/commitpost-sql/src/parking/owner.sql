@@ -26,6 +26,9 @@ WHERE scope = $1 AND state IN ('retry', 'discard') AND bucket {in $2}
         AND earlier.sink = asked.sink AND earlier.key_hash = asked.key_hash AND earlier.id < asked.id)
 LIMIT 10000;
 
+-- name: any_to_discard
+SELECT id FROM commitpost.parked WHERE id {in $1} AND state = 'discard' LIMIT 1;
+
 -- name: park
 INSERT INTO commitpost.parked (
     scope, sink, key_hash, fingerprint, bucket, state, event_id, event_type,
@@ -37,6 +40,12 @@ INSERT INTO commitpost.parked (
     scope, sink, key_hash, fingerprint, bucket, state, event_id, event_type,
     aggregate_type, aggregate_id, event, error, attempts, parked_at)
 VALUES {rows} ON DUPLICATE KEY UPDATE attempts = attempts;
+
+-- name: park_nothing
+INSERT INTO commitpost.parked (scope) SELECT scope FROM commitpost.parked WHERE 1 = 0;
+
+-- name: stored
+SELECT sink, fingerprint FROM commitpost.parked WHERE scope = $1 AND fingerprint {in $2};
 
 -- name: now
 SELECT {now};

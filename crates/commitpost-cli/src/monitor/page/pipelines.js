@@ -30,7 +30,7 @@ import { bytes, counted, duration, h, notice, number, pill, svg } from "./ui.js"
  * @property {string[]} problems
  * @property {{name: string, url: string, delivered: number, stalled: boolean}[]} sinks
  * @property {{rate: number, lag: number | null}[]} history
- * @property {{relays: number, source: Source, sinks: Counts[]} | null} status
+ * @property {{relays: number | null, source: Source, sinks: Counts[]} | null} status
  */
 
 /** @type {(pipelines: Pipeline[], ...names: Count[]) => number} */
@@ -91,11 +91,12 @@ function stats(pipeline) {
   const dead = total([pipeline], "dead_letters", "inbox_dead_letters");
   const [held, gaps] = [total([pipeline], "held_keys"), total([pipeline], "gaps")];
   const waiting = backlog !== undefined ? number(backlog) : unread !== undefined ? bytes(unread) : "–";
+  const known = sinks.some((sink) => "dead_letters" in sink);
   return h("dl", { class: "stats" },
     stat("Backlog", waiting),
     stat("Oldest pending", age === undefined ? "–" : duration(age)),
-    stat("Dead letters", sinks.length ? number(dead) : "–", dead > 0 && "bad"),
-    stat("Held keys", sinks.length ? number(held) : "–", held > 0 && "warn"),
+    stat("Dead letters", known ? number(dead) : "–", dead > 0 && "bad"),
+    stat("Held keys", known ? number(held) : "–", held > 0 && "warn"),
     sinks.some((sink) => "gaps" in sink) && stat("Gaps", number(gaps), gaps > 0 && "warn"),
     slot(source));
 }
@@ -107,7 +108,8 @@ export function pipelineCard(pipeline) {
     h("header", { class: "row" },
       h("h2", {}, name),
       state(pipeline),
-      status && h("span", { class: "label end" }, counted(status.relays, "relay"))),
+      status && h("span", { class: "label end" },
+        status.relays === null ? "relays unknown" : counted(status.relays, "relay"))),
     flow(pipeline),
     h("div", { class: "stack" },
       h("div", { class: "charts" },

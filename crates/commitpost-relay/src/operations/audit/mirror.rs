@@ -14,7 +14,7 @@ use commitpost_sql::mirror::{
 
 use super::{Audit, Options};
 use crate::{
-    operations::status::relays,
+    operations,
     pipeline::{Pipeline, Route},
 };
 
@@ -147,7 +147,7 @@ impl Relays<'_> {
     /// How long to wait for a pipeline, and what to say if that is not enough.
     async fn patience(&self, pipeline: &Pipeline) -> Result<(Duration, String), Fault> {
         let name = &pipeline.name;
-        if relays(pipeline).await?.0 == 0 {
+        if operations::Relays::of(pipeline).await?.live.is_empty() {
             let why = format!(
                 "pipeline {name:?} is stopped, and may have changes to deliver. Start `commitpost run`"
             );

@@ -1,0 +1,76 @@
+//! What a pipeline's relays have left in the database about themselves.
+
+use std::time::Duration;
+
+use commitpost_core::Fault;
+use commitpost_sql::lease::{self, Presence};
+use serde::{Deserialize, Serialize};
+
+use super::Stall;
+use crate::{pipeline::Pipeline, vitals::Obstacle};
+
+/// What a relay leaves with each beat. One of format 1's first release leaves only `stalls`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Note {
+    pub stalls: Vec<Stall>,
+    pub symptoms: Vec<Obstacle>,
+    /// Since it last moved an event, or else since it started.
+    pub idle_seconds: Option<u64>,
+    /// What it reads and where it delivers.
+    pub outline: Option<String>,
+    /// Whether a fault has ended its term, so that it may miss beats and still be there.
+    pub resting: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Relays {
+    pub live: Vec<(Presence, Note)>,
+    /// Those that missed their beats without saying goodbye, and for how long. The latest is first.
+    pub absent: Vec<(Duration, Note)>,
+}
+
+impl Relays {
+    pub async fn of(pipeline: &Pipeline) -> Result<Self, Fault> {
+        let read = |mut conn| async move { lease::present(&mut conn, &pipeline.scope).await };
+        let mut relays = Self::default();
+        for relay in pipeline.lease_database().with(read).await? {
+            let note = serde_json::from_str(&relay.note).unwrap_or_default();
+            match relay.absence() {
+                _ if relay.is_live() => relays.live.push((relay, note)),
+                absence => relays.absent.extend(absence.map(|time| (time, note))),
+            }
+        }
+        relays.absent.sort_by_key(|(time, _)| *time);
+        Ok(relays)
+    }
+
+    /// The sinks that hold any running relay back.
+    pub fn stalls(&self) -> Vec<Stall> {
+        let mut stalls = Vec::from_iter(self.live.iter().flat_map(|(_, note)| note.stalls.clone()));
+        stalls.sort_by(|a, b| a.sink.cmp(&b.sink).then(b.seconds.cmp(&a.seconds)));
+        stalls.dedup_by(|a, b| a.sink == b.sink);
+        stalls
+    }
+
+    /// Whether every running relay is known to have moved nothing for this long.
+    pub fn are_idle_for(&self, time: Duration) -> bool {
+        let is_idle = |note: &Note| note.idle_seconds.is_some_and(|idle| idle >= time.as_secs());
+        self.live.iter().all(|(_, note)| is_idle(note))
+    }
+
+    /// Says so if the running relays' configs disagree. They would take each other's events.
+    pub fn conflict(&self) -> Option<String> {
+        let (oldest, note) = self.live.first()?;
+        let (_, other) = self
+            .live
+            .iter()
+            .find(|(relay, _)| !relay.agrees_with(oldest))?;
+        let [one, other] = [note, other].map(|note| note.outline.as_deref().unwrap_or("not known"));
+        Some(format!(
+            "a relay stands by because relays with this pipeline's name have other sinks, addresses, \
+             topics or tables: one delivers {one}, another {other}. If the config has changed, stop \
+             the old relays. If these are two pipelines, give each its own name"
+        ))
+    }
+}
