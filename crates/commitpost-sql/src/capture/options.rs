@@ -64,6 +64,13 @@ impl Options {
         (!is_limited || self.include.iter().any(listed)) && !self.exclude.iter().any(listed)
     }
 
+    /// The names that `exclude_columns` gives for a table's columns, as they are written.
+    pub fn excluded(&self, schema: &str, table: &str) -> Vec<&str> {
+        let names = self.exclude.iter();
+        let names = names.filter(|name| name.owner().is(&[schema, table]));
+        Vec::from_iter(names.filter_map(|name| Some(name.parts.last()?.0.as_str())))
+    }
+
     /// Refuses lists that name a column which is not there: a misspelt secret would be published.
     /// `columns` has the schema, table and name of each column, and whether it is in the key.
     pub fn check_columns(&self, columns: &[([&str; 3], bool)]) -> Result<(), Fault> {

@@ -57,7 +57,9 @@ SELECT c.column_name,
             WHEN c.data_type = 'varchar' OR c.data_type LIKE '%text'
             THEN c.collation_name NOT LIKE '%nopad_bin' AND c.collation_name NOT LIKE '%0900_bin'
             ELSE 0 END,
-       IF(c.column_type LIKE 'bigint%unsigned%', 'decimal', lower(c.data_type)),
+       CASE WHEN c.column_type LIKE 'bigint%unsigned%' THEN 'decimal'
+            WHEN c.data_type IN ('enum', 'set') AND coalesce(c.character_set_name, 'binary') = 'binary'
+            THEN 'varbinary' ELSE lower(c.data_type) END,
        concat(CONVERT(c.column_type USING utf8mb4), ' ', CONVERT(coalesce(c.collation_name, '') USING utf8mb4)),
        CASE WHEN c.column_type LIKE 'bigint%unsigned%' THEN 'DECIMAL(30)'
             WHEN c.data_type = 'decimal'

@@ -185,7 +185,7 @@ impl Source for Polling {
                 let age = (row.int(1)? - time.as_millisecond()).max(0);
                 report.fact("oldest_pending_seconds", age as f64 / 1000.0);
             }
-            readers::report(&mut conn, &layout, &mut report).await?;
+            readers::report(&mut conn, &layout, &self.pipeline, &mut report).await?;
             Ok(report)
         };
         self.database.with(work).await

@@ -9,9 +9,12 @@ use commitpost::{
 use commitpost_core::{AD_HOC_PIPELINE, Fault, Report, Settings};
 
 use super::Layout;
-use crate::{Conn, Database, lease, postgres::outbox::proof};
+use crate::{Conn, Database, lease, mysql::outbox::ids, postgres::outbox::proof};
 
 const SQL: Statements = Statements(include_str!("readers.sql"));
+
+/// How long an event may wait for another reader, however short the retention.
+const GRACE_MILLIS: i64 = 5000;
 
 /// A row of `outbox_readers`.
 #[derive(Clone, Debug)]
@@ -28,16 +31,23 @@ pub fn retention(settings: &mut Settings) -> Result<Duration, Fault> {
         .unwrap_or(Duration::from_hours(7 * 24)))
 }
 
+/// A reader whose ids may have been given again counts as having settled none.
 pub async fn list(conn: &mut Conn, layout: &Layout) -> Result<Vec<Registered>, Error> {
     let mut readers = Vec::new();
     for row in conn.rows(SQL, "list", &params![&layout.table]).await? {
+        let (pipeline, settled_id) = (row.text(0)?, row.int(2)?);
+        let is_void = settled_id > 0 && are_reused(conn, layout, pipeline).await?;
         readers.push(Registered {
-            pipeline: row.text(0)?.to_owned(),
+            pipeline: pipeline.to_owned(),
             polls: row.text(1)? == "poll",
-            settled_id: row.int(2)?,
+            settled_id: if is_void { 0 } else { settled_id },
         });
     }
     Ok(readers)
+}
+
+async fn are_reused(conn: &mut Conn, layout: &Layout, pipeline: &str) -> Result<bool, Error> {
+    Ok(conn.dialect() == Dialect::Mysql && ids::are_reused(conn, &layout.table, pipeline).await?)
 }
 
 /// Records that a pipeline reads the table in `mode`, which is `poll` or `log`.
@@ -54,6 +64,12 @@ pub async fn join(
 
 pub async fn leave(conn: &mut Conn, pipeline: &str) -> Result<bool, Error> {
     Ok(conn.run(SQL, "leave", &params![pipeline]).await? > 0)
+}
+
+/// Undoes [`join`].
+pub async fn withdraw(conn: &mut Conn, layout: &Layout, pipeline: &str) -> Result<(), Error> {
+    let row = params![&layout.table, pipeline];
+    conn.run(SQL, "withdraw", &row).await.map(drop)
 }
 
 /// Refuses a second polling pipeline: the two would share the rows' marks, and each would get only
@@ -103,6 +119,9 @@ pub(super) async fn join_as_poller(
                 && conn.run(SQL, "unmark_unsettled", &settled).await? > 0
             {}
             while conn.run(SQL, "mark_settled", &settled).await? > 0 {}
+            if are_reused(conn, layout, pipeline).await? {
+                ids::forget_fence(conn, &layout.table, pipeline).await?;
+            }
         }
     }
     let joined = join(conn, layout, pipeline, "poll", retention).await;
@@ -114,18 +133,57 @@ pub(super) async fn join_as_poller(
 }
 
 /// Names the log pipeline that is furthest behind, since pruning goes no further than it has.
-pub async fn report(conn: &mut Conn, layout: &Layout, report: &mut Report) -> Result<(), Error> {
-    let tailing = list(conn, layout)
-        .await?
-        .into_iter()
-        .filter(|reader| !reader.polls);
-    if let Some(last) = tailing
-        .min_by_key(|reader| reader.settled_id)
-        .filter(|_| layout.own)
-    {
-        report.fact("pruning_waits_for", last.pipeline);
+/// Another reader is a problem if no relay runs it and it keeps rows past this one's retention.
+pub async fn report(
+    conn: &mut Conn,
+    layout: &Layout,
+    pipeline: &str,
+    report: &mut Report,
+) -> Result<(), Error> {
+    if !layout.own {
+        return Ok(());
+    }
+    let readers = list(conn, layout).await?;
+    let tailing = readers.iter().filter(|reader| !reader.polls);
+    if let Some(last) = tailing.min_by_key(|reader| reader.settled_id) {
+        report.fact("pruning_waits_for", last.pipeline.as_str());
+    }
+    for reader in readers.iter().filter(|other| other.pipeline != pipeline) {
+        let other = &reader.pipeline;
+        if is_overdue(conn, layout, reader, pipeline).await?
+            && lease::live(conn, other).await?.is_empty()
+        {
+            report.problems.push(format!(
+                "the outbox cannot be pruned: the pipeline {other:?} has not read events that are \
+                 past their retention. Get its relay going or, if it is no longer used, run \
+                 `commitpost drop {other} --from URL`"
+            ));
+        }
+    }
+    if conn.dialect() == Dialect::Mysql {
+        report.problems.extend(ids::lagging_counter(conn).await?);
     }
     Ok(())
+}
+
+/// Whether the first row that a reader has not settled is past `pipeline`'s retention.
+async fn is_overdue(
+    conn: &mut Conn,
+    layout: &Layout,
+    reader: &Registered,
+    pipeline: &str,
+) -> Result<bool, Error> {
+    let first = match reader.polls {
+        true => conn.rows(SQL, "first_unmarked", &[]).await?,
+        false => (conn.rows(SQL, "first_after", &params![reader.settled_id])).await?,
+    };
+    let Some(first) = first.first() else {
+        return Ok(false);
+    };
+    let own = params![&layout.table, pipeline];
+    let retention = conn.row(SQL, "retention", &own).await?.opt_int(0)?;
+    let bounds = params![first.int(0)?, retention.unwrap_or(0).max(GRACE_MILLIS)];
+    Ok(!conn.rows(SQL, "older_row", &bounds).await?.is_empty())
 }
 
 /// Prunes our outbox now and then, for ever. A failure is only logged: it endangers no event.
@@ -146,6 +204,10 @@ pub async fn prune(database: &Database, layout: &Layout) -> Result<(), Fault> {
         let Some(cutoff) = cutoff.opt_text(0)?.filter(|_| layout.own) else {
             return Ok(());
         };
+        let tailing = list(&mut conn, layout).await?;
+        if (tailing.iter()).any(|reader| !reader.polls && reader.settled_id == 0) {
+            return Ok(());
+        }
         let mut after = 0;
         loop {
             let chunk = conn.row(SQL, "next_chunk", &params![after, cutoff]).await?;

@@ -13,6 +13,34 @@ ON DUPLICATE KEY UPDATE mode = IF(pipeline = $2, $3, NULL), retention = $4;
 -- name: leave
 DELETE FROM commitpost.outbox_readers WHERE pipeline = $1;
 
+-- name: withdraw
+DELETE FROM commitpost.outbox_readers WHERE outbox = $1 AND pipeline = $2;
+
+-- name: first_after
+SELECT id FROM commitpost.outbox WHERE id > $1 ORDER BY id LIMIT 1;
+
+-- name: first_unmarked
+SELECT id FROM commitpost.outbox WHERE delivered_at IS NULL ORDER BY id LIMIT 1;
+
+-- name: first_unmarked postgres
+SELECT id FROM commitpost.outbox WHERE delivered_at IS NULL ORDER BY id + 0 LIMIT 1;
+
+-- The pipeline's own, or the longest if it has not started.
+-- name: retention
+SELECT coalesce(max(CASE WHEN pipeline = $2 THEN retention END), max(retention))
+FROM commitpost.outbox_readers WHERE outbox = $1;
+
+-- name: older_row postgres
+SELECT id FROM commitpost.outbox WHERE id = $1 AND created_at < now() - $2::bigint * interval '1 ms';
+
+-- name: older_row sqlite
+SELECT id FROM commitpost.outbox
+WHERE id = $1 AND created_at < strftime('%Y-%m-%dT%H:%M:%fZ', 'now', (-$2 / 1000.0) || ' seconds');
+
+-- name: older_row mysql
+SELECT id FROM commitpost.outbox
+WHERE id = $1 AND created_at < utc_timestamp(6) - INTERVAL CAST($2 AS SIGNED) * 1000 MICROSECOND;
+
 -- name: has_parked
 SELECT EXISTS (SELECT 1 FROM commitpost.parked WHERE scope = $1 AND state <> 'discarded');
 

@@ -25,3 +25,6 @@ ON DUPLICATE KEY UPDATE token = $2, writes = writes + 1;
 
 -- name: forget_watermark
 DELETE FROM commitpost.watermarks WHERE scope = $1;
+
+-- name: before_file
+SELECT binlog_gtid_pos($1, 4);

@@ -3,7 +3,7 @@
 use commitpost_core::{Fault, Store};
 use serde::{Deserialize, Serialize};
 
-use super::Gtids;
+use super::{Gtids, Swaps};
 use crate::stored;
 
 const NAME: &str = "mysql.position";
@@ -30,6 +30,7 @@ pub struct Checkpoint {
     pub backlog: Option<String>,
     /// Why the next transaction cannot be read.
     pub obstacle: Option<String>,
+    pub swaps: Swaps,
 }
 
 impl Checkpoint {

@@ -45,13 +45,14 @@ pub struct Column {
     pub not_null: bool,
     pub unsigned: bool,
     pub charset: Charset,
-    /// Of an enum or a set.
-    pub labels: Vec<String>,
+    /// Of an enum or a set, in UTF-8 unless they are binary.
+    pub labels: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Charset {
     Binary,
+    Ascii,
     /// With the most bytes of a character.
     Utf8(usize),
     Latin1,
@@ -160,10 +161,9 @@ impl Column {
                 self.name
             )));
         }
-        let text = |bytes: &[u8]| {
-            self.charset
-                .decode(bytes)
-                .map_or_else(|| bytes.into(), Value::Text)
+        let string = |bytes: Vec<u8>| match self.charset {
+            Charset::Binary => Value::Bytes(bytes),
+            _ => String::from_utf8(bytes).map_or_else(|bad| bad.into_bytes().into(), Value::Text),
         };
         Ok(match self.kind {
             Kind::Integer(width) => rows::integer(stored, width, self.unsigned)?,
@@ -197,27 +197,18 @@ impl Column {
                 padded.resize(length.max(bytes.len()), 0);
                 padded.into()
             }
-            Kind::Char(_) | Kind::Varchar(_) | Kind::Blob(_) if self.charset != Charset::Binary => {
-                text(bytes)
-            }
-            Kind::Enum(width) => match (stored.little(width)? as usize).checked_sub(1) {
-                Some(index) => self.labels.get(index).ok_or(Malformed)?.into(),
-                None => "".into(),
-            },
+            Kind::Char(_) | Kind::Varchar(_) | Kind::Blob(_) => string(self.charset.convert(bytes)),
+            Kind::Enum(width) => string(match (stored.little(width)? as usize).checked_sub(1) {
+                Some(index) => self.labels.get(index).ok_or(Malformed)?.clone(),
+                None => Vec::new(),
+            }),
             Kind::Set(width) => {
                 let (members, labels) = (stored.little(width)?, self.labels.iter().zip(0..64_u32));
                 let labels = labels.filter(|&(_, at)| members >> at & 1 == 1);
-                Vec::from_iter(labels.map(|(label, _)| label.as_str()))
-                    .join(",")
-                    .into()
+                string(Vec::from_iter(labels.map(|(label, _)| &label[..])).join(&b','))
             }
             Kind::Json => json::text(bytes)?.into(),
-            Kind::Char(_)
-            | Kind::Varchar(_)
-            | Kind::Blob(_)
-            | Kind::Bit(_)
-            | Kind::Geometry
-            | Kind::Vector => bytes.into(),
+            Kind::Bit(_) | Kind::Geometry | Kind::Vector => bytes.into(),
         })
     }
 }
@@ -262,7 +253,7 @@ impl Charset {
             "binary" => Self::Binary,
             "utf8mb4" => Self::Utf8(4),
             "utf8mb3" | "utf8" => Self::Utf8(3),
-            "ascii" => Self::Utf8(1),
+            "ascii" => Self::Ascii,
             "latin1" => Self::Latin1,
             "ucs2" => Self::Ucs2,
             "utf16" => Self::Utf16 { big_endian: true },
@@ -275,33 +266,47 @@ impl Charset {
     /// The most bytes of a character.
     pub fn width(&self) -> usize {
         match *self {
-            Self::Binary | Self::Latin1 | Self::Other(_) => 1,
+            Self::Binary | Self::Ascii | Self::Latin1 | Self::Other(_) => 1,
             Self::Ucs2 => 2,
             Self::Utf8(width) => width,
             Self::Utf16 { .. } | Self::Utf32 => 4,
         }
     }
 
-    /// None if the bytes are not valid text.
-    pub(super) fn decode(&self, bytes: &[u8]) -> Option<String> {
+    /// The bytes that the server sends to a session in `utf8mb4`. They are not always valid text,
+    /// since a column can hold half of a surrogate pair.
+    pub(super) fn convert(&self, bytes: &[u8]) -> Vec<u8> {
+        let pairs = || bytes.as_chunks().0.iter().copied();
         let utf16 = |unit: fn([u8; 2]) -> u16| {
-            let units = bytes.as_chunks().0.iter().map(|&pair| unit(pair));
-            char::decode_utf16(units).map(Result::ok).collect()
+            let chars = char::decode_utf16(pairs().map(unit));
+            utf8(chars.map(|char| char.unwrap_or('?').into()))
         };
         match self {
-            Self::Binary | Self::Utf8(_) => str::from_utf8(bytes).ok().map(str::to_owned),
-            Self::Latin1 => Some(bytes.iter().map(|&byte| latin1(byte)).collect()),
-            Self::Ucs2 | Self::Utf16 { big_endian: true } => utf16(u16::from_be_bytes),
-            Self::Utf16 { big_endian: false } => utf16(u16::from_le_bytes),
-            Self::Utf32 => {
-                let units = bytes.as_chunks().0.iter();
-                units
-                    .map(|&unit| char::from_u32(u32::from_be_bytes(unit)))
-                    .collect()
+            Self::Binary | Self::Utf8(_) | Self::Other(_) => bytes.to_vec(),
+            Self::Ascii => {
+                let known = |&byte: &u8| if byte.is_ascii() { byte } else { b'?' };
+                bytes.iter().map(known).collect()
             }
-            Self::Other(_) => None,
+            Self::Latin1 => utf8(bytes.iter().map(|&byte| latin1(byte).into())),
+            Self::Ucs2 => utf8(pairs().map(|pair| u16::from_be_bytes(pair).into())),
+            Self::Utf16 { big_endian: true } => utf16(u16::from_be_bytes),
+            Self::Utf16 { big_endian: false } => utf16(u16::from_le_bytes),
+            Self::Utf32 => utf8(bytes.as_chunks().0.iter().copied().map(u32::from_be_bytes)),
         }
     }
+}
+
+fn utf8(points: impl Iterator<Item = u32>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for point in points {
+        let tail = |bits: u32| 0x80 | (bits & 0x3f) as u8;
+        match char::from_u32(point) {
+            Some(char) => bytes.extend(char.encode_utf8(&mut [0; 4]).bytes()),
+            None if point < 0xe000 => bytes.extend([0xed, tail(point >> 6), tail(point)]),
+            None => bytes.push(b'?'),
+        }
+    }
+    bytes
 }
 
 /// MySQL's latin1 is Windows-1252.

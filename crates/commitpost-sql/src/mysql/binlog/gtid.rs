@@ -85,6 +85,12 @@ impl Gtids {
         ranges.insert(first, new);
     }
 
+    pub(super) fn has(&self, gtid: &Gtid) -> bool {
+        let mut one = Self::default();
+        one.add(gtid);
+        self.covers(&one)
+    }
+
     /// Whether this has every transaction that `other` has.
     pub fn covers(&self, other: &Self) -> bool {
         let has_numbers = |(origin, wanted): (&(Uuid, String), &Vec<Range<u64>>)| {

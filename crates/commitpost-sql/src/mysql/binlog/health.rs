@@ -1,11 +1,17 @@
 //! What `doctor` and `status` say of a binlog.
 
-use commitpost_core::{Fault, Finding, Report, Store};
+use std::time::Duration;
 
-use super::{Checkpoint, Continuity, Server, Watched, checkpoint::file_number, server::word};
+use commitpost_core::{Fault, Finding, Report, Store};
+use tokio::time::timeout;
+
+use super::{Checkpoint, Continuity, Server, Watched, ahead::Ahead, checkpoint::file_number};
 
 /// `status --check` fails when unread binlog expires within this, or half its lifetime if that is less.
 const WARNING_SECONDS: i64 = 6 * 3600;
+
+/// How long `status` searches unread binlog for swaps. A relay finds the rest when it gets there.
+const SEARCH: Duration = Duration::from_secs(3);
 
 impl Server {
     /// How long a file is kept after its last write, unless for ever.
@@ -29,7 +35,7 @@ impl Server {
         let mut findings =
             Vec::from_iter(self.obstacles(tables).await?.into_iter().map(Finding::fail));
         if findings.is_empty() {
-            self.born(word(&self.status().await?, 0)).await?;
+            self.rehearse().await?;
             let version = self.setting("version");
             findings.push(Finding::ok(format!(
                 "{version} writes a row binlog that this user can read"
@@ -37,6 +43,13 @@ impl Server {
             let stored = Checkpoint::load(store).await?;
             if let Some(cause) = self.hindrance(stored.as_ref(), remedy).await? {
                 findings.push(Finding::fail(cause));
+            }
+            match &stored {
+                Some(stored) => {
+                    let (swaps, _) = self.swaps(stored, tables).await?;
+                    findings.extend(swaps.into_iter().map(Finding::fail));
+                }
+                None => findings.extend(self.wait_for_xa().await.err().map(Finding::warn)),
             }
         }
         findings.extend(self.durability());
@@ -112,9 +125,27 @@ impl Server {
         Ok(obstacle.map(|cause| format!("{cause}. {}", remedy.unreadable)))
     }
 
+    /// A problem for each table that has been swapped, also in binlog that no relay has read yet.
+    /// Says too whether all of that was searched.
+    pub async fn swaps(
+        &self,
+        stored: &Checkpoint,
+        tables: &[Watched],
+    ) -> Result<(Vec<String>, bool), Fault> {
+        let mut ahead = Ahead::new(stored.gtids.clone(), &stored.file, stored.offset);
+        let is_whole = self.has_file(stored).await? == Some(true)
+            && matches!(timeout(SEARCH, ahead.search(self)).await, Ok(Ok(())));
+        let mut swaps = stored.swaps.clone();
+        for (gtid, ddl) in &ahead.found {
+            swaps.note(gtid, ddl, tables);
+        }
+        Ok((swaps.problems(tables, &self.pipeline), is_whole))
+    }
+
     /// For `status`. Gives the stored position.
     pub async fn report(
         &self,
+        tables: &[Watched],
         store: &dyn Store,
         remedy: &Remedy,
         report: &mut Report,
@@ -127,6 +158,11 @@ impl Server {
         report
             .problems
             .extend(self.hindrance(Some(&stored), remedy).await?);
+        let (swaps, is_whole) = self.swaps(&stored, tables).await?;
+        report.problems.extend(swaps);
+        if !is_whole {
+            report.fact("swaps_in_unread_binlog", "unknown");
+        }
         let mut files = self.files().await?;
         files.retain(|(name, _)| file_number(name) >= file_number(&stored.file));
         if stored.server != self.identity() {

@@ -5,22 +5,31 @@
 //! | `dump` | packets | events, checked and inflated |
 //! | `scanner` | events | what each means for the watched tables |
 //! | `transactions` | those | the changes that were committed |
+//! | `ddl`, `swaps` | a statement that defines something | the tables whose rows it moved |
+//! | `effects`, `reach` | a write without its rows | whether it can have changed a watched table |
 //! | `table`, `column`, `json` | a change | its rows' values |
 //! | `tail` | events made of those | records, and the stored position |
 
+mod ahead;
 mod checkpoint;
 mod column;
+mod ddl;
 mod dump;
+mod effects;
+mod grants;
 mod gtid;
 mod health;
 mod json;
 mod pending;
+mod reach;
 mod scanner;
 mod server;
 mod statement;
+mod swaps;
 mod table;
 mod tail;
 mod transactions;
+mod words;
 
 use commitpost::sql::Statements;
 use commitpost_core::Fault;
@@ -32,6 +41,7 @@ pub(super) use gtid::Gtids;
 pub(super) use health::Remedy;
 pub(super) use scanner::{Action, Change, Watched};
 pub(super) use server::{Continuity, Server};
+pub(super) use swaps::Swaps;
 pub(super) use table::{Charsets, TableMap};
 pub(super) use tail::{Feed, Tail};
 pub(super) use transactions::{Commit, Item};
@@ -39,6 +49,8 @@ pub(super) use transactions::{Commit, Item};
 use super::cursor::Malformed;
 
 const SQL: Statements = Statements(include_str!("binlog.sql"));
+
+pub(super) const WATERMARKS: &str = "commitpost_watermarks";
 
 /// Why an event cannot be decoded. It stops the pipeline.
 #[derive(Debug)]

@@ -7,8 +7,12 @@ use super::{
     Charsets, TableMap, Unreadable,
     dump::{Dump, Event, FORMAT_DESCRIPTION, HEARTBEATS},
     gtid::Gtid,
+    words::Name,
 };
 use crate::mysql::cursor::{Cursor, Malformed, bit};
+
+/// The `sql_mode` under which a quote after a backslash ends a string.
+const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
 
 /// A table whose changes a pipeline wants.
 #[derive(Clone, Debug)]
@@ -21,6 +25,22 @@ pub struct Watched {
 }
 
 impl Watched {
+    pub(super) fn label(&self) -> String {
+        let label = format!("{}.{}", self.database, self.name);
+        match self.folds_case {
+            true => label.to_lowercase(),
+            false => label,
+        }
+    }
+
+    pub(super) fn is_in(&self, database: &str) -> bool {
+        self.is(database.as_bytes(), self.name.as_bytes())
+    }
+
+    pub(super) fn is_named(&self, table: &Name) -> bool {
+        self.is(table.database.as_bytes(), table.name.as_bytes())
+    }
+
     pub(super) fn is(&self, database: &[u8], name: &[u8]) -> bool {
         fn folded(text: &str) -> impl Iterator<Item = char> {
             text.chars().flat_map(char::to_lowercase)
@@ -34,7 +54,7 @@ impl Watched {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Action {
     Insert,
     Update,
@@ -73,6 +93,8 @@ pub(super) enum Step {
     Statement {
         database: String,
         sql: String,
+        /// Every database in which it used a table, also by a trigger or routine, if MySQL says.
+        used: Option<Vec<String>>,
     },
     Commit,
     /// The first phase of an XA transaction.
@@ -228,15 +250,55 @@ fn statement(mut body: Cursor, kind: u8) -> Result<Step, Malformed> {
     let _thread_and_duration = body.take(8)?;
     let (name, _error, settings) = (body.byte()?, body.little(2)?, body.little(2)?);
     // `LOAD DATA` also says where its file is.
-    body.take(settings as usize + if kind == 18 { 13 } else { 0 })?;
+    body.take(if kind == 18 { 13 } else { 0 })?;
+    let (mode, used) = session(Cursor(body.take(settings as usize)?))?;
     let database = text(body.take(name.into())?);
     body.byte()?;
-    let sql = if kind == 165 {
+    let mut sql = if kind == 165 {
         text(&inflate(body)?)
     } else {
         text(body.0)
     };
-    Ok(Step::Statement { database, sql })
+    if mode & NO_BACKSLASH_ESCAPES != 0 {
+        sql = sql.replace("\\'", "\\ '").replace("\\\"", "\\ \"");
+    }
+    Ok(Step::Statement {
+        database,
+        sql,
+        used,
+    })
+}
+
+/// The `sql_mode` and the databases used, from a statement's settings. Each has a code and no
+/// length, and those that matter come before any that is not listed here.
+fn session(mut settings: Cursor) -> Result<(u64, Option<Vec<String>>), Malformed> {
+    let mut mode = 0;
+    while let Ok(code) = settings.byte() {
+        match code {
+            1 => mode = settings.little(8)?,
+            7 | 8 => _ = settings.take(2)?,
+            0 | 3 | 10 => _ = settings.take(4)?,
+            4 => _ = settings.take(6)?,
+            9 => _ = settings.take(8)?,
+            5 | 6 | 11 => {
+                for _ in 0..1 + usize::from(code == 11) {
+                    let length = settings.byte()?;
+                    settings.take(length.into())?;
+                }
+            }
+            // A higher count stands for too many, as it does for a foreign key's parent.
+            12 if let count @ 1..=16 = settings.byte()? => {
+                let names = settings.0.split(|&byte| byte == 0).take(count.into());
+                let names = Vec::from_iter(names.map(text));
+                return Ok((
+                    mode,
+                    Some(names).filter(|all| !all.contains(&String::new())),
+                ));
+            }
+            _ => break,
+        }
+    }
+    Ok((mode, None))
 }
 
 /// Undoes MariaDB's `log_bin_compress`.

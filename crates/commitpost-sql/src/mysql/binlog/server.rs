@@ -10,7 +10,7 @@ use commitpost_core::{Fault, Store};
 use tokio::sync::OnceCell;
 
 use super::{
-    Charsets, Checkpoint, Gtids, SQL, Watched,
+    Charsets, Checkpoint, Gtids, SQL, Swaps, Watched,
     checkpoint::file_number,
     dump::{CANNOT_SEND, Dump, FORMAT_DESCRIPTION, Start},
 };
@@ -30,7 +30,7 @@ const RESET: &str = "the server has been reset or restored, or has lost commits"
 pub struct Server {
     pub database: Database,
     pub mariadb: bool,
-    pipeline: String,
+    pub(super) pipeline: String,
     settings: HashMap<String, String>,
 }
 
@@ -197,6 +197,7 @@ impl Server {
             unlogged,
             backlog: None,
             obstacle: None,
+            swaps: Swaps::default(),
         })
     }
 
@@ -305,13 +306,42 @@ impl Server {
         let files = self.files().await?;
         let Some(&(_, size)) = files.iter().find(|(name, _)| *name == from.file) else {
             let mut numbers = files.iter().map(|(name, _)| file_number(name));
-            return Ok(numbers
-                .all(|number| number < file_number(&from.file))
-                .then_some(false));
+            let is_foreign = numbers.all(|number| number < file_number(&from.file))
+                || self.logs_again(&files, &from.gtids).await?;
+            return Ok(is_foreign.then_some(false));
         };
         Ok(Some(
             size >= u64::from(from.offset) && self.born(&from.file).await? == from.born,
         ))
+    }
+
+    /// Whether these files, which come after the one that was read, have some of its transactions.
+    /// Another MariaDB server with the same `server_id` numbers its own alike.
+    async fn logs_again(&self, files: &[(String, u64)], read: &Gtids) -> Result<bool, Fault> {
+        let Some((oldest, _)) = files.first().filter(|_| self.mariadb) else {
+            return Ok(false);
+        };
+        let work = |mut conn: Conn| async move {
+            let row = conn.row(SQL, "before_file", &params![oldest]).await?;
+            Ok(row.opt_text(0)?.map(str::parse::<Gtids>))
+        };
+        let before = self.database.with(work).await?.transpose();
+        Ok((before.map_err(Fault::Fatal)?).is_some_and(|before| !before.covers(read)))
+    }
+
+    /// Makes the calls that reading makes, and changes nothing.
+    pub(super) async fn rehearse(&self) -> Result<(), Fault> {
+        self.born(word(&self.status().await?, 0)).await?;
+        self.files().await?;
+        self.charsets().await?;
+        let work = |mut conn: Conn| async move {
+            conn.begin().await?;
+            // No pipeline has this name, so no relay waits for the row.
+            conn.run(SQL, "watermark", &params!["", ""]).await?;
+            conn.run(SQL, "forget_watermark", &params![""]).await?;
+            conn.rollback().await
+        };
+        self.database.with(work).await
     }
 
     /// Asks for what follows a position. GTIDs are used again after a reset or a restore, which the

@@ -1,8 +1,7 @@
 //! What a statement in the binlog is. Columns never come from here, only transactions' bounds and
 //! the names of truncated tables.
 
-use commitpost::sql::mysql::token;
-
+use super::words::{Name, Words, tokens};
 use crate::mysql::names;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -16,15 +15,15 @@ pub(super) enum Statement {
     XaEnd(String),
     XaCommit(String),
     XaRollback(String),
-    /// The table's database, if it is given, and its name.
-    Truncate(Option<String>, String),
+    Truncate(Name),
     /// `CREATE` or `DROP`, which can stand inside a transaction.
     Definition,
     Other,
 }
 
 impl Statement {
-    pub fn of(sql: &str) -> Self {
+    /// `database` is the session's default.
+    pub fn of(database: &str, sql: &str) -> Self {
         let tokens = Vec::from_iter(tokens(sql).take(32));
         let words = Vec::from_iter(tokens.iter().take(2).map(|word| word.to_ascii_uppercase()));
         let after = |count: usize| tokens[count..].concat();
@@ -38,7 +37,11 @@ impl Statement {
             ["XA", "END"] => Self::XaEnd(after(2)),
             ["XA", "COMMIT"] => Self::XaCommit(after(2)),
             ["XA", "ROLLBACK"] => Self::XaRollback(after(2)),
-            ["TRUNCATE", second] => truncated(&tokens[1 + usize::from(second == "TABLE")..]),
+            ["TRUNCATE", second] => {
+                let rest = &tokens[1 + usize::from(second == "TABLE")..];
+                let table = Words { rest, database }.name();
+                table.map_or(Self::Other, Self::Truncate)
+            }
             ["CREATE" | "DROP", _] => Self::Definition,
             // MariaDB's `SET STATEMENT a = 1 FOR ...`
             ["SET", "STATEMENT"] => {
@@ -46,10 +49,17 @@ impl Statement {
                     .iter()
                     .position(|word| word.eq_ignore_ascii_case("FOR"));
                 let inner = wrapper.map(|end| tokens[end + 1..].join(" "));
-                inner.map_or(Self::Other, |inner| Self::of(&inner))
+                inner.map_or(Self::Other, |inner| Self::of(database, &inner))
             }
             _ => Self::Other,
         }
+    }
+
+    pub fn ends_transaction(&self) -> bool {
+        matches!(
+            self,
+            Self::Commit | Self::Rollback | Self::XaCommit(_) | Self::XaRollback(_)
+        )
     }
 }
 
@@ -60,44 +70,6 @@ pub(super) fn mentions(sql: &str, name: &str) -> bool {
     tokens(sql).any(is_named)
 }
 
-fn truncated(tokens: &[&str]) -> Statement {
-    let mut name = String::new();
-    for token in tokens {
-        // A doubled quote reads as two quoted names side by side.
-        let doubled = ['`', '"']
-            .iter()
-            .any(|&q| name.ends_with(q) && token.starts_with(q));
-        if !(name.is_empty() || name.ends_with('.') || *token == "." || doubled) {
-            break;
-        }
-        name += token;
-    }
-    let (database, table) = names::table(&name);
-    Statement::Truncate(database, table)
-}
-
-/// Without spaces and comments. What stands in `/*!80000 ... */` is code.
-fn tokens(mut sql: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        loop {
-            sql = sql.trim_start();
-            let mut marks = ["/*!", "/*M!", "*/"].iter();
-            if let Some(rest) = marks.find_map(|mark| sql.strip_prefix(mark)) {
-                sql = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-                continue;
-            }
-            let (first, rest) = sql.split_at(token(sql).unwrap_or(sql.len()).min(sql.len()));
-            sql = rest;
-            if !["#", "--", "/*"]
-                .iter()
-                .any(|start| first.starts_with(start))
-            {
-                return Some(first).filter(|first| !first.is_empty());
-            }
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -105,21 +77,22 @@ mod tests {
     #[test]
     fn a_truncate_is_found_however_it_is_written() {
         for (sql, database, table) in [
-            ("truncate t", None, "t"),
+            ("truncate t", "app", "t"),
             (
                 "/* app */ TRUNCATE\nTABLE shop . `a``b.c` WAIT 3",
-                Some("shop"),
+                "shop",
                 "a`b.c",
             ),
-            ("/*!40000 TRUNCATE TABLE `table` */ -- done", None, "table"),
+            ("/*!40000 TRUNCATE TABLE `table` */ -- done", "app", "table"),
             (
                 "SET STATEMENT lock_wait_timeout=1 FOR TRUNCATE \"é\";",
-                None,
+                "app",
                 "é",
             ),
         ] {
-            let expected = Statement::Truncate(database.map(Into::into), table.into());
-            assert_eq!(Statement::of(sql), expected, "{sql}");
+            let (database, name) = (database.to_owned(), table.to_owned());
+            let expected = Statement::Truncate(Name { database, name });
+            assert_eq!(Statement::of("app", sql), expected, "{sql}");
         }
     }
 }

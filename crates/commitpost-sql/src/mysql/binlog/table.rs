@@ -58,9 +58,7 @@ impl TableMap {
         }
         for (index, raw) in labels {
             let column = &mut table.columns[index];
-            column
-                .labels
-                .push(column.charset.decode(raw).unwrap_or_default());
+            column.labels.push(column.charset.convert(raw));
         }
         Ok(table)
     }

@@ -138,6 +138,11 @@ impl<F: Feed> Tail<F> {
         Ok(covered)
     }
 
+    /// Whether a settled transaction has swapped a table.
+    pub fn has_swaps(&self) -> bool {
+        !self.settling().reached().swaps.is_empty()
+    }
+
     async fn save(&self, now: bool) -> Result<(), Fault> {
         let (stored, when) = &mut *self.stored.lock().await;
         let (reached, busy) = {
@@ -151,8 +156,12 @@ impl<F: Feed> Tail<F> {
             return Err(Fault::Outage(cause));
         }
         // Storing it writes to the binlog, which moves it on. So that alone is no reason to hurry.
-        let moved_on = (&reached.server, &reached.file, &reached.backlog)
-            != (&stored.server, &stored.file, &stored.backlog);
+        let moved_on = (
+            &reached.server,
+            &reached.file,
+            &reached.backlog,
+            &reached.swaps,
+        ) != (&stored.server, &stored.file, &stored.backlog, &stored.swaps);
         if reached != *stored && (now || busy || moved_on || when.elapsed() > IDLE) {
             reached.save(&*self.store).await?;
             (*stored, *when) = (reached, Instant::now());

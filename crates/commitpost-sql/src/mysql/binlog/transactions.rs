@@ -19,12 +19,13 @@ use commitpost_core::Fault;
 use super::{
     Change, Charsets, Checkpoint, Server, Unreadable, Watched,
     checkpoint::place,
+    ddl::Ddl,
     dump::{Dump, Event, Start},
     gtid::Gtid,
+    reach::Reach,
     scanner::{Scanner, Step},
     statement::{Statement, mentions},
 };
-use crate::Database;
 
 const HELD_BYTES: usize = 4 << 20;
 
@@ -46,7 +47,7 @@ pub enum Item {
     /// Each with an index into the watched tables.
     Truncate(usize),
     /// Any other statement that names the table, and may have changed its definition.
-    Redefinition(usize, String),
+    Redefinition(usize),
 }
 
 /// A transaction's changes, numbered from 0.
@@ -60,6 +61,7 @@ struct Body {
     savepoints: HashMap<String, u64>,
     undone: Vec<Range<u64>>,
     xa: Option<String>,
+    ddl: Option<Ddl>,
 }
 
 struct Giving {
@@ -71,9 +73,7 @@ struct Giving {
 }
 
 pub(super) struct Transactions {
-    database: Database,
-    mariadb: bool,
-    identity: String,
+    server: Server,
     watched: Arc<[Watched]>,
     charsets: Arc<Charsets>,
     scanner: Scanner,
@@ -84,6 +84,9 @@ pub(super) struct Transactions {
     /// Oldest first, each with the position before it.
     prepared: Vec<(Body, Checkpoint)>,
     giving: Option<Giving>,
+    /// A write that has just come without its rows: the session's database, and the statement.
+    stated: Option<(String, String)>,
+    reach: Reach,
 }
 
 impl Transactions {
@@ -98,9 +101,7 @@ impl Transactions {
             Arc::new(server.charsets().await?),
         );
         Ok(Self {
-            database: server.database.clone(),
-            mariadb: server.mariadb,
-            identity: server.identity().to_owned(),
+            server: server.clone(),
             scanner: Scanner::new(dump, Arc::clone(&watched), charsets.clone()),
             watched,
             charsets,
@@ -109,6 +110,8 @@ impl Transactions {
             open: None,
             prepared: Vec::new(),
             giving: None,
+            stated: None,
+            reach: Reach::default(),
         })
     }
 
@@ -133,7 +136,14 @@ impl Transactions {
                 break;
             };
             let step = self.scanner.step(&event).map_err(Unreadable::fault);
-            let taken = step.and_then(|step| self.take(step, &event));
+            let mut taken = step.and_then(|step| self.take(step, &event));
+            if let (Some((database, sql)), Some(body)) = (self.stated.take(), &self.open) {
+                let (place, statement) = ((&body.start, &self.reached.gtids), (&*database, &*sql));
+                taken = (self
+                    .reach
+                    .check(&self.server, &self.watched, place, statement))
+                .await;
+            }
             taken.map_err(|fault| match &self.open {
                 Some(body) => fault.about(format!("the transaction {}", body.start.gtid)),
                 None => fault.about(format!("{} at {}", self.file, event.start)),
@@ -148,8 +158,8 @@ impl Transactions {
             Step::File(name) => self.file = name.into(),
             Step::Born(time) => {
                 let reached = &mut self.reached;
-                if *reached.file != *self.file || reached.server != self.identity {
-                    reached.server.clone_from(&self.identity);
+                if *reached.file != *self.file || reached.server != self.server.identity() {
+                    reached.server = self.server.identity().to_owned();
                     (reached.file, reached.offset) = (self.file.to_string(), 4);
                 }
                 reached.born = time;
@@ -172,6 +182,7 @@ impl Transactions {
                     savepoints: HashMap::new(),
                     undone: Vec::new(),
                     xa: None,
+                    ddl: None,
                 });
             }
             Step::Change(change) => {
@@ -182,7 +193,16 @@ impl Transactions {
                     (body.held, body.bytes) = (None, 0);
                 }
             }
-            Step::Statement { database, sql } => self.take_statement(&database, sql, event)?,
+            Step::Statement {
+                database,
+                sql,
+                used,
+            } => {
+                self.take_statement(&database, sql, event)?;
+                let is_ours = |name: &String| self.watched.iter().any(|table| table.is_in(name));
+                self.stated
+                    .take_if(|_| used.is_some_and(|used| !used.iter().any(is_ours)));
+            }
             Step::Commit => self.end(event, |body| body)?,
             Step::Prepare => {
                 let before = self.reached.clone();
@@ -199,7 +219,7 @@ impl Transactions {
     }
 
     fn take_statement(&mut self, database: &str, sql: String, event: &Event) -> Result<(), Fault> {
-        let (watched, statement) = (self.watched.clone(), Statement::of(&sql));
+        let (watched, statement) = (self.watched.clone(), Statement::of(database, &sql));
         let body = self.body()?;
         match statement {
             Statement::Begin => body.alone = false,
@@ -231,37 +251,28 @@ impl Transactions {
                     None => self.end(event, |body| body.emptied())?,
                 }
             }
-            Statement::Truncate(given, name) => {
-                let database = given.as_deref().unwrap_or(database);
+            Statement::Truncate(truncated) => {
                 body.hold_about(&watched, |index, table| {
-                    let named = table.is(database.as_bytes(), name.as_bytes());
-                    named.then_some(Item::Truncate(index))
+                    table.is_named(&truncated).then_some(Item::Truncate(index))
                 });
                 if body.alone {
                     self.end(event, |body| body)?;
                 }
             }
-            Statement::Other if !body.alone => {
-                // Through a trigger, view or routine it can reach a table that it does not name.
-                let reaches = |table: &&Watched| {
-                    table.database == database || mentions(&sql, &table.database)
-                };
-                if let Some(Watched { database, name, .. }) = watched.iter().find(reaches) {
-                    return Err(Fault::Fatal(format!(
-                        "a change that may concern {database}.{name} was logged as a statement, \
-                         without its rows. Every writer needs binlog_format = ROW"
-                    )));
+            Statement::Other if !body.alone => self.stated = Some((database.to_owned(), sql)),
+            Statement::Definition | Statement::Other => {
+                body.ddl = Ddl::of(database, &sql).or(body.ddl.take());
+                if body.alone {
+                    body.hold_about(&watched, |index, table| {
+                        let in_reach =
+                            table.database == database || mentions(&sql, &table.database);
+                        let named = in_reach && mentions(&sql, &table.name);
+                        named.then_some(Item::Redefinition(index))
+                    });
+                    self.end(event, |body| body)?;
                 }
+                self.reach.forget();
             }
-            Statement::Definition | Statement::Other if body.alone => {
-                body.hold_about(&watched, |index, table| {
-                    let in_reach = table.database == database || mentions(&sql, &table.database);
-                    let named = in_reach && mentions(&sql, &table.name);
-                    named.then(|| Item::Redefinition(index, sql.clone()))
-                });
-                self.end(event, |body| body)?;
-            }
-            Statement::Definition | Statement::Other => {}
         }
         Ok(())
     }
@@ -316,8 +327,8 @@ impl Transactions {
                 }
                 (None, None) => {
                     let start = Start::At(&body.start.file, body.start.offset);
-                    let dump = Dump::open(&self.database, self.mariadb, start).await;
-                    let dump = dump.map_err(|error| self.database.fault(error))?;
+                    let dump = Dump::open(&self.server.database, self.server.mariadb, start).await;
+                    let dump = dump.map_err(|error| self.server.database.fault(error))?;
                     let scanner = Scanner::new(dump, self.watched.clone(), self.charsets.clone());
                     *again = Some((scanner, 0));
                     continue;
@@ -333,7 +344,14 @@ impl Transactions {
             self.prepared
                 .retain(|(other, _)| other.start.gtid != body.start.gtid);
         }
-        self.reached.gtids.add(&commit.gtid);
+        let Checkpoint { gtids, swaps, .. } = &mut self.reached;
+        if (body.ddl.as_ref()).is_some_and(|ddl| swaps.note(&commit.gtid, ddl, &self.watched)) {
+            for problem in swaps.problems(&self.watched, &self.server.pipeline) {
+                tracing::warn!("pipeline {:?}: {problem}", self.server.pipeline);
+            }
+        }
+        gtids.add(&commit.gtid);
+        swaps.forget_reloads(gtids);
         (self.reached.offset, self.reached.time) = (commit.offset.max(*end), commit.time);
         self.giving = None;
         Ok(None)
@@ -368,6 +386,7 @@ impl Body {
             savepoints: HashMap::new(),
             undone: Vec::new(),
             xa: self.xa.clone(),
+            ddl: None,
         }
     }
 }

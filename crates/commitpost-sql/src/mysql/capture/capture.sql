@@ -4,7 +4,7 @@ FROM information_schema.tables WHERE table_schema = $1 AND table_name = $2;
 
 -- name: columns
 SELECT column_name, lower(data_type), column_type, is_nullable = 'NO', character_set_name,
-       column_default, extra, collation_name
+       column_default, extra, collation_name, privileges LIKE '%select%'
 FROM information_schema.columns WHERE table_schema = $1 AND table_name = $2 ORDER BY ordinal_position;
 
 -- name: key

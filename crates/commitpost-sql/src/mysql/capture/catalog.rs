@@ -17,7 +17,10 @@ use crate::{
 pub(super) struct Definition {
     pub database: String,
     pub name: String,
+    /// Those that this user may read.
     pub columns: Vec<Column>,
+    /// Whether the user's right is to some columns, so that the table may have others.
+    pub is_partial: bool,
     /// The primary key's columns.
     pub key: Vec<String>,
 }
@@ -84,11 +87,14 @@ impl Definition {
                 default_is_expression: row.text(6)?.contains("DEFAULT_GENERATED"),
             })
         };
-        let (columns, key) = (
+        let (mut columns, key) = (
             conn.rows(SQL, "columns", named).await?,
             conn.rows(SQL, "key", named).await?,
         );
-        let definition = Self {
+        let listed = columns.len();
+        columns.retain(|row| matches!(row.int(8), Ok(1)));
+        let mut definition = Self {
+            is_partial: columns.len() < listed,
             database: table.text(0)?.to_owned(),
             name: table.text(1)?.to_owned(),
             columns: columns.iter().map(column).collect::<Result<_, Error>>()?,
@@ -97,6 +103,13 @@ impl Definition {
                 .map(|row| row.text(0).map(str::to_owned))
                 .collect::<Result<_, _>>()?,
         };
+        // This takes a right on the table as a whole.
+        let show = format!("SHOW CREATE TABLE {}", definition.quoted());
+        match conn.script(&show).await {
+            Err(error) if error.kind == ErrorKind::Denied => definition.is_partial = true,
+            Err(error) if error.kind == ErrorKind::Missing => return Ok(None),
+            shown => shown?,
+        }
         Ok(Some((definition, table.int(3)?.max(0) as u64)))
     }
 
@@ -124,9 +137,28 @@ impl Definition {
         self.columns.iter().filter(is_captured).collect()
     }
 
+    /// The names in `exclude_columns` that may be columns which this user cannot see.
+    pub fn excluded_unseen<'a>(&self, options: &'a Options) -> Vec<&'a str> {
+        let is_seen = |name: &str| {
+            let mut columns = self.columns.iter();
+            columns.any(|column| column.name.to_lowercase() == name.to_lowercase())
+        };
+        let mut names = options.excluded(&self.database, &self.name);
+        names.retain(|name| self.is_partial && !is_seen(name));
+        names
+    }
+
     /// Refuses a table whose changes could not be named or read.
     pub fn check(&self, options: &Options) -> Result<(), Error> {
         let table = self.quoted();
+        // MariaDB shows no key that has a hidden column.
+        let is_hidden = |name: &String| self.column(name).is_none();
+        if self.is_partial && (self.key.is_empty() || self.key.iter().any(is_hidden)) {
+            return Err(refusal(format!(
+                "{table} has no primary key that this user may read, and the key names each event. \
+                 GRANT SELECT on the key's columns"
+            )));
+        }
         if self.key.is_empty() {
             return Err(refusal(format!(
                 "{table} has no primary key, which names each event. Run ALTER TABLE {table} ADD \
@@ -191,6 +223,9 @@ pub(super) async fn find_all(
                 [&*table.database, &table.name, &column.name],
                 table.key.contains(&column.name),
             ));
+        }
+        for name in table.excluded_unseen(options) {
+            all.push(([&*table.database, &table.name, name], false));
         }
     }
     options

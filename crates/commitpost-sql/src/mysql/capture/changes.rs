@@ -7,7 +7,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use async_trait::async_trait;
-use commitpost::sql::{Value, mysql::token};
+use commitpost::sql::Value;
 use commitpost_core::{Binlog, Event, Fault, Field};
 use jiff::Timestamp;
 
@@ -65,8 +65,16 @@ impl Followed {
         let (mut fields, mut slots) = (Vec::<Field>::new(), Vec::new());
         for column in &map.columns {
             let now = table.column(&column.name);
-            // MariaDB keeps the hash of a long unique key in a hidden column.
-            let hidden = now.is_none() && column.name.starts_with("DB_ROW_HASH_");
+            // The binlog has the columns that this user may not read too, and the one in which
+            // MariaDB keeps the hash of a long unique key.
+            let hidden =
+                now.is_none() && (table.is_partial || column.name.starts_with("DB_ROW_HASH_"));
+            if hidden && key.contains(&column.name) {
+                return Err(Fault::Fatal(format!(
+                    "the key of {} had the column {:?}, which this user may not read",
+                    map.name, column.name
+                )));
+            }
             let listed = setup
                 .options
                 .captures(&table.database, &table.name, &column.name);
@@ -127,23 +135,6 @@ pub(super) fn texts<'a>(shape: &Shape, values: &'a [Value]) -> Vec<Option<Cow<'a
     pairs
         .map(|(field, value)| fields::text(field, value))
         .collect()
-}
-
-/// Whether a statement can remove or replace a table's rows without logging them.
-fn moves_rows(mut sql: &str) -> bool {
-    let mut words = Vec::<String>::new();
-    while let Some((word, rest)) = token(sql).and_then(|length| sql.split_at_checked(length)) {
-        words.extend(Some(word.to_ascii_uppercase()).filter(|word| !word.trim().is_empty()));
-        sql = rest;
-    }
-    words.windows(2).any(|pair| {
-        matches!(
-            (pair[0].as_str(), pair[1].as_str()),
-            ("DROP" | "RENAME" | "REPLACE", "TABLE" | "TABLES")
-                | ("DROP" | "TRUNCATE" | "EXCHANGE", "PARTITION")
-                | ("IMPORT", "TABLESPACE")
-        )
-    })
 }
 
 impl Changes {
@@ -253,19 +244,10 @@ impl Feed for Changes {
                     out.push(event);
                 }
             }
-            Item::Redefinition(index, sql) => {
+            Item::Redefinition(index) => {
                 if let Some(table) = self.tables.get_mut(index) {
                     table.described = None;
                     table.refresh(&self.setup).await?;
-                    if moves_rows(&sql) {
-                        tracing::warn!(
-                            "the transaction {} may have removed or replaced rows of {}, which the \
-                             binlog does not show. If it has, run `commitpost rebuild {}`",
-                            commit.gtid,
-                            table.definition.label(),
-                            self.setup.pipeline
-                        );
-                    }
                 }
             }
         }

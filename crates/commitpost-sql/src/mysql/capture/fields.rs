@@ -25,6 +25,9 @@ const GEOMETRIES: [&str; 8] = [
     "geometrycollection",
 ];
 
+/// What an enum or a set in the character set `binary` counts as. Its labels need not be text.
+const BINARY: &str = "varbinary";
+
 pub(super) fn from_catalog(column: &Column, mariadb: bool) -> Field {
     let (kind, full) = (column.data_type.as_str(), column.column_type.as_str());
     let inside = full
@@ -42,7 +45,11 @@ pub(super) fn from_catalog(column: &Column, mariadb: bool) -> Field {
         _ => kind.to_owned(),
     };
     let mut field = field(&column.name, declared, column.not_null);
-    if let ("enum" | "set", Some(inside)) = (kind, inside) {
+    // MySQL's catalog gives it no character set.
+    let is_binary = matches!(column.charset.as_deref(), None | Some("binary"));
+    if matches!(kind, "enum" | "set") && is_binary {
+        field.type_name = BINARY.to_owned();
+    } else if let ("enum" | "set", Some(inside)) = (kind, inside) {
         let labels = inside
             .strip_prefix('\'')
             .and_then(|rest| rest.strip_suffix('\''));
@@ -116,7 +123,17 @@ pub(super) fn from_log(logged: &binlog::Column, now: Option<&Column>, mariadb: b
         .map(|column| from_catalog(column, mariadb))
         .filter(is_stored_alike);
     let mut field = known.unwrap_or_else(|| field(&logged.name, declared, logged.not_null));
-    (field.not_null, field.labels) = (logged.not_null, logged.labels.clone());
+    field.not_null = logged.not_null;
+    if let Kind::Enum(_) | Kind::Set(_) = logged.kind {
+        let text = |label: &Vec<u8>| String::from_utf8_lossy(label).into_owned();
+        (field.type_name, field.labels) = match binary {
+            true => (BINARY.to_owned(), Vec::new()),
+            false => (
+                field.declared.clone(),
+                logged.labels.iter().map(text).collect(),
+            ),
+        };
+    }
     field
 }
 
@@ -173,17 +190,26 @@ pub(crate) fn text<'a>(field: &Field, value: &'a Value) -> Option<Cow<'a, str>> 
         (Value::Null, _) => return None,
         (Value::Int(number), _) => number.to_string().into(),
         (Value::Text(text), "timestamp") => format!("{text}+00").into(),
+        // MySQL sends a binary label as text.
+        (Value::Text(label), BINARY) => hex(label.as_bytes()).into(),
         (Value::Text(text), _) => text.into(),
         (Value::Bytes(bits), "bit") => bits
             .iter()
             .fold(0_u64, |sum, &byte| sum << 8 | u64::from(byte))
             .to_string()
             .into(),
-        (Value::Bytes(bytes), _) => {
-            let mut hex = String::from("\\x");
-            let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-            hex.extend(digits.filter_map(|digit| char::from_digit(digit.into(), 16)));
-            hex.into()
-        }
+        // Text that is not valid stays text.
+        (
+            Value::Bytes(bytes),
+            "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set",
+        ) => String::from_utf8_lossy(bytes),
+        (Value::Bytes(bytes), _) => hex(bytes).into(),
     })
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let mut hex = String::from("\\x");
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    hex.extend(digits.filter_map(|digit| char::from_digit(digit.into(), 16)));
+    hex
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use commitpost::params;
+use commitpost::{
+    params,
+    sql::{Dialect, Error},
+};
 use commitpost_core::{
     Context, Fault, Finding, Reader, Report, Request, Settings, Sharing, Source, Store, Term,
 };
@@ -20,7 +23,9 @@ use crate::{
     Conn, Database,
     capture::{self, Capture, Ledger, Name, Options, Shape},
     migrate,
-    mysql::binlog::{Checkpoint, Continuity, Dump, Gtids, Remedy, Server, Tail, Watched},
+    mysql::binlog::{
+        Checkpoint, Continuity, Dump, Gtids, Remedy, Server, Tail, WATERMARKS, Watched,
+    },
 };
 
 /// What the stored position is for.
@@ -58,7 +63,7 @@ impl Setup {
         let names = tables
             .iter()
             .map(|table| (&table.database, table.name.as_str()));
-        let names = names.chain([(&self.home, "commitpost_watermarks")]);
+        let names = names.chain([(&self.home, WATERMARKS)]);
         names
             .map(|(database, name)| self.server.watch(database, name, false))
             .collect()
@@ -95,6 +100,54 @@ impl Capturing {
             Ok((setup, tables))
         };
         self.database.with(work).await
+    }
+
+    /// Every table that the config can mean. Asking the catalog would fail for one that is gone.
+    async fn named(&self, server: &Server) -> Result<Vec<Watched>, Fault> {
+        let home = |mut conn: Conn| async move { conn.row(SQL, "database", &[]).await };
+        let home = self.database.with(home).await?;
+        let readings = self.options.tables.iter().flat_map(Name::readings);
+        let watch = |parts: Vec<String>| match &parts[..] {
+            [table] => Some(server.watch(home.text(0).ok()?, table, false)),
+            [database, table] => Some(server.watch(database, table, false)),
+            _ => None,
+        };
+        Ok(readings.filter_map(watch).collect())
+    }
+
+    /// Reads a row as a snapshot would, and warns of what the table's events will lack.
+    async fn inspect_table(
+        &self,
+        conn: &mut Conn,
+        table: &Definition,
+    ) -> Result<Vec<Finding>, Error> {
+        let (name, key) = (table.quoted(), table.key.join(", "));
+        let columns = table.captured(&self.options).into_iter();
+        let columns = Vec::from_iter(columns.map(|column| Dialect::Mysql.quote(&column.name)));
+        let columns = columns.join(", ");
+        conn.script(&format!(
+            "SELECT {columns} FROM {name} FORCE INDEX (PRIMARY) LIMIT 1"
+        ))
+        .await?;
+        let mut findings = vec![Finding::ok(format!(
+            "{name} can be captured, by its key ({key})"
+        ))];
+        if table.is_partial {
+            findings.push(Finding::warn(format!(
+                "this user may read only some columns of {name}, so a misspelt name in \
+                 exclude_columns goes unnoticed. Its events have {columns}"
+            )));
+        }
+        let named = &params![&table.database, &table.name];
+        for row in conn.rows(SQL, "cascades", named).await? {
+            findings.push(Finding::warn(format!(
+                "the foreign key {} changes rows of {name} by a cascade, which the binlog does not \
+                 show. Have the application change those rows itself, or run `commitpost rebuild` \
+                 after a cascade",
+                row.text(0)?
+            )));
+        }
+        Ok(findings)
     }
 
     fn remedy(&self) -> Remedy {
@@ -160,7 +213,7 @@ impl Source for Capturing {
         let continues =
             (resumed.as_ref()).is_some_and(|(from, _)| from.server == server.identity());
         // A new position is stored before the plan, whose request stays outstanding until then.
-        let (from, dump) = match resumed {
+        let (mut from, dump) = match resumed {
             Some(resumed) => resumed,
             None => {
                 let (start, dump) = server.start(READS).await?;
@@ -174,6 +227,13 @@ impl Source for Capturing {
             .any(|shape| ledger.key_of(&shape.name).is_none());
         if has_grown {
             server.wait_for_xa().await?;
+        }
+        if rebuilds || has_grown {
+            let all = watched.iter().zip(&shapes);
+            let due = all.filter(|(_, shape)| rebuilds || ledger.key_of(&shape.name).is_none());
+            let due = Vec::from_iter(due.map(|(table, _)| table));
+            from.swaps.reload(due, server.executed().await?);
+            from.save(store).await?;
         }
         ledger.follow(&shapes, self.options.snapshot);
         let now = server.now().await?;
@@ -266,21 +326,9 @@ impl Source for Capturing {
                 .inspect(&watched, &*self.store, &remedy)
                 .await?;
             for table in &tables {
-                let (name, key) = (table.quoted(), table.key.join(", "));
-                findings.push(Finding::ok(format!(
-                    "{name} can be captured, by its key ({key})"
-                )));
-                let named = &params![&table.database, &table.name];
-                let cascades =
-                    |mut conn: Conn| async move { conn.rows(SQL, "cascades", named).await };
-                for row in self.database.with(cascades).await? {
-                    findings.push(Finding::warn(format!(
-                        "the foreign key {} changes rows of {name} by a cascade, which the binlog does \
-                         not show. Have the application change those rows itself, or run `commitpost \
-                         rebuild` after a cascade",
-                        row.text(0).unwrap_or_default()
-                    )));
-                }
+                let work =
+                    |mut conn: Conn| async move { self.inspect_table(&mut conn, table).await };
+                findings.extend(self.database.with(work).await?);
             }
             Ok::<_, Fault>(findings)
         };
@@ -291,8 +339,9 @@ impl Source for Capturing {
     async fn report(&self) -> Result<Report, Fault> {
         let server = Server::survey(&self.database, &self.pipeline).await?;
         let mut report = Report::default();
+        let tables = self.named(&server).await?;
         server
-            .report(&*self.store, &self.remedy(), &mut report)
+            .report(&tables, &*self.store, &self.remedy(), &mut report)
             .await?;
         Ledger::load(&*self.store).await?.report(&mut report);
         Ok(report)

@@ -7,7 +7,7 @@
 //! stored with the progress, so that all this holds across restarts too.
 //!
 //! A user's table has no such id. It is read by one statement, and from its start again if that is
-//! interrupted.
+//! interrupted. So is our outbox, by version, when its ids may have been given twice.
 
 use std::time::Duration;
 
@@ -27,6 +27,9 @@ use crate::{
 
 const PAGE: usize = 4096;
 
+/// The progress with all rows of our outbox, when their ids give no order.
+pub(super) const BY_VERSION: &str = "by version";
+
 /// The server may have to sort the table first.
 const PATIENCE: Duration = Duration::from_hours(1);
 
@@ -34,6 +37,8 @@ pub(super) struct Backlog {
     client: Client,
     select: String,
     range: Option<Range>,
+    /// The progress while there is no range.
+    start: String,
     /// The result that is being read, and how many rows it has given.
     page: Option<(Stream, usize)>,
 }
@@ -73,7 +78,16 @@ impl Backlog {
         let quote = |name: &str| Dialect::Mysql.quote(name);
         let names = Vec::from_iter(layout.columns.iter().map(|column| quote(&column.name)));
         let select = format!("SELECT {} FROM {} WHERE", names.join(", "), layout.table);
+        // Marks count only if they are this pipeline's own.
+        let pending = match registered.is_some_and(|registered| registered.polls) {
+            true => "delivered_at IS NULL",
+            false => "true",
+        };
         let (select, range) = match (registered, layout.index(Role::Id)) {
+            (Some(_), _) if progress == BY_VERSION => (
+                format!("{select} {pending} ORDER BY aggregate_version, id"),
+                None,
+            ),
             (Some(registered), Some(column)) => {
                 let resumed = progress.split_once("..");
                 let (after, last) =
@@ -81,14 +95,8 @@ impl Backlog {
                         Some(resumed) => resumed,
                         None => (registered.settled_id, last_id(database, registered).await?),
                     };
-                // Marks count only if they are this pipeline's own.
-                let pending = if registered.polls {
-                    "delivered_at IS NULL AND"
-                } else {
-                    ""
-                };
                 let select =
-                    format!("{select} {pending} id > $1 AND id <= $2 ORDER BY id LIMIT {PAGE}");
+                    format!("{select} {pending} AND id > $1 AND id <= $2 ORDER BY id LIMIT {PAGE}");
                 (
                     select,
                     Some(Range {
@@ -120,6 +128,7 @@ impl Backlog {
             client,
             select,
             range,
+            start: progress.to_owned(),
             page: None,
         })
     }
@@ -127,7 +136,7 @@ impl Backlog {
     /// Where a later term would go on, were every row so far settled.
     pub fn progress(&self) -> String {
         let range = self.range.as_ref();
-        range.map_or(String::new(), |Range { after, last, .. }| {
+        range.map_or(self.start.clone(), |Range { after, last, .. }| {
             format!("{after}..{last}")
         })
     }

@@ -1,7 +1,9 @@
 //! `mode = "log"` on an outbox: its inserts, from the binlog.
 
 mod backlog;
+pub(crate) mod ids;
 mod reader;
+mod rebuild;
 mod rows;
 mod source;
 

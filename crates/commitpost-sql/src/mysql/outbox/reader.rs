@@ -10,18 +10,18 @@
 //! two for any time. So the locks count only once no id up to the highest can be in that state:
 //! either each has its row, or there has been a moment when no statement had the tickets open.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use commitpost::{
     params,
     sql::{Dialect, Error, ErrorKind, Executor, Row},
 };
-use commitpost_core::{Fault, Position, Read, Reader, Room};
+use commitpost_core::{Fault, Position, Read, Reader, Room, Store};
 use tokio::time::sleep;
 
 use super::{
-    SQL,
+    SQL, ids, rebuild,
     rows::{Rows, Unsettled},
 };
 use crate::{
@@ -36,6 +36,9 @@ use crate::{
 /// The pause between one fence and the next.
 const FENCE_INTERVAL: Duration = Duration::from_millis(500);
 
+/// While no fence is due, the last one is checked once in so many of those pauses.
+const CHECK_EVERY: u32 = 20;
+
 /// The ids whose rows one statement counts.
 const STRETCH: i64 = 50_000;
 
@@ -44,6 +47,9 @@ pub(super) struct TableReader {
     pub layout: Layout,
     pub tail: Tail<Rows>,
     pub upkeep: Upkeep,
+    pub store: Arc<dyn Store>,
+    /// Whether a rebuild waits for the stream, so that a drain needs another term.
+    pub rebuilds: bool,
 }
 
 pub(super) enum Upkeep {
@@ -78,7 +84,7 @@ impl Fence {
     ) -> Result<Option<Self>, Fault> {
         let work = |mut conn: Conn| async move {
             let id = conn.row(SQL, "last_id", &[]).await?.int(0)?;
-            if id <= after {
+            if id <= after || ids::lagging_counter(&mut conn).await?.is_some() {
                 return Ok(None);
             }
             match outlast_writers(&mut conn, layout, after.max(0), id).await {
@@ -154,33 +160,68 @@ pub(super) async fn after_ack(
 
 impl TableReader {
     async fn keep_fencing(&self, archive: &Archive) -> Result<(), Fault> {
-        let mut fenced = archive.fenced;
+        let (mut fenced, mut round) = (archive.fenced, 0);
         loop {
             sleep(FENCE_INTERVAL).await;
+            round = (round + 1) % CHECK_EVERY;
             if let Some(fence) = Fence::raise(&self.server, &self.layout, fenced).await? {
-                while !self.record(&fence, archive).await? {
+                while !self.tail.has_settled(&fence.writers).await? {
                     sleep(FENCE_INTERVAL / 10).await;
                 }
-                fenced = fence.id;
+                fenced = self.record(&fence, archive).await?;
+            } else if round == 0 && self.retract(archive).await? {
+                fenced = 0;
             }
         }
     }
 
-    /// Puts a fence on record if it is settled. That also ends a switch from polling.
-    async fn record(&self, fence: &Fence, archive: &Archive) -> Result<bool, Fault> {
-        if !self.tail.has_settled(&fence.writers).await? {
-            return Ok(false);
+    /// Forgets the last fence if its ids have been given again, and says so.
+    async fn retract(&self, archive: &Archive) -> Result<bool, Fault> {
+        let (table, pipeline) = (&self.layout.table, &archive.pipeline);
+        let work = |mut conn: Conn| async move {
+            let reused = ids::are_reused(&mut conn, table, pipeline).await?;
+            if reused {
+                ids::forget_fence(&mut conn, table, pipeline).await?;
+            }
+            Ok(reused)
+        };
+        self.server.database.with(work).await
+    }
+
+    /// Puts a settled fence on record, and gives the id from which to raise the next. It proves
+    /// nothing of rows that a swap has brought, nor if it was raised from a fence that is wrong.
+    async fn record(&self, fence: &Fence, archive: &Archive) -> Result<i64, Fault> {
+        if self.retract(archive).await? {
+            return Ok(0);
         }
-        let row = &params![&self.layout.table, &archive.pipeline, fence.id];
-        let work = |mut conn: Conn| async move { conn.run(SQL, "record_fence", row).await };
-        self.server.database.with(work).await.map(|_| true)
+        if !self.tail.has_swaps() {
+            let work = |mut conn: Conn| async move {
+                ids::record_fence(&mut conn, &self.layout.table, &archive.pipeline, fence.id).await
+            };
+            self.server.database.with(work).await?;
+        }
+        Ok(fence.id)
+    }
+
+    async fn keep_table(&self) -> Result<(), Fault> {
+        let Upkeep::Archive(archive) = &self.upkeep else {
+            return std::future::pending().await;
+        };
+        let database = &self.server.database;
+        tokio::select! {
+            result = self.keep_fencing(archive) => result,
+            never = readers::keep_pruning(database, &self.layout, archive.retention) => never,
+        }
     }
 }
 
 #[async_trait]
 impl Reader for TableReader {
     async fn read(&self, room: Room) -> Result<Read, Fault> {
-        self.tail.read(room).await
+        match self.tail.read(room).await? {
+            Read::Drained if self.rebuilds => std::future::pending().await,
+            read => Ok(read),
+        }
     }
 
     /// A row whose commit is not visible yet is still locked, so the statement waits for it.
@@ -195,14 +236,10 @@ impl Reader for TableReader {
     }
 
     async fn tend(&self) -> Result<(), Fault> {
-        let Upkeep::Archive(archive) = &self.upkeep else {
-            return self.tail.tend().await;
-        };
-        let database = &self.server.database;
         tokio::select! {
             result = self.tail.tend() => result,
-            result = self.keep_fencing(archive) => result,
-            never = readers::keep_pruning(database, &self.layout, archive.retention) => never,
+            result = self.keep_table() => result,
+            result = rebuild::until_due(&*self.store, &self.tail, self.rebuilds) => result,
         }
     }
 
@@ -211,7 +248,9 @@ impl Reader for TableReader {
         if let Upkeep::Archive(archive) = &self.upkeep
             && self.tail.is_drain()
         {
-            if let Some(fence) = &archive.drain_fence {
+            if let Some(fence) = &archive.drain_fence
+                && self.tail.has_settled(&fence.writers).await?
+            {
                 self.record(fence, archive).await?;
             }
             readers::prune(&self.server.database, &self.layout).await?;

@@ -110,7 +110,7 @@ impl Feed for Rows {
         match item {
             Item::Rows(change) => self.inserted(&change, out),
             // Rows that have been inserted are events, whatever becomes of them.
-            Item::Truncate(_) | Item::Redefinition(..) => Ok(()),
+            Item::Truncate(_) | Item::Redefinition(_) => Ok(()),
         }
     }
 

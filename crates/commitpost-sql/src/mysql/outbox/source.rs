@@ -5,17 +5,19 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Error, ErrorKind, Executor},
+    sql::{Dialect, Error, ErrorKind, Executor},
 };
 use commitpost_core::{
-    Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term,
+    Context, Fault, Finding, Reader, Report, Request, Settings, Sharing, Source, Store, Term,
 };
 use tokio::{sync::OnceCell, time::timeout};
 
 use super::{
     SQL,
-    backlog::Backlog,
+    backlog::{BY_VERSION, Backlog},
+    ids,
     reader::{Archive, Fence, TableReader, Upkeep, after_ack},
+    rebuild,
     rows::{Rows, Unsettled},
 };
 use crate::{
@@ -149,41 +151,174 @@ impl Tailing {
         }
     }
 
-    /// The stored position, or else a new one behind the rows that are due. For a pipeline that has
-    /// `polled` this is no first start, so its pending rows are due whatever `snapshot` says.
+    /// The stored position, or else a new one behind the rows that are due. Also says why the
+    /// stored one was given up. For a pipeline that has `polled` this is no first start, so its
+    /// pending rows are due whatever `snapshot` says.
     async fn resume(
         &self,
         server: &Server,
         layout: &Layout,
-        store: &dyn Store,
+        stored: Option<&Checkpoint>,
         polled: bool,
-    ) -> Result<(Checkpoint, Box<Dump>), Fault> {
-        let mut backlog = self.backlog || polled;
-        if let Some(stored) = Checkpoint::load(store).await? {
-            if stored.reads != layout.table {
-                return Err(Fault::Fatal(format!(
-                    "it has been reading {}. Drain that, and run `commitpost drop {}`; or give the \
-                     new source a pipeline of another name",
-                    stored.reads, self.pipeline
-                )));
-            }
-            match server.resume(&stored).await? {
-                Continuity::Intact(dump) => return Ok((stored, dump)),
-                Continuity::Lost(cause) if layout.own => {
-                    tracing::warn!(
-                        "pipeline {:?}: {cause}. It refills from the outbox",
-                        self.pipeline
-                    );
-                    backlog = true;
-                }
+    ) -> Result<(Checkpoint, Box<Dump>, Option<String>), Fault> {
+        let mut lost = None;
+        if let Some(stored) = stored {
+            match server.resume(stored).await? {
+                Continuity::Intact(dump) => return Ok((stored.clone(), dump, None)),
+                Continuity::Lost(cause) if layout.own => lost = Some(cause),
                 Continuity::Lost(cause) => {
                     return Err(Fault::Fatal(format!("{cause}. {}", self.remedy().lost)));
                 }
             }
         }
         let (mut start, dump) = server.start(&layout.table).await?;
-        start.backlog = backlog.then(String::new);
-        start.save(store).await.map(|()| (start, dump))
+        start.backlog = (self.backlog || polled || lost.is_some()).then(String::new);
+        start.swaps = stored.map(|old| old.swaps.clone()).unwrap_or_default();
+        Ok((start, dump, lost))
+    }
+
+    /// Decides where the term starts and which rows come first, and stores that. Also says whether a
+    /// rebuild still waits for the stream.
+    async fn plan(
+        &self,
+        (server, layout, watched): (&Server, &Layout, &[Watched]),
+        store: &dyn Store,
+        stored: Option<&Checkpoint>,
+        own: &mut Registered,
+    ) -> Result<(Checkpoint, Box<Dump>, bool), Fault> {
+        let (table, pipeline) = (&layout.table, &self.pipeline);
+        let (mut from, dump, lost) = self.resume(server, layout, stored, own.polls).await?;
+        let request = rebuild::requested(store).await?;
+        let rebuilds = (request.as_ref())
+            .is_some_and(|before| lost.is_some() || stored.is_none() || from.covers(before));
+        if rebuilds {
+            from.swaps.reload(watched, from.gtids.clone());
+            from.backlog = Some(String::new());
+        }
+        let (fence, settled_at) = (
+            own.settled_id,
+            lost.as_ref().and(stored).map(|old| old.time),
+        );
+        let doubt = |mut conn: Conn| async move {
+            let mut reused = ids::are_reused(&mut conn, table, pipeline).await?;
+            if let Some(time) = settled_at {
+                reused |= ids::are_newer(&mut conn, fence, time).await?;
+            }
+            Ok(reused || ids::lagging_counter(&mut conn).await?.is_some())
+        };
+        let distrusts_ids = layout.own && (rebuilds || self.database.with(doubt).await?);
+        if let Some(cause) = &lost {
+            tracing::warn!("pipeline {pipeline:?}: {cause}. It refills from the outbox");
+        }
+        if distrusts_ids && from.backlog.is_some() {
+            tracing::warn!(
+                "pipeline {pipeline:?}: the outbox's ids may have been given twice, so all its rows \
+                 are delivered"
+            );
+            from.backlog = Some(BY_VERSION.to_owned());
+        }
+        if stored != Some(&from) {
+            from.save(store).await?;
+        }
+        if distrusts_ids {
+            let forget =
+                |mut conn: Conn| async move { ids::forget_fence(&mut conn, table, pipeline).await };
+            self.database.with(forget).await?;
+            own.settled_id = 0;
+        }
+        if rebuilds {
+            rebuild::forget(store).await?;
+        }
+        Ok((from, dump, request.is_some() && !rebuilds))
+    }
+
+    /// Refuses a position that is about something else.
+    async fn stored(
+        &self,
+        store: &dyn Store,
+        layout: &Layout,
+    ) -> Result<Option<Checkpoint>, Fault> {
+        match Checkpoint::load(store).await? {
+            Some(stored) if stored.reads != layout.table => Err(Fault::Fatal(format!(
+                "it has been reading {}. Drain that, and run `commitpost drop {}`; or give the new \
+                 source a pipeline of another name",
+                stored.reads, self.pipeline
+            ))),
+            stored => Ok(stored),
+        }
+    }
+
+    async fn join(&self, layout: &Layout, mode: &str) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            readers::join(&mut conn, layout, &self.pipeline, mode, self.retention).await
+        };
+        self.database.with(work).await
+    }
+
+    /// Takes back all that a first start has stored.
+    async fn withdraw(&self, store: &dyn Store, layout: &Layout) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            readers::withdraw(&mut conn, layout, &self.pipeline).await
+        };
+        self.database.with(work).await?;
+        Checkpoint::forget(store).await?;
+        Server::forget(&self.database, &self.pipeline).await
+    }
+
+    async fn start(
+        &self,
+        (server, layout, watched): (&Server, &Layout, &[Watched]),
+        term: &Term,
+        (stored, mut own): (Option<&Checkpoint>, Registered),
+        after_ack: Option<String>,
+    ) -> Result<TableReader, Fault> {
+        let (database, store) = (&self.database, &*term.store);
+        // From here on pruning waits for us. One that polled our outbox stays on record as the
+        // poller until its first fence, so that no other pipeline can mark the rows it has to read.
+        // One that polled a user's table stays so until its position is stored.
+        self.join(layout, if own.polls { "poll" } else { "log" })
+            .await?;
+        let plan = self.plan((server, layout, watched), store, stored, &mut own);
+        let (from, dump, rebuilds) = plan.await?;
+        if own.polls && !layout.own {
+            self.join(layout, "log").await?;
+        }
+        let registered = Some(own).filter(|_| layout.own);
+
+        let mut rows = Rows {
+            database: database.clone(),
+            layout: layout.clone(),
+            backlog: None,
+            ids: None,
+            slots: None,
+        };
+        if let Some(progress) = &from.backlog {
+            let backlog = Backlog::new(database, layout, registered.as_ref(), progress).await;
+            rows.backlog = Some(backlog.map_err(|error| database.fault(error))?);
+        }
+        let upkeep = match (registered, after_ack) {
+            (Some(own), _) => Upkeep::Archive(self.archive(server, layout, own, term.drain).await?),
+            (None, Some(statement)) => {
+                let unsettled = Unsettled::default();
+                rows.ids = Some((Default::default(), unsettled.clone()));
+                Upkeep::AfterAck(statement, unsettled)
+            }
+            (None, None) => Upkeep::Nothing,
+        };
+        let goal = match term.drain {
+            true => Some(server.executed().await?),
+            false => None,
+        };
+        let remedy = self.remedy().unreadable;
+        let feed = (rows, watched.to_vec());
+        Ok(TableReader {
+            tail: Tail::new(server, term, (from, dump), feed, remedy, goal).await?,
+            server: server.clone(),
+            layout: layout.clone(),
+            upkeep,
+            store: term.store.clone(),
+            rebuilds,
+        })
     }
 
     async fn archive(
@@ -217,64 +352,39 @@ impl Source for Tailing {
     }
 
     async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
-        let (database, (server, layout, watched)) = (&self.database, self.survey().await?);
-        server.require(&watched).await?;
-        // From here on pruning waits for us. One that polled our outbox stays on record as the
-        // poller until its first fence, so that no other pipeline can mark the rows it has to read.
-        // One that polled a user's table stays so until its position is stored.
-        let table = &layout;
-        let join = |mut conn: Conn| async move {
-            let after_ack = self.try_table(&mut conn, table).await?;
-            let registered = self.registered(&mut conn, table).await?;
-            let mode = if registered.polls { "poll" } else { "log" };
-            readers::join(&mut conn, table, &self.pipeline, mode, self.retention).await?;
-            Ok((after_ack, registered))
+        let (server, layout, watched) = &self.survey().await?;
+        server.require(watched).await?;
+        let stored = self.stored(&*term.store, layout).await?;
+        let study = |mut conn: Conn| async move {
+            let after_ack = self.try_table(&mut conn, layout).await?;
+            Ok((after_ack, self.registered(&mut conn, layout).await?))
         };
-        let (after_ack, registered) = database.with(join).await?;
-        let polled = registered.polls;
-        let (from, dump) = self.resume(&server, &layout, &*term.store, polled).await?;
-        if polled && !layout.own {
-            let join = |mut conn: Conn| async move {
-                readers::join(&mut conn, table, &self.pipeline, "log", self.retention).await
-            };
-            database.with(join).await?;
+        let (after_ack, own) = self.database.with(study).await?;
+        let is_first = stored.is_none() && !own.polls && own.settled_id == 0;
+        let (table, past) = ((server, layout, &watched[..]), (stored.as_ref(), own));
+        let started = self.start(table, &term, past, after_ack).await;
+        // A pipeline that is refused before it has read anything must not hold pruning back.
+        if is_first
+            && let Err(Fault::Fatal(_)) = started
+            && let Err(fault) = self.withdraw(&*term.store, layout).await
+        {
+            tracing::warn!("{fault}. Run `commitpost drop {}`", self.pipeline);
         }
-        let registered = Some(registered).filter(|_| layout.own);
+        Ok(Box::new(started?))
+    }
 
-        let mut rows = Rows {
-            database: database.clone(),
-            layout: layout.clone(),
-            backlog: None,
-            ids: None,
-            slots: None,
+    /// Only an outbox that has been swapped has anything to rebuild.
+    async fn request(&self, request: &Request) -> Result<Option<String>, Fault> {
+        let (Request::Rebuild, Some(stored)) = (request, Checkpoint::load(&*self.store).await?)
+        else {
+            return Ok(None);
         };
-        if let Some(progress) = &from.backlog {
-            let backlog = Backlog::new(database, &layout, registered.as_ref(), progress).await;
-            rows.backlog = Some(backlog.map_err(|error| database.fault(error))?);
+        let (server, layout, watched) = self.survey().await?;
+        if server.swaps(&stored, &watched).await?.0.is_empty() {
+            return Ok(None);
         }
-        let upkeep = match (registered, after_ack) {
-            (Some(own), _) => {
-                Upkeep::Archive(self.archive(&server, &layout, own, term.drain).await?)
-            }
-            (None, Some(statement)) => {
-                let unsettled = Unsettled::default();
-                rows.ids = Some((Default::default(), unsettled.clone()));
-                Upkeep::AfterAck(statement, unsettled)
-            }
-            (None, None) => Upkeep::Nothing,
-        };
-        let goal = match term.drain {
-            true => Some(server.executed().await?),
-            false => None,
-        };
-        let remedy = self.remedy().unreadable;
-        let tail = Tail::new(&server, &term, (from, dump), (rows, watched), remedy, goal).await?;
-        Ok(Box::new(TableReader {
-            server,
-            layout,
-            tail,
-            upkeep,
-        }))
+        rebuild::request(&*self.store, &server.executed().await?).await?;
+        Ok(Some(format!("the rows of {} again", layout.table)))
     }
 
     async fn drained_elsewhere(&self) -> Result<bool, Fault> {
@@ -285,11 +395,23 @@ impl Source for Tailing {
     async fn inspect(&self) -> Vec<Finding> {
         let work = async {
             let (server, layout, watched) = self.survey().await?;
-            let work = |mut conn: Conn| async move { self.try_table(&mut conn, &layout).await };
-            self.database.with(work).await?;
+            self.stored(&*self.store, &layout).await?;
+            let work = |mut conn: Conn| async move {
+                self.try_table(&mut conn, &layout).await?;
+                conn.script(&SQL.get(Dialect::Mysql, "rehearse_reader"))
+                    .await?;
+                if !layout.own {
+                    return Ok(None);
+                }
+                conn.script(&SQL.get(Dialect::Mysql, "rehearse_archive"))
+                    .await?;
+                ids::lagging_counter(&mut conn).await
+            };
+            let counter = self.database.with(work).await?;
             let mut findings = server
                 .inspect(&watched, &*self.store, &self.remedy())
                 .await?;
+            findings.extend(counter.map(Finding::fail));
             findings.push(match self.mapping.table {
                 None => Finding::ok(
                     "if unread binlog is ever purged, the relay refills from the outbox",
@@ -306,9 +428,9 @@ impl Source for Tailing {
     }
 
     async fn report(&self) -> Result<Report, Fault> {
-        let ((server, layout, _), mut report) = (self.survey().await?, Report::default());
+        let ((server, layout, watched), mut report) = (self.survey().await?, Report::default());
         let stored = server
-            .report(&*self.store, &self.remedy(), &mut report)
+            .report(&watched, &*self.store, &self.remedy(), &mut report)
             .await?;
         if !layout.own {
             return Ok(report);
@@ -326,7 +448,7 @@ impl Source for Tailing {
             if let Some(age) = row.opt_int(1)? {
                 report.fact("oldest_pending_seconds", age.max(0) as f64 / 1000.0);
             }
-            readers::report(&mut conn, &layout, &mut report).await?;
+            readers::report(&mut conn, &layout, &self.pipeline, &mut report).await?;
             Ok(report)
         };
         self.database.with(work).await
@@ -334,7 +456,10 @@ impl Source for Tailing {
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {
         Server::forget(&self.database, &self.pipeline).await?;
-        let leave = |mut conn: Conn| async move { readers::leave(&mut conn, &self.pipeline).await };
+        let leave = |mut conn: Conn| async move {
+            ids::forget_ends(&mut conn, &self.pipeline).await?;
+            readers::leave(&mut conn, &self.pipeline).await
+        };
         let left = self.database.with(leave).await?;
         Ok(Vec::from_iter(
             left.then(|| "its claim on the outbox".to_owned()),
