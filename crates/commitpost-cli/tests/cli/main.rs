@@ -29,6 +29,7 @@ mod mirrors;
 mod monitoring;
 mod mysql;
 mod poison;
+mod readers;
 mod reconfigure;
 mod replay;
 mod sink_rights;

@@ -1,11 +1,11 @@
 //! What can stand in a binlog: each is delivered exactly, or stops the pipeline by name.
 
-use commitpost_testkit::{Mysql, Proxy, oracle::judge};
+use commitpost_testkit::{HttpReceiver, Mysql, Proxy, Reply, oracle::judge};
 
 use super::{drained, either, started};
 use crate::{
     db::Db,
-    support::{OUT, Project, each, url},
+    support::{OUT, Project, each, pipeline, until_accepted, url},
 };
 
 pub const TABLE: &str = "CREATE TABLE mail (id int PRIMARY KEY, aggregate varchar(20), payload text, \
@@ -136,14 +136,83 @@ async fn xa_rows_are_delivered_only_when_they_commit_even_after_a_restart() {
 }
 
 #[tokio::test]
+async fn xa_rows_that_are_rolled_back_without_a_prepare_are_not_delivered() {
+    let mut db = Db::mysql_log().await;
+    db.exec(&format!("{TABLE}; SET GLOBAL binlog_checksum = NONE"))
+        .await;
+    let project = started(&db, "table = 'mail'").await;
+    db.exec(&many(0, 1, 0)).await;
+    // With our settings neither server ends a group of rows so. The commit is replaced in the file.
+    let file = db.rows("SHOW BINARY LOGS").await.pop().unwrap().remove(0);
+    let events = db.rows(&format!("SHOW BINLOG EVENTS IN '{file}'")).await;
+    let commit = events.iter().rfind(|event| event[2] == "Xid").unwrap();
+    let start: u32 = commit[1].parse().unwrap();
+    db.stop().await;
+    let body = [&[0; 14][..], b"XA ROLLBACK X'78',X'',1"].concat();
+    let length = 19 + body.len() as u32;
+    let (end, length) = ((start + length).to_le_bytes(), length.to_le_bytes());
+    let event = [
+        &[0, 0, 0, 0, 2, 1, 0, 0, 0][..],
+        &length,
+        &end,
+        &[0, 0],
+        &body,
+    ]
+    .concat();
+    let path = db.my().data_dir().join(file);
+    let bytes = std::fs::read(&path).unwrap();
+    std::fs::write(&path, [&bytes[..start as usize], &event].concat()).unwrap();
+    db.start().await;
+    db.exec(&many(1, 1, 0)).await;
+    assert_eq!(drained(&project).await, ["1"]);
+}
+
+#[tokio::test]
+async fn a_broken_stream_is_opened_again_although_its_events_are_not_settled() {
+    let db = Db::mysql_log().await;
+    db.init().await;
+    let receiver = HttpReceiver::new(|_| Reply::status(503)).await;
+    let project = Project::new(&pipeline("p", "", &db.source(), &[&url(&receiver.url())]));
+    project.drain().await;
+    let mut relay = project.relay();
+    db.emit("a", "1").await;
+    relay
+        .until("the sink has refused", async || {
+            !receiver.requests().is_empty()
+        })
+        .await;
+    let streams = async || {
+        let list =
+            "SELECT id FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'";
+        db.rows(list).await.concat()
+    };
+    let (broken, session) = (streams().await, db.session().await);
+    for id in &broken {
+        // One that a closed connection has left may end by itself.
+        session.attempt(&format!("KILL {id}")).await.ok();
+    }
+    let is_reopened = async || streams().await.iter().any(|id| !broken.contains(id));
+    relay.until("the stream is opened again", is_reopened).await;
+    db.emit("a", "2").await;
+    receiver.script(|_| Reply::ok());
+    until_accepted(&receiver, 2).await;
+    judge(&db.committed().await, &receiver.accepted()).assert_clean();
+}
+
+#[tokio::test]
 async fn a_position_keeps_its_holes_tags_and_domains() {
     let db = Db::mysql_log().await;
     let project = started(&db, "").await;
     let named =
         |name: &str| format!("SET gtid_next = '11111111-1111-1111-1111-111111111111:{name}';");
+    // Tags came with MySQL 8.3.
+    let tagged = match super::is_mysql_8_0(&db.session().await).await {
+        true => "300",
+        false => "ops:300",
+    };
     let settings = match Mysql::is_mariadb() {
         true => [7, 8, 7, 0].map(|domain| format!("SET gtid_domain_id = {domain};")),
-        false => ["3", "5", "ops:300", "4"].map(named),
+        false => ["3", "5", tagged, "4"].map(named),
     };
     for (setting, n) in settings.iter().zip(1..) {
         db.exec(&(setting.clone() + &db.insert("a", &n.to_string())))
@@ -152,10 +221,13 @@ async fn a_position_keeps_its_holes_tags_and_domains() {
     }
     let position = super::status(&project).await["position"].to_string();
     assert!(
-        position.contains(either("7-1-2,8-1-1", ":3-5,")),
+        position.contains(either("7-1-2,8-1-1", ":3-5")),
         "{position}"
     );
-    assert!(position.contains(either("0-1-", ":ops:300")), "{position}");
+    assert!(
+        position.contains(either("0-1-", &format!(":{tagged}"))),
+        "{position}"
+    );
 }
 
 #[tokio::test]

@@ -40,10 +40,11 @@ pub async fn mirrored(db: &Db, tables: &[&str]) -> Project {
     Project::new(&pipeline("orders", "", &source, &[&sinks[0], &sinks[1]]))
 }
 
-async fn assert_mirrored(db: &Db) {
+pub async fn assert_mirrored(db: &Db) {
     let all = async |table| {
-        db.rows(&format!("SELECT * FROM {table} ORDER BY 1, 2"))
-            .await
+        let mut rows = db.rows(&format!("SELECT * FROM {table}")).await;
+        rows.sort();
+        rows
     };
     assert!(
         all("app.t").await == all("copy.t").await,

@@ -6,14 +6,18 @@ mod capture;
 mod connecting;
 mod debezium;
 mod locking;
+mod moving;
 mod recovery;
+mod rights;
+mod statements;
+mod swaps;
 mod types;
 
 use commitpost_testkit::{Mysql, eventually};
 use serde_json::Value;
 
 use crate::{
-    db::Db,
+    db::{Db, Session},
     support::{OUT, Project, each},
 };
 
@@ -35,6 +39,15 @@ async fn status(project: &Project) -> Value {
     let output = project.run(&["status", "--json"]).await.ok();
     let status: Value = serde_json::from_str(&output.stdout).unwrap();
     status["pipelines"][0]["source"].clone()
+}
+
+async fn check_fails(project: &Project, words: &str) {
+    let check = project.run(&["status", "--check"]).await.fails_with(&[]);
+    assert!(check.stdout.contains(words), "{}", check.stdout);
+}
+
+async fn check_passes(project: &Project) {
+    project.run(&["status", "--check"]).await.ok();
 }
 
 async fn a_statement_waits(db: &Db) -> bool {
@@ -61,9 +74,15 @@ async fn purge(db: &Db) {
     .await;
 }
 
-async fn reset(db: &Db) {
-    let statement = either("RESET MASTER", "RESET BINARY LOGS AND GTIDS");
-    let session = db.session().await;
+async fn is_mysql_8_0(session: &Session) -> bool {
+    session.rows("SELECT version()").await[0][0].starts_with("8.0.")
+}
+
+async fn reset(session: &Session) {
+    let statement = match Mysql::is_mariadb() || is_mysql_8_0(session).await {
+        true => "RESET MASTER",
+        false => "RESET BINARY LOGS AND GTIDS",
+    };
     eventually("no reader is left", async || {
         session.attempt(statement).await.is_ok()
     })

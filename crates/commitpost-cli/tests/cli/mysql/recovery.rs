@@ -29,7 +29,7 @@ async fn a_purged_or_reset_binlog_is_refilled_from_the_outbox() {
     assert_eq!(each(&project.events(OUT), "data"), ["1", "2", "3"]);
 
     // The same GTIDs then name other transactions.
-    reset(&db).await;
+    reset(&db.session().await).await;
     for _ in 0..150 {
         db.emit("b", "0").await;
     }
@@ -202,9 +202,7 @@ pub async fn replica(primary: &mut Db) -> Db {
     let admin = crate::db::Session::open(&replica.url().replace("/app", ""))
         .await
         .unwrap();
-    admin
-        .exec(either("RESET MASTER", "RESET BINARY LOGS AND GTIDS"))
-        .await;
+    reset(&admin).await;
     admin.exec(&follow(primary.my().port())).await;
     eventually("it replicates", async || {
         admin.attempt("USE app").await.is_ok()

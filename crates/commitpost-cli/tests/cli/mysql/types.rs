@@ -7,7 +7,7 @@ use commitpost_testkit::{Mysql, Process};
 use fastrand::Rng;
 use serde_json::{Value, value::RawValue};
 
-use super::{capture::mirrored, either};
+use super::{capture::mirrored, either, started};
 use crate::{db::Db, support::OUT};
 
 const ROWS: usize = 120;
@@ -224,6 +224,8 @@ fn columns(major: u32) -> Vec<Column> {
             "?",
             |rng| rng.u8(1..4).to_string(),
         ),
+        one_of("enum('q', 'é') CHARACTER SET binary", HEX, &["1", "2"]),
+        one_of("set('q', 'é') CHARACTER SET binary", HEX, &["0", "1", "3"]),
         column(format!("set({})", labels(62)), "?", |rng| {
             within(rng, 0, (1 << 62) - 1).to_string()
         }),
@@ -388,4 +390,34 @@ async fn every_type_is_the_same_from_the_binlog_a_snapshot_a_mirror_and_select()
         wrong.is_empty(),
         "seed {seed}: selected, streamed, loaded, copied: {wrong:#?}"
     );
+}
+
+#[tokio::test]
+async fn bytes_that_are_not_text_do_not_change_a_values_form() {
+    let db = Db::mysql_log().await;
+    // MySQL refuses a label that is not UTF-8.
+    let (label, shown) = either(("x'ff'", r"\xff"), ("'z'", r"\x7a"));
+    db.exec(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, e enum('q', {label}) CHARSET binary,
+             a varchar(9) CHARSET ascii, u varchar(9) CHARSET ucs2, m varchar(9) CHARSET utf8mb4)"
+    ))
+    .await;
+    let project = started(&db, "capture = ['t']").await;
+    let ascii = either("_binary x'41c3a9'", "'A??'");
+    db.exec(&format!(
+        "SET sql_mode = ''; INSERT INTO t VALUES (1, 2, {ascii}, _binary x'0041d83d', _binary x'41eda080')"
+    ))
+    .await;
+    project.drain().await;
+    project.run(&["snapshot", "t"]).await.ok();
+    project.drain().await;
+    let [streamed, loaded] = &project.events(OUT)[..] else {
+        panic!("{:?}", project.events(OUT));
+    };
+    let row = &streamed["data"]["after"];
+    assert_eq!(row, &loaded["data"]["after"]);
+    assert_eq!([&row["e"], &row["a"]], [shown, "A??"]);
+    for text in [&row["u"], &row["m"]] {
+        assert!(text.as_str().unwrap().starts_with('A'), "{row}");
+    }
 }
