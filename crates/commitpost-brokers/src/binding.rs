@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use commitpost_core::{Event, cloudevents};
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// What the HTTP and NATS bindings escape, besides everything outside ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
@@ -47,33 +47,23 @@ impl Binding {
         body: &[u8],
         place: impl FnOnce() -> String,
     ) -> Event {
-        let (mut attributes, mut content_type, mut flaw) = (Vec::new(), None, None);
-        for (name, value) in headers {
-            let name = name.to_ascii_lowercase();
-            let prefixes = ["ce-", "ce_", "cloudevents_", "cloudevents:"];
-            if let Some(name) = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)) {
-                let value = match self {
-                    Self::Text => percent_decode(value).decode_utf8(),
-                    Self::Bytes | Self::Amqp => str::from_utf8(value).map(Cow::Borrowed),
-                };
-                match value {
-                    Ok(value) => attributes.push((name.to_owned(), value.into_owned())),
-                    Err(_) => flaw = Some(format!("the attribute {name:?} is not UTF-8")),
-                }
-            } else if name == "content-type" {
-                content_type = Some(String::from_utf8_lossy(value).into_owned());
-            }
-        }
-        let read = if let Some(flaw) = flaw {
-            Err(flaw)
-        } else if attributes.iter().any(|(name, _)| name == "specversion") {
-            cloudevents::from_attributes(attributes, content_type, body)
-        } else {
-            cloudevents::from_json(body).map_err(|cause| {
-                let header = self.name("specversion");
-                format!("the message has no `{header}` header, and as for its body, {cause}")
-            })
-        };
+        self.decode_keyed(headers, &[], body, place)
+    }
+
+    /// [`Binding::decode`] for a protocol whose messages have a key.
+    pub fn decode_keyed<'a>(
+        self,
+        headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+        key: &[u8],
+        body: &[u8],
+        place: impl FnOnce() -> String,
+    ) -> Event {
+        let read = cloudevents::from_message(cloudevents::Message {
+            headers,
+            escaped: self == Self::Text,
+            key,
+            body,
+        });
         read.unwrap_or_else(|cause| Event::malformed(place(), body.to_vec(), cause))
     }
 }

@@ -84,13 +84,24 @@ impl Encoder {
         match &self.format {
             Format::Debezium(format) => format.messages(event, &self.topic, self.binding),
             Format::CloudEvents => {
-                let headers = cloudevents::attributes(event).map(|(name, value)| {
-                    (self.binding.name(name), Some(self.binding.escape(value)))
+                // A reader would take a payload that is itself an event for the whole message.
+                // HTTP forbids this header, and the NATS sink always sends it.
+                let wrapped = event.content_type.as_deref().filter(|media| {
+                    self.binding != Binding::Text && cloudevents::is_structured(media)
                 });
+                let wrapped = wrapped.map(|media| ("datacontenttype", media.into()));
+                let headers = cloudevents::attributes(event)
+                    .chain(wrapped)
+                    .map(|(name, value)| {
+                        (self.binding.name(name), Some(self.binding.escape(value)))
+                    });
                 let null = event.tombstone && event.data.is_empty();
                 Ok(vec![Message {
                     topic: self.topic.render(event)?,
-                    key: event.subject.as_ref().map(|key| key.as_bytes().into()),
+                    key: match &event.binary_key[..] {
+                        [] => event.key().map(|key| key.as_bytes().into()),
+                        bytes => Some(bytes.into()),
+                    },
                     partition: None,
                     timestamp: None,
                     headers: headers.collect(),

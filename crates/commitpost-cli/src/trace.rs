@@ -45,8 +45,7 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
             continue;
         }
         let key = event
-            .subject
-            .as_ref()
+            .key()
             .map(|key| format!("{}/{key}", event.aggregate_type.as_deref().unwrap_or("-")));
         let version = event.version.map(|version| format!("v{version}"));
         let parts = [
@@ -87,7 +86,7 @@ pub fn summary(event: &Event) -> Value {
         "source": event.source,
         "type": event.event_type,
         "aggregate_type": event.aggregate_type,
-        "key": event.subject,
+        "key": event.key(),
         "version": event.version,
         "time": event.time,
     })

@@ -5,6 +5,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use percent_encoding::percent_decode;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
@@ -52,7 +53,7 @@ pub fn attributes(event: &Event) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
         ("aggregatetype", text(event.aggregate_type.as_ref())),
         ("aggregateversion", shown(event.version)),
         ("previousversion", shown(event.previous)),
-        ("partitionkey", text(event.subject.as_ref())),
+        ("partitionkey", text(event.key())),
         ("schemaversion", shown(event.schema_version)),
         (
             "tombstone",
@@ -66,11 +67,77 @@ pub fn attributes(event: &Event) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
     own.chain(further.map(|(name, value)| (name.as_str(), Cow::Borrowed(value.as_str()))))
 }
 
+/// A message of a broker or of a webhook.
+pub struct Message<'a, H> {
+    pub headers: H,
+    /// Whether the values of `ce-` headers are percent-encoded, as in HTTP and NATS.
+    pub escaped: bool,
+    /// A Kafka record's key. Empty for none.
+    pub key: &'a [u8],
+    pub body: &'a [u8],
+}
+
+/// Reads a message in either mode. The error says why it is not an event.
+///
+/// A structured event may repeat its attributes in headers, so `content-type` decides. Where that
+/// names no CloudEvents format, a `specversion` header means binary mode.
+pub fn from_message<'h>(
+    message: Message<'_, impl IntoIterator<Item = (&'h str, &'h [u8])>>,
+) -> Result<Event, String> {
+    let (mut attributes, mut content_type, mut flaw) = (Vec::new(), None, None);
+    for (header, value) in message.headers {
+        let header = header.to_ascii_lowercase();
+        let prefixes = ["ce-", "ce_", "cloudevents_", "cloudevents:"];
+        if let Some(name) = prefixes.iter().find_map(|p| header.strip_prefix(p)) {
+            let value = match message.escaped && header.starts_with("ce-") {
+                true => percent_decode(value).decode_utf8(),
+                false => str::from_utf8(value).map(Cow::Borrowed),
+            };
+            match value {
+                Ok(value) => attributes.push((name.to_owned(), value.into_owned())),
+                Err(_) => flaw = Some(format!("the attribute {name:?} is not UTF-8")),
+            }
+        } else if header == "content-type" {
+            content_type = Some(String::from_utf8_lossy(value).into_owned());
+        }
+    }
+    let header = |wanted| attributes.iter().find(|(name, _)| name == wanted);
+    // A binary-mode event whose payload is another event says so in `datacontenttype`.
+    let wraps = header("datacontenttype").is_some_and(|(_, media)| is_structured(media));
+    match (content_type.as_deref(), flaw) {
+        (Some(media), _) if is_structured(media) && !wraps => read_json(message.body, message.key)
+            .map_err(|cause| format!("the message's content type is {media:?}, but {cause}")),
+        (_, Some(flaw)) => Err(flaw),
+        (_, None) if header("specversion").is_some() => {
+            read_attributes(attributes, content_type, message.key, message.body)
+        }
+        (_, None) => read_json(message.body, message.key).map_err(|cause| {
+            format!("the message has no `specversion` header, and as for its body, {cause}")
+        }),
+    }
+}
+
+/// Whether a media type is that of a whole event, or of a batch of them.
+pub fn is_structured(content_type: &str) -> bool {
+    const START: &str = "application/cloudevents";
+    let start = content_type.trim_start().get(..START.len());
+    start.is_some_and(|start| start.eq_ignore_ascii_case(START))
+}
+
 /// Reads a binary-mode message, given its attributes without their prefix. The error says why the
 /// message is not an event.
 pub fn from_attributes(
     attributes: impl IntoIterator<Item = (String, String)>,
     content_type: Option<String>,
+    data: &[u8],
+) -> Result<Event, String> {
+    read_attributes(attributes, content_type, &[], data)
+}
+
+fn read_attributes(
+    attributes: impl IntoIterator<Item = (String, String)>,
+    content_type: Option<String>,
+    record_key: &[u8],
     data: &[u8],
 ) -> Result<Event, String> {
     fn parse<T: std::str::FromStr>(
@@ -120,11 +187,31 @@ pub fn from_attributes(
     if let Some((name, _)) = required.iter().find(|(_, value)| value.is_empty()) {
         return Err(format!("the attribute `{name}` is missing or empty"));
     }
-    event.subject = event.subject.or(partition_key);
+    set_key(&mut event, partition_key, record_key);
     event.barrier = crate::change::is_about_table(&event);
     event.extensions.sort();
     event.data = data.to_vec();
     Ok(event)
+}
+
+/// The key is `partitionkey`, else the record's key, else `subject`. It stands in for a missing
+/// `subject`. A record's key that is not text, such as a number's 8 bytes, is written in hex.
+fn set_key(event: &mut Event, partition_key: Option<String>, record_key: &[u8]) {
+    let is_subject = event.subject.as_ref().map(String::as_bytes) == Some(record_key);
+    let key = match (partition_key, str::from_utf8(record_key)) {
+        (Some(key), _) => key,
+        (None, _) if record_key.is_empty() || is_subject => return,
+        (None, Ok(text)) if !text.contains(char::is_control) => text.to_owned(),
+        (None, _) => {
+            event.binary_key = record_key.to_vec();
+            let digits = record_key.iter().map(|byte| format!("{byte:02x}"));
+            format!("0x{}", String::from_iter(digits))
+        }
+    };
+    match &event.subject {
+        None => event.subject = Some(key),
+        Some(subject) => event.partition_key = (*subject != key).then_some(key),
+    }
 }
 
 /// Turns an outbox row's `headers` object into extensions. A header whose name can be an attribute
@@ -209,13 +296,17 @@ fn write_string(text: &str, out: &mut Vec<u8>) {
 
 /// Reads a structured event. The error says why the text is not one.
 pub fn from_json(json: &[u8]) -> Result<Event, String> {
+    read_json(json, &[])
+}
+
+fn read_json(json: &[u8], record_key: &[u8]) -> Result<Event, String> {
     let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(json)
         .map_err(|error| format!("it is not a JSON object: {error}"))?;
     let (data, base64) = (members.remove("data"), members.remove("data_base64"));
     let attributes = members
         .into_iter()
         .filter_map(|(name, value)| Some((name, plain(value)?)));
-    let mut event = from_attributes(attributes, None, &[])?;
+    let mut event = read_attributes(attributes, None, record_key, &[])?;
     if let Some(base64) = base64.and_then(plain) {
         let wrong = |error| format!("`data_base64` is not Base64: {error}");
         event.data = BASE64_STANDARD.decode(base64).map_err(wrong)?;

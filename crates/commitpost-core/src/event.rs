@@ -21,6 +21,13 @@ pub struct Event {
     pub aggregate_type: Option<String>,
     /// The aggregate's id. Events without one have no order.
     pub subject: Option<String>,
+    /// What the producer ordered the event by, where that is not `subject`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_key: Option<String>,
+    /// The bytes of a Kafka record's key that is not text. Empty for any other key.
+    #[doc(hidden)]
+    #[serde(with = "as_base64", skip_serializing_if = "Vec::is_empty")]
+    pub binary_key: Vec<u8>,
     /// The aggregate's version after this event.
     pub version: Option<Version>,
     /// The aggregate's version before this event: zero for the first.
@@ -34,7 +41,9 @@ pub struct Event {
     /// The media type of `data`.
     pub content_type: Option<String>,
     /// The payload, byte for byte as it was written. Empty when there is none.
-    #[serde(skip)]
+    /// Serde writes it in Base64, as `data_base64`.
+    #[serde(rename = "data_base64", with = "as_base64")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<u8>,
     /// Further attributes, such as `traceparent`.
     pub extensions: Vec<(String, String)>,
@@ -91,6 +100,12 @@ impl Event {
         found.map(|(_, value)| value.as_str())
     }
 
+    /// What the event is ordered by within its aggregate type: the attribute `partitionkey`.
+    #[doc(hidden)]
+    pub fn key(&self) -> Option<&String> {
+        self.partition_key.as_ref().or(self.subject.as_ref())
+    }
+
     /// Stands in for a message that is not an event, so that it can be parked with its cause.
     /// `id` must name the message's place in the broker, so that a second read parks nothing new.
     #[doc(hidden)]
@@ -105,7 +120,12 @@ impl Event {
     /// Roughly the memory that the event occupies.
     #[doc(hidden)]
     pub fn weight(&self) -> usize {
-        let optional = [&self.aggregate_type, &self.subject, &self.content_type];
+        let optional = [
+            &self.aggregate_type,
+            &self.subject,
+            &self.partition_key,
+            &self.content_type,
+        ];
         let optional = optional.into_iter().flatten().map(String::len);
         let extensions = self.extensions.iter().map(|(k, v)| 80 + k.len() + v.len());
         let columns = self.columns.iter();
@@ -115,13 +135,30 @@ impl Event {
             + self.source.len()
             + self.event_type.len()
             + self.data.len()
+            + self.binary_key.len()
             + optional.chain(extensions).chain(columns).sum::<usize>()
     }
 
     /// The stored form of a parked event: a line of JSON attributes, then the payload's bytes.
     #[doc(hidden)]
     pub fn to_stored(&self) -> Vec<u8> {
-        let mut bytes = serde_json::to_vec(self).expect("attributes are plain data");
+        let attributes = Self {
+            id: self.id.clone(),
+            source: self.source.clone(),
+            event_type: self.event_type.clone(),
+            aggregate_type: self.aggregate_type.clone(),
+            subject: self.subject.clone(),
+            partition_key: self.partition_key.clone(),
+            binary_key: self.binary_key.clone(),
+            content_type: self.content_type.clone(),
+            data: Vec::new(),
+            extensions: self.extensions.clone(),
+            columns: self.columns.clone(),
+            origin: self.origin.clone(),
+            defect: self.defect.clone(),
+            ..*self
+        };
+        let mut bytes = serde_json::to_vec(&attributes).expect("attributes are plain data");
         bytes.push(b'\n');
         bytes.extend_from_slice(&self.data);
         bytes
@@ -134,6 +171,20 @@ impl Event {
         let mut event: Self = serde_json::from_slice(parts.next().unwrap_or_default())?;
         event.data = parts.next().unwrap_or_default().to_vec();
         Ok(event)
+    }
+}
+
+mod as_base64 {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        let text = String::deserialize(from)?;
+        BASE64_STANDARD.decode(text).map_err(D::Error::custom)
     }
 }
 
@@ -177,11 +228,11 @@ impl TryFrom<String> for Version {
 pub struct Key(pub u128);
 
 impl Key {
-    /// The event's aggregate. An event without one is a key of its own.
+    /// The event's aggregate type and key. An event without a key is a key of its own.
     pub fn of(event: &Event) -> Self {
         let aggregate_type = event.aggregate_type.as_deref().unwrap_or_default();
-        Self(match &event.subject {
-            Some(subject) => chain(&[aggregate_type.as_bytes(), subject.as_bytes()]),
+        Self(match event.key() {
+            Some(key) => chain(&[aggregate_type.as_bytes(), key.as_bytes()]),
             None => chain(&[b"", event.source.as_bytes(), event.id.as_bytes()]),
         })
     }

@@ -164,7 +164,7 @@ impl Router {
             None => matches!(column.name.as_str(), "aggregateid" | "aggregate_id"),
         });
         let column = column.filter(|column| column.value == event.subject);
-        let (datum, schema) = match (column, &event.subject) {
+        let (datum, schema) = match (column, event.key()) {
             (Some(column), _) => {
                 let (datum, kind) = self.cell(column)?;
                 (datum, schema.then(|| schema_of(column, &kind)))

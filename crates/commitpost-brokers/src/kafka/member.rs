@@ -390,7 +390,10 @@ pub fn decode(message: &BorrowedMessage<'_>) -> Event {
         Vec::from_iter(all.filter_map(|header| Some((header.key, header.value?))))
     }));
     match headers {
-        Ok(headers) => Binding::Bytes.decode(headers, body, place),
+        Ok(headers) => {
+            let key = message.key().unwrap_or_default();
+            Binding::Bytes.decode_keyed(headers, key, body, place)
+        }
         Err(_) => Event::malformed(place(), body.to_vec(), "a header's name is not UTF-8"),
     }
 }

@@ -80,15 +80,32 @@ fn stored_hashes_never_change() {
     );
 }
 
+#[test]
+fn serde_keeps_the_payload_and_the_stored_form_is_as_it_was() {
+    let mut event = Event::new("1", "db", "T");
+    event.data = b"\xff\n".into();
+    let json = serde_json::to_string(&event).unwrap();
+    assert_eq!(serde_json::from_str::<Event>(&json).unwrap(), event);
+
+    let attributes = r#"{"id":"1","source":"db","event_type":"T","aggregate_type":null,"subject":null,"version":null,"previous":null,"time":null,"schema_version":null,"tombstone":false,"content_type":null,"extensions":[],"columns":[],"barrier":false,"defect":null}"#;
+    let stored = [attributes.as_bytes(), b"\n\xff\n"].concat();
+    assert_eq!(event.to_stored(), stored);
+    assert_eq!(Event::from_stored(&stored).unwrap(), event);
+    assert_eq!(serde_json::from_str::<Event>(attributes).unwrap().id, "1");
+}
+
 prop_compose! {
     fn any_event()(
         id in "(?s).+", subject in any::<Option<String>>(), version in any::<Option<u128>>(),
         header in "(?s).*", data in any::<Vec<u8>>(), tombstone in any::<bool>(),
+        key in any::<Option<String>>(),
     ) -> Event {
         let mut event = order();
         (event.id, event.subject, event.version, event.tombstone) = (id, subject, version.map(Version), tombstone);
         (event.content_type, event.data) = (Some("application/x-protobuf".into()), data);
         event.extensions = vec![("tenant".into(), header)];
+        let other = |key: &String| event.subject.as_ref().is_some_and(|s| !s.is_empty() && s != key);
+        event.partition_key = key.filter(other);
         event
     }
 }

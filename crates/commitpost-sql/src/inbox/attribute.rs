@@ -61,7 +61,8 @@ pub(super) fn value(
         "id" => Value::from(&event.id),
         "source" => Value::from(&event.source),
         "type" => Value::from(&event.event_type),
-        "subject" | "partitionkey" => event.subject.as_ref().into(),
+        "subject" => event.subject.as_ref().into(),
+        "partitionkey" => event.key().into(),
         "time" if dialect == Dialect::Mysql => {
             let utc = |time: jiff::Timestamp| time.strftime("%F %T%.6f").to_string();
             event.time.map(utc).into()

@@ -177,6 +177,25 @@ fn headers_of_each_binding_are_read() {
     }
 }
 
+#[test]
+fn the_content_type_decides_whether_a_message_is_structured() {
+    let body = br#"{"specversion":"1.0","id":"inner","source":"s","type":"T","data":7}"#;
+    let read = |media| {
+        let headers = [
+            ("ce_specversion", "1.0"),
+            ("ce_id", "outer"),
+            ("ce_source", "s"),
+            ("ce_type", "T"),
+            ("Content-Type", media),
+        ];
+        inbox::from_headers(headers, body)
+    };
+    let structured = read("Application/CloudEvents+json; charset=utf-8");
+    assert_eq!((&*structured.id, &*structured.data), ("inner", &b"7"[..]));
+    assert_eq!(read("application/json").data, body);
+    assert_eq!(inbox::from_headers([("ce_id", "x")], body), structured);
+}
+
 #[tokio::test]
 async fn the_sql_inbox_names_a_wrong_argument() {
     let database = Database::postgres().await;
