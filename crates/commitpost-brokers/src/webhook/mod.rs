@@ -125,10 +125,9 @@ impl Webhook {
 
     async fn post_binary(&self, event: &Event) -> Result<Outcome, String> {
         for (index, message) in self.encoder.messages(event)?.iter().enumerate() {
-            let id = Binding::Text.escape(event.id.as_str().into());
             let id = match index {
-                0 => id,
-                _ => format!("{id}-{index}").into(),
+                0 => signature::webhook_id(event),
+                _ => format!("{}-{index}", signature::webhook_id(event)),
             };
             let outcome = self
                 .post(&id, headers(message)?, message.bytes().to_vec())

@@ -1,10 +1,30 @@
 //! Standard Webhooks signatures.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use commitpost_core::Fault;
+use commitpost_core::{Event, Fault, Fingerprint};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::header::{HeaderMap, HeaderValue};
 use sha2::Sha256;
+
+/// What a receiver drops repeats by. An event's id is unique only within its source, as a table's
+/// `1` is, so it serves only if it is a UUID or a ULID.
+pub fn webhook_id(event: &Event) -> String {
+    let id = event.id.strip_prefix("urn:uuid:").unwrap_or(&event.id);
+    let groups = Vec::from_iter(id.split('-').map(str::len));
+    let hex = id.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
+    // A counter can be padded to any length.
+    let counts = id.starts_with("0000") || id.bytes().all(|b| b.is_ascii_digit());
+    let universal = match groups[..] {
+        [8, 4, 4, 4, 12] => hex,
+        [32] => hex && !counts,
+        [26] => id.starts_with('0') && id.bytes().all(|b| b.is_ascii_alphanumeric()) && !counts,
+        _ => false,
+    };
+    match universal {
+        true => event.id.clone(),
+        false => format!("{:032x}", Fingerprint::of(event).0),
+    }
+}
 
 pub struct Signer(Hmac<Sha256>);
 

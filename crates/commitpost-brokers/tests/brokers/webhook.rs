@@ -163,7 +163,8 @@ async fn the_standard_webhooks_library_verifies_single_and_batched_requests() {
         assert!(verifier.verify(b"forged", &headers).is_err());
     }
     let ids = Vec::from_iter(requests.iter().map(|request| request.header("webhook-id")));
-    assert_eq!(ids[..4], ["k0/1", "k1/1", "k0/1", "k1/1"]);
+    assert_eq!(ids[..2], ids[2..4]);
+    assert_ne!(ids[0], ids[1]);
     assert_eq!(ids.len(), 5);
 }
 
