@@ -1,13 +1,23 @@
 //! The few JetStream requests that the sink and the source make.
 
+use std::collections::BTreeMap;
+
 use async_nats::RequestErrorKind;
-use commitpost_core::{Fault, Finding, describe};
+use commitpost_core::{Fault, describe};
 use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::connection::Connection;
+use super::{
+    connection::Connection,
+    subjects::{Transform, matches, overlap},
+};
 use crate::link::step;
+
+/// JetStream's code for an account whose streams must have a `max_bytes`.
+const MAX_BYTES_REQUIRED: u32 = 10113;
+/// Its codes for a `max_bytes` that a server, or every server of a cluster, has no room for.
+const NO_ROOM: [u32; 2] = [10047, 10005];
 
 #[derive(Deserialize)]
 pub struct Refusal {
@@ -18,26 +28,59 @@ pub struct Refusal {
     pub description: String,
 }
 
+impl Refusal {
+    pub fn fault(&self, verb: &str) -> Fault {
+        Fault::outage(format!("JetStream refused {verb}: {}", self.description))
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Stream {
     pub config: StreamConfig,
     pub state: StreamState,
+    cluster: Option<Cluster>,
 }
 
 #[derive(Deserialize)]
+struct Cluster {
+    leader: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct StreamConfig {
     pub name: String,
+    pub subjects: Vec<String>,
+    pub subject_transform: Option<Transform>,
+    mirror: Option<Upstream>,
+    sources: Vec<Upstream>,
     pub retention: String,
-    storage: String,
-    discard: String,
-    num_replicas: u32,
-    max_msgs: i64,
-    max_bytes: i64,
-    max_age: i64,
-    #[serde(default)]
-    max_msgs_per_subject: i64,
-    #[serde(default)]
-    no_ack: bool,
+    pub storage: String,
+    pub discard: String,
+    pub num_replicas: u32,
+    pub max_msgs: i64,
+    pub max_bytes: i64,
+    pub max_age: i64,
+    pub max_msgs_per_subject: i64,
+    pub max_consumers: i64,
+    pub consumer_limits: ConsumerLimits,
+    pub no_ack: bool,
+    pub sealed: bool,
+}
+
+/// A stream that another one copies from.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Upstream {
+    filter_subject: String,
+    subject_transforms: Vec<Transform>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ConsumerLimits {
+    /// The nanoseconds after which the server deletes an unused consumer, or zero.
+    pub inactive_threshold: u64,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +89,12 @@ pub struct StreamState {
     pub bytes: u64,
     pub first_seq: u64,
     pub last_seq: u64,
-    consumer_count: u64,
+    pub consumer_count: i64,
+    #[serde(default)]
+    pub num_subjects: u64,
+    /// Only if the request has a `subjects_filter`.
+    #[serde(default)]
+    pub subjects: BTreeMap<String, u64>,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +104,8 @@ pub struct Consumer {
     pub ack_floor: Sequences,
     pub num_pending: u64,
     pub num_ack_pending: u64,
+    #[serde(default)]
+    pub paused: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,6 +116,30 @@ pub struct ConsumerConfig {
     pub deliver_subject: String,
     pub ack_policy: String,
     pub headers_only: bool,
+    pub priority_groups: Vec<String>,
+    /// The limits of one pull, or zero.
+    pub max_batch: usize,
+    pub max_bytes: usize,
+    pub max_expires: u64,
+}
+
+/// What an account uses and may use. A limit below zero is none.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Account {
+    pub streams: i64,
+    pub limits: AccountLimits,
+    /// By number of replicas, as in `R1`, where the operator limits each apart.
+    tiers: BTreeMap<String, Account>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AccountLimits {
+    pub max_storage: i64,
+    pub max_streams: i64,
+    pub max_consumers: i64,
+    storage_max_stream_bytes: i64,
 }
 
 #[derive(Deserialize)]
@@ -93,6 +167,19 @@ impl Connection {
         verb: &str,
         body: Value,
     ) -> Result<Option<T>, Fault> {
+        match self.try_call(verb, body).await? {
+            Ok(answer) => Ok(Some(answer)),
+            Err(refusal) if refusal.code == 404 => Ok(None),
+            Err(refusal) => Err(refusal.fault(verb)),
+        }
+    }
+
+    /// The inner error is JetStream's own.
+    pub async fn try_call<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        body: Value,
+    ) -> Result<Result<T, Refusal>, Fault> {
         #[derive(Deserialize)]
         struct Reply {
             error: Option<Refusal>,
@@ -105,11 +192,8 @@ impl Connection {
         let reply = self.request(format!("$JS.API.{verb}"), body).await?;
         let odd = |error| Fault::outage(format!("JetStream's answer to {verb} is odd: {error}"));
         match serde_json::from_slice::<Reply>(&reply).map_err(odd)?.error {
-            None => serde_json::from_slice(&reply).map(Some).map_err(odd),
-            Some(refusal) if refusal.code == 404 => Ok(None),
-            Some(Refusal { description, .. }) => Err(Fault::outage(format!(
-                "JetStream refused {verb}: {description}"
-            ))),
+            None => serde_json::from_slice(&reply).map(Ok).map_err(odd),
+            Some(refusal) => Ok(Err(refusal)),
         }
     }
 
@@ -130,41 +214,94 @@ impl Connection {
         }
     }
 
-    /// The streams that store some of what `filter` matches.
+    /// The streams that take some of what is published to `filter`.
     pub async fn streams_of(&self, filter: &str) -> Result<Vec<String>, Fault> {
-        #[derive(Deserialize)]
-        struct Names {
+        self.names(json!({"subject": filter})).await
+    }
+
+    async fn names(&self, mut query: Value) -> Result<Vec<String>, Fault> {
+        #[derive(Default, Deserialize)]
+        struct Page {
             streams: Option<Vec<String>>,
+            total: usize,
         }
-        let names = self.call::<Names>("STREAM.NAMES", json!({"subject": filter}));
-        Ok(names
-            .await?
-            .and_then(|names| names.streams)
-            .unwrap_or_default())
+        let mut names = Vec::new();
+        loop {
+            query["offset"] = names.len().into();
+            let page = self.call::<Page>("STREAM.NAMES", query.clone()).await?;
+            let Page { streams, total } = page.unwrap_or_default();
+            let streams = streams.unwrap_or_default();
+            let is_last = streams.is_empty() || names.len() + streams.len() >= total;
+            names.extend(streams);
+            if is_last {
+                return Ok(names);
+            }
+        }
+    }
+
+    /// A stream that has messages of `topic` only by renaming or copying them.
+    pub async fn indirect_holder(&self, topic: &str) -> Result<Option<String>, Fault> {
+        for name in self.names(json!({})).await? {
+            let verb = format!("STREAM.INFO.{name}");
+            let Some(Stream { config, .. }) = self.call(&verb, Value::Null).await? else {
+                continue;
+            };
+            let upstreams = Vec::from_iter(config.mirror.iter().chain(&config.sources));
+            let transforms = upstreams.iter().flat_map(|from| &from.subject_transforms);
+            let mut transforms = transforms.chain(&config.subject_transform);
+            let names_it = |from: &&Upstream| overlap(topic, &from.filter_subject).is_some();
+            let declared = transforms.any(|t| t.may_give(topic)) || upstreams.iter().any(names_it);
+            let copies = !upstreams.is_empty();
+            if declared || (copies && self.next_stored(&name, topic, 1).await?.is_some()) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 
     pub async fn stream(&self, name: &str) -> Result<Stream, Fault> {
-        let found = self
-            .call(&format!("STREAM.INFO.{name}"), Value::Null)
-            .await?;
-        found.ok_or_else(|| Fault::outage(format!("the stream {name} was deleted")))
+        let verb = format!("STREAM.INFO.{name}");
+        let found: Option<Stream> = self.call(&verb, Value::Null).await?;
+        let stream =
+            found.ok_or_else(|| Fault::outage(format!("the stream {name} was deleted")))?;
+        // Then any replica answers, however far behind it is.
+        if stream.cluster.as_ref().is_some_and(|c| c.leader.is_none()) {
+            return Err(Fault::outage(format!(
+                "the stream {name} has no leader. Check that most of its servers are up"
+            )));
+        }
+        Ok(stream)
     }
 
-    /// Makes a stream that keeps everything on disk, and returns its name.
-    pub async fn create_stream(&self, filter: &str) -> Result<String, Fault> {
-        let plain = |c: char| {
-            if c.is_alphanumeric() || c == '-' {
-                c
-            } else {
-                '_'
-            }
-        };
-        let name: String = filter.chars().map(plain).collect();
-        let config =
+    /// The part of the account that streams with this many replicas count against.
+    pub async fn account(&self, replicas: u32) -> Result<Account, Fault> {
+        let whole = self.call::<Account>("INFO", Value::Null).await?;
+        let mut whole = whole.unwrap_or_default();
+        Ok(whole.tiers.remove(&format!("R{replicas}")).unwrap_or(whole))
+    }
+
+    /// Makes a stream that keeps everything on disk, and refuses more when it is full.
+    pub async fn create_stream(&self, filter: &str) -> Result<(), Fault> {
+        let name = stream_name(filter);
+        let verb = format!("STREAM.CREATE.{name}");
+        let mut config =
             json!({"name": name, "subjects": [filter], "storage": "file", "discard": "new"});
-        self.call::<Stream>(&format!("STREAM.CREATE.{name}"), config)
-            .await?;
-        Ok(name)
+        let mut size = None;
+        while let Err(refusal) = self.try_call::<Value>(&verb, config.clone()).await? {
+            size = Some(match size {
+                None if refusal.err_code == MAX_BYTES_REQUIRED => {
+                    // The size is reserved at once, so most of the account is left for others.
+                    let limits = self.account(1).await?.limits;
+                    let bounds = [limits.max_storage / 8, limits.storage_max_stream_bytes];
+                    let bounds = bounds.into_iter().filter(|&bound| bound > 0);
+                    bounds.fold(1 << 30, i64::min)
+                }
+                Some(size) if NO_ROOM.contains(&refusal.err_code) && size > 1 << 20 => size / 4,
+                Some(_) | None => return Err(refusal.fault(&verb)),
+            });
+            config["max_bytes"] = size.into();
+        }
+        Ok(())
     }
 
     pub async fn consumer(&self, stream: &str, name: &str) -> Result<Option<Consumer>, Fault> {
@@ -189,21 +326,11 @@ impl Connection {
             .await?;
         Ok(found.map(|found| found.message))
     }
+}
 
-    /// What the streams of `filter` do with a message that they acknowledged.
-    pub async fn durability(&self, filter: &str, create: bool) -> Result<Vec<Finding>, Fault> {
-        let mut findings = Vec::new();
-        for name in self.streams_of(filter).await? {
-            findings.extend(self.stream(&name).await?.findings());
-        }
-        if findings.is_empty() {
-            findings.push(match create {
-                true => Finding::ok(format!("a stream for {filter} will be made on first use")),
-                false => Finding::fail(no_stream(filter)),
-            });
-        }
-        Ok(findings)
-    }
+/// The name of the stream that `create` makes for `filter`.
+pub fn stream_name(filter: &str) -> String {
+    filter.replace(|c: char| !c.is_alphanumeric() && c != '-', "_")
 }
 
 pub fn no_stream(subject: &str) -> String {
@@ -213,52 +340,30 @@ pub fn no_stream(subject: &str) -> String {
     )
 }
 
-impl Stream {
-    fn findings(&self) -> Vec<Finding> {
-        let StreamConfig {
-            name,
-            storage,
-            discard,
-            num_replicas,
-            ..
-        } = &self.config;
-        let config = &self.config;
-        let mut findings = vec![Finding::ok(format!(
-            "stream {name}: {storage} storage, {num_replicas} replica(s), discard policy {discard}"
-        ))];
-        let mut warn = |risk: bool, text: &str| {
-            findings.extend(risk.then(|| Finding::warn(format!("stream {name} {text}"))));
+impl StreamConfig {
+    /// Filters for the subjects under which it stores what is published to `topics`.
+    pub fn stored_as(&self, topics: &[String]) -> Result<Vec<String>, Fault> {
+        let mut filters = topics.to_vec();
+        let Some(transform) = &self.subject_transform else {
+            return Ok(filters);
         };
-        warn(
-            storage == "memory",
-            "is in memory, so a restart empties it. Use file storage",
-        );
-        warn(
-            storage != "memory" && *num_replicas < 2,
-            "has one replica, and JetStream acknowledges before it syncs. Its sync interval is 2 \
-             minutes unless the server says otherwise, which a client cannot see. Use 3 replicas, \
-             or `sync_interval: always` (NATS 2.10 or later), or a power cut can lose events",
-        );
-        warn(
-            config.max_msgs_per_subject > 0
-                || (discard == "old" && (config.max_msgs > 0 || config.max_bytes > 0)),
-            "drops its oldest messages at its limit, read or not. Set its discard policy to new, \
-             with no limit per subject",
-        );
-        let age = format!(
-            "drops messages after {} s, read or not",
-            config.max_age / 1_000_000_000
-        );
-        warn(config.max_age > 0, &age);
-        warn(
-            config.retention == "interest" && self.state.consumer_count == 0,
-            "has interest retention and no consumer, so it drops each message at once. Start the \
-             consumer first",
-        );
-        if config.no_ack {
-            let text = format!("stream {name} sends no acknowledgements. Turn its no_ack off");
-            findings.push(Finding::fail(text));
+        let wanted = |subject: &String| topics.iter().any(|topic| matches(topic, subject));
+        for topic in topics.iter().filter(|topic| transform.renames(topic)) {
+            if self.sources.is_empty() && self.subjects.iter().all(wanted) {
+                return Ok(vec![">".to_owned()]);
+            }
+            // The topic itself stays, for messages that are older than the transform.
+            let renamed = transform.apply(topic);
+            let renamed = renamed.filter(|_| self.retention != "workqueue");
+            filters.push(renamed.ok_or_else(|| {
+                Fault::fatal(format!(
+                    "the stream {} has a subject_transform, after which {topic} cannot be picked \
+                     out of it. Read all its subjects, with topics = {:?}, or give {topic} a \
+                     stream of its own",
+                    self.name, self.subjects
+                ))
+            })?);
         }
-        findings
+        Ok(filters)
     }
 }

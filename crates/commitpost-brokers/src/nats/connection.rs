@@ -3,12 +3,15 @@
 
 use std::time::Duration;
 
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr, ServerError};
 use commitpost_core::{Endpoint, Fault, Settings, describe};
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 
 use crate::{link::step, tls::Tls};
+
+/// Part of the server's error for a subject that the user may not publish to.
+pub const PUBLISH_DENIED: &str = "Violation for Publish to";
 
 #[derive(Clone)]
 pub struct Server {
@@ -59,7 +62,7 @@ impl Server {
         let options = self.options().await?.event_callback(move |event| {
             let trouble = match event {
                 // It may concern one subject alone: the answers for the others get time to come.
-                Event::ServerError(error) => Some((error.to_string(), Duration::from_secs(1))),
+                Event::ServerError(error) => Some((advised(&error), Duration::from_secs(1))),
                 Event::Disconnected | Event::Closed => {
                     Some(("the connection to NATS was lost".to_owned(), Duration::ZERO))
                 }
@@ -122,16 +125,29 @@ impl Connection {
         self.trouble.borrow().is_some()
     }
 
+    /// Waits for the first trouble. Answers may still come for as long as it says.
+    pub async fn trouble(&self) -> (String, Duration) {
+        let mut trouble = self.trouble.clone();
+        let found = trouble.wait_for(Option::is_some).await;
+        let found = found.ok().and_then(|trouble| trouble.clone());
+        found.unwrap_or(("the NATS client has ended".into(), Duration::ZERO))
+    }
+
     /// Waits until answers can no longer be expected, and says why.
     pub async fn failure(&self) -> Fault {
-        let mut trouble = self.trouble.clone();
-        let found = trouble
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|t| t.clone());
-        let (reason, grace) = found.unwrap_or(("the NATS client has ended".into(), Duration::ZERO));
+        let (reason, grace) = self.trouble().await;
         tokio::time::sleep(grace).await;
         Fault::Outage(reason)
+    }
+}
+
+fn advised(error: &ServerError) -> String {
+    let text = error.to_string();
+    if text.contains("Violation for Subscription to") {
+        format!("{text}. Allow this user to subscribe to _INBOX.>")
+    } else if text.contains(PUBLISH_DENIED) {
+        format!("{text}. Allow it in this user's publish permissions")
+    } else {
+        text
     }
 }

@@ -11,8 +11,12 @@ use commitpost_core::{Expiry, Fault, Stored, Visitor};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
-use super::connection::Connection;
-use crate::{binding::Binding, link::step};
+use super::{
+    api::StreamConfig,
+    connection::Connection,
+    subjects::{has_wildcard, matches},
+};
+use crate::link::step;
 
 const WANTED_BYTES: usize = 2 << 20;
 
@@ -27,7 +31,8 @@ pub(super) async fn read(
         let mut stream = context.get_stream(&name).await.map_err(Fault::outage)?;
         // On any other kind, one more consumer would keep messages, or take them from the real one.
         if stream.cached_info().config.retention == RetentionPolicy::Limits {
-            let reading = read_stream(&stream, filter, partition, visit).await;
+            let config = connection.stream(&name).await?.config;
+            let reading = read_stream(&stream, &config, filter, partition, visit).await;
             reading.map_err(|fault| fault.about(format!("stream {name}")))?;
         }
         let info = stream.info().await.map_err(Fault::outage)?;
@@ -41,22 +46,26 @@ pub(super) async fn read(
 
 async fn read_stream(
     stream: &Stream,
+    config: &StreamConfig,
     filter: &str,
     partition: u32,
     visit: Visitor<'_>,
 ) -> Result<(), Fault> {
-    let Info { config, state, .. } = stream.cached_info();
+    let state = &stream.cached_info().state;
+    let filters = config.stored_as(&[filter.to_owned()])?;
     let wanted = pull::Config {
         description: Some("commitpost reading the stream back".to_owned()),
         deliver_policy: DeliverPolicy::All,
         ack_policy: AckPolicy::None,
         // Older servers refuse a wildcard that is wider than the stream.
-        filter_subject: if filter.contains(['*', '>']) {
-            String::new()
-        } else {
-            filter.to_owned()
+        filter_subject: match &filters[..] {
+            [only] if !has_wildcard(only) => only.clone(),
+            _ => String::new(),
         },
-        inactive_threshold: Duration::from_secs(60),
+        inactive_threshold: match config.consumer_limits.inactive_threshold {
+            0 => Duration::from_secs(60),
+            most => Duration::from_nanos(most),
+        },
         memory_storage: true,
         ..pull::Config::default()
     };
@@ -64,7 +73,11 @@ async fn read_stream(
         .create_consumer(wanted)
         .await
         .map_err(Fault::outage)?;
-    let (mut count, mut taken, mut sequence) = (16, 0, 0);
+    let most = match consumer.cached_info().config.max_batch {
+        most @ 1..1000 => most as usize,
+        _ => 1000,
+    };
+    let (mut count, mut taken, mut sequence) = (most.min(16), 0, 0);
     while sequence < state.last_sequence {
         let fetch = async {
             let batch = consumer.fetch().max_messages(count).messages().await;
@@ -85,17 +98,17 @@ async fn read_stream(
             }
         }
         let sizes = messages.iter().map(|message| message.length);
-        count = (WANTED_BYTES / sizes.fold(1, usize::max)).clamp(1, 1000);
+        count = (WANTED_BYTES / sizes.fold(1, usize::max)).clamp(1, most);
         for message in messages {
             let info = message.info().map_err(Fault::outage)?;
             (taken, sequence) = (taken + 1, info.stream_sequence);
             if info.consumer_sequence != taken {
                 return Err(lost());
             }
-            if super::matches(filter, &message.subject) {
+            if filters.iter().any(|one| matches(one, &message.subject)) {
                 let headers = super::headers(&message);
                 let place = format!("stream {} sequence {sequence}", config.name);
-                let event = Binding::Text.decode(headers, &message.payload, || place.clone());
+                let event = super::decode(headers, &message.payload, || place.clone());
                 visit(Stored {
                     event,
                     partition,

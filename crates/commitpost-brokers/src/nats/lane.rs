@@ -24,21 +24,19 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use commitpost_core::{Event, Fault, Position, Record, Store, Tracker, describe};
 use futures_util::{FutureExt, StreamExt, future::try_join_all};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
     api::{Consumer, Stored, Stream},
     connection::Connection,
+    consumer::Pull,
+    subjects::{Transform, matches},
 };
 use crate::{
-    binding::Binding,
     feed::{self, hole},
     link::locked,
 };
 
-/// Messages in one pull.
-const PULL: usize = 1024;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Messages asked for by sequence number at once.
 const WIDEST: u64 = 32;
@@ -49,7 +47,9 @@ pub const POSITIONS: &str = "nats.position.";
 pub struct Route {
     pub stream: String,
     pub pipeline: String,
+    /// As the stream stores them, which depends on its transform.
     pub topics: Vec<String>,
+    pub transform: Option<Transform>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -75,7 +75,12 @@ impl Route {
 
     /// Fails if the stream no longer continues from `place`.
     pub async fn verify(&self, connection: &Connection, place: Place) -> Result<(), Fault> {
-        let stream = connection.stream(&self.stream).await?;
+        let mut stream = connection.stream(&self.stream).await?;
+        if stream.state.last_seq < place.sequence && stream.config.num_replicas > 1 {
+            // A new leader may answer before it has applied all of its log.
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            stream = connection.stream(&self.stream).await?;
+        }
         let mut replaced = stream.state.last_seq < place.sequence;
         if let Some((sequence, time)) = place.witness {
             let found = connection.next_stored(&self.stream, ">", sequence).await?;
@@ -170,6 +175,7 @@ pub struct Lane {
     width: u64,
     /// The last delivery number that is accounted for.
     delivery: u64,
+    pull: Pull,
     /// How many more messages the open pull may bring.
     expected: usize,
     /// When that pull is over. A busy server can let one expire without saying so.
@@ -206,7 +212,9 @@ impl Lane {
         };
         let inbox = connection.client.new_inbox();
         let messages = connection.client.subscribe(inbox.clone()).await;
+        let wait = end.map_or(LONGEST_WAIT, |_| Duration::from_millis(50));
         Ok(Self {
+            pull: consumer.pull(connection.client.max_payload() + (1 << 20), wait),
             number,
             inbox,
             messages: messages.map_err(|error| Fault::outage(describe(&error)))?,
@@ -248,9 +256,8 @@ impl Lane {
             } else {
                 self.pull().await?;
             }
-            if let Some(unread) = self.jumped.take() {
-                let stream = ledger.connection.stream(&ledger.route.stream).await?;
-                ledger.route.still_has(&stream, unread)?;
+            if self.jumped.is_some() || !self.unwanted.is_empty() {
+                self.check_passed().await?;
             }
             locked(&ledger.flight).tracker.mark(self.cursor);
             if self.records.is_empty() || !self.unwanted.is_empty() {
@@ -264,27 +271,40 @@ impl Lane {
         Ok(Some(std::mem::take(&mut self.records)))
     }
 
+    /// Fails if what this batch passed over may have been ours: dropped, or stored by a new name.
+    async fn check_passed(&mut self) -> Result<(), Fault> {
+        let Ledger {
+            route, connection, ..
+        } = &*self.ledger;
+        let stream = connection.stream(&route.stream).await?;
+        if stream.config.subject_transform != route.transform {
+            let text = format!(
+                "the subject_transform of the stream {} changed",
+                route.stream
+            );
+            return Err(Fault::Outage(text));
+        }
+        let jumped = self.jumped.take();
+        jumped.map_or(Ok(()), |unread| route.still_has(&stream, unread))
+    }
+
     async fn pull(&mut self) -> Result<(), Fault> {
         let Ledger {
             route, connection, ..
         } = &*self.ledger;
-        let wait = self.end.map_or(LONGEST_WAIT, |_| Duration::from_millis(50));
         if self.expected == 0 {
             let subject = format!(
                 "$JS.API.CONSUMER.MSG.NEXT.{}.{}",
                 route.stream, route.pipeline
             );
-            let bytes = connection.client.max_payload() + (1 << 20);
-            let pull =
-                json!({"batch": PULL, "max_bytes": bytes, "expires": wait.as_nanos() as u64});
             let sent = connection.client.publish_with_reply(
                 subject,
                 self.inbox.clone(),
-                pull.to_string().into(),
+                self.pull.request.to_string().into(),
             );
             sent.await
                 .map_err(|error| Fault::outage(describe(&error)))?;
-            self.expected = PULL;
+            self.expected = self.pull.batch;
             self.expiry = Instant::now() + LONGEST_WAIT + Duration::from_millis(50);
         }
         let first = tokio::time::timeout_at(self.expiry, self.messages.next());
@@ -292,9 +312,10 @@ impl Lane {
         while let Some(message) = next.take() {
             if let Some(status) = message.status {
                 let text = message.description.unwrap_or_default();
-                if text.starts_with("Exceeded MaxRequest") {
+                // The next term reads the consumer's settings again.
+                if text.starts_with("Exceeded MaxRequest") || text.starts_with("Bad Request") {
                     return Err(Fault::outage(format!(
-                        "the consumer {} refuses our pulls ({status} {text}). Lift that limit",
+                        "the consumer {} refuses our pulls ({status} {text})",
                         self.ledger.route.pipeline
                     )));
                 }
@@ -372,7 +393,7 @@ impl Lane {
         let mut taken = 0;
         for found in try_join_all(asked).await? {
             let Some(message) = found.filter(|message| message.seq <= self.behind) else {
-                self.jump_to(self.behind);
+                self.pass_rest().await?;
                 break;
             };
             if message.seq <= self.cursor.sequence {
@@ -396,6 +417,22 @@ impl Lane {
         Ok(())
     }
 
+    /// Passes the messages up to `behind`, of which none seemed ours. A replica that has just
+    /// become the leader may lack the newest, so the stream must have them before it is asked.
+    async fn pass_rest(&mut self) -> Result<(), Fault> {
+        let Ledger {
+            route, connection, ..
+        } = &*self.ledger;
+        let last = connection.stream(&route.stream).await?.state.last_seq;
+        let next = connection.next_stored(&route.stream, route.filter(), self.cursor.sequence + 1);
+        let before_next = next.await?.map_or(last, |next| next.seq.saturating_sub(1));
+        self.jump_to(self.behind.min(before_next));
+        if last < self.behind {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
     /// `None` for a subject that is not among the topics.
     fn decode<'a>(
         &self,
@@ -405,8 +442,8 @@ impl Lane {
         body: &[u8],
     ) -> Option<Event> {
         let Route { stream, topics, .. } = &self.ledger.route;
-        let wanted = topics.iter().any(|topic| super::matches(topic, subject));
-        wanted.then(|| Binding::Text.decode(headers, body, || format!("{stream}:{sequence}")))
+        let wanted = topics.iter().any(|topic| matches(topic, subject));
+        wanted.then(|| super::decode(headers, body, || format!("{stream}:{sequence}")))
     }
 
     fn take(&mut self, event: Option<Event>, sequence: u64, time: i64, reply: String) {

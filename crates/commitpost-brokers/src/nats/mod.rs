@@ -2,13 +2,18 @@
 
 mod api;
 mod connection;
+mod consumer;
+mod inspect;
 mod journal;
 mod lane;
 mod sink;
 mod source;
+mod subjects;
+
+use commitpost_core::Event;
 
 pub use self::{sink::sink, source::source};
-use crate::topic::Naming;
+use crate::{binding::Binding, topic::Naming};
 
 /// The server closes a connection whose protocol line is over 4096 bytes.
 const SUBJECT: Naming = Naming {
@@ -24,19 +29,25 @@ const FILTER: Naming = Naming {
     ..SUBJECT
 };
 
-fn matches(filter: &str, subject: &str) -> bool {
-    let mut tokens = subject.split('.');
-    for wanted in filter.split('.') {
-        match tokens.next() {
-            Some(_) if wanted == ">" => return true,
-            Some(token) if wanted == "*" || wanted == token => {}
-            Some(_) | None => return false,
-        }
-    }
-    tokens.next().is_none()
-}
-
 fn headers(message: &async_nats::Message) -> impl Iterator<Item = (&str, &[u8])> {
     let all = message.headers.iter().flat_map(|headers| headers.iter());
     all.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str().as_bytes())))
+}
+
+/// A stream that republishes only headers gives the size of the body that it left out.
+fn decode<'a>(
+    headers: impl Iterator<Item = (&'a str, &'a [u8])>,
+    body: &[u8],
+    place: impl FnOnce() -> String,
+) -> Event {
+    let mut stripped = false;
+    let headers = headers.inspect(|&(name, size)| {
+        stripped |= body.is_empty() && name == "Nats-Msg-Size" && size != b"0";
+    });
+    let mut event = Binding::Text.decode(headers, body, place);
+    if stripped {
+        let cause = "NATS left its payload out. Turn headers_only off where it is republished";
+        event.defect = Some(cause.to_owned());
+    }
+    event
 }

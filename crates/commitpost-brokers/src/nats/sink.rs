@@ -20,6 +20,8 @@ use super::{
     SUBJECT,
     api::{Refusal, no_stream},
     connection::{Connection, Server},
+    inspect::Inspection,
+    subjects::{has_wildcard, matches},
 };
 use crate::{
     binding::Binding,
@@ -195,7 +197,10 @@ impl NatsSink {
             homeless = self.round(&connection, events, outcomes).await?;
         }
         for (index, subject) in homeless {
-            outcomes[index] = Outcome::unavailable(no_stream(&subject));
+            let missing = no_stream(&subject);
+            outcomes[index] = Outcome::unavailable(format!(
+                "{missing}. If there is such a stream, it has no leader just now"
+            ));
         }
         Ok(())
     }
@@ -204,11 +209,27 @@ impl NatsSink {
     fn filter_for(&self, event: &Event, subject: &str) -> String {
         let pattern = self.encoder.topic.pattern(Some(event));
         match (subject.split_once('.'), pattern.split_once('.')) {
-            (Some((first, _)), Some((_, rest))) if super::matches(&pattern, subject) => {
+            (Some((first, _)), Some((_, rest))) if matches(&pattern, subject) => {
                 format!("{first}.{rest}")
             }
             _ => subject.to_owned(),
         }
+    }
+
+    async fn examine(&self, findings: &mut Vec<Finding>) -> Result<(), Fault> {
+        let mut inspection = Inspection::new(&self.server, findings).await?;
+        let pattern = self.likely_pattern(&inspection.connection().await?).await?;
+        let streams = inspection.streams(&pattern, self.create).await?;
+        if streams.is_empty() && self.create {
+            inspection
+                .creation(&pattern, !has_wildcard(&pattern))
+                .await?;
+        } else if !streams.is_empty() && streams.iter().all(|stream| stream.config.sealed) {
+            inspection.note(Finding::fail(format!(
+                "the stream of {pattern} is sealed, so it takes no messages. Use another `topic`"
+            )));
+        }
+        inspection.publishing(&pattern, &streams).await
     }
 
     /// A sink is not told whether it will get raw changes. It seems so if only they have a stream.
@@ -253,14 +274,10 @@ impl Sink for NatsSink {
     }
 
     async fn inspect(&self) -> Vec<Finding> {
-        let findings = async {
-            let connection = self.server.connect().await?;
-            let pattern = self.likely_pattern(&connection).await?;
-            connection.durability(&pattern, self.create).await
-        };
+        let mut findings = Vec::new();
+        let looked = self.examine(&mut findings).await;
+        findings.extend(looked.err().map(Finding::fail));
         findings
-            .await
-            .unwrap_or_else(|fault| vec![Finding::fail(fault)])
     }
 
     async fn report(&self) -> Result<Report, Fault> {

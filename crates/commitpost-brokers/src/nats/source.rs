@@ -1,7 +1,7 @@
 //! The JetStream source: one durable consumer a stream, named after the pipeline.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
 };
 
@@ -12,13 +12,16 @@ use commitpost_core::{
 };
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     FILTER,
-    api::{Consumer, no_stream},
+    api::{no_stream, stream_name},
     connection::{Connection, Server},
+    consumer,
+    inspect::Inspection,
     lane::{Lane, Ledger, POSITIONS, Place, Route},
+    subjects::overlap,
 };
 use crate::{
     feed::{self, Feed},
@@ -60,20 +63,82 @@ struct NatsSource {
 impl NatsSource {
     /// The streams to read, and the topics that have none.
     async fn routes(&self, connection: &Connection) -> Result<(Vec<Route>, Vec<&str>), Fault> {
-        let (mut streams, mut homeless) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        for topic in &self.topics {
-            let names = connection.streams_of(topic).await?;
-            homeless.extend(names.is_empty().then_some(topic.as_str()));
-            for name in names {
-                streams.entry(name).or_default().push(topic.clone());
+        let (mut routes, mut homeless) = (Vec::new(), Vec::from_iter(&self.topics));
+        for name in self.streams(connection).await? {
+            let config = connection.stream(&name).await?.config;
+            // A cluster also lists a mirror whose name matches, whatever subjects it holds.
+            let takes = |topic: &&String| {
+                *topic == ">" || config.subjects.iter().any(|s| overlap(s, topic).is_some())
+            };
+            let topics = Vec::from_iter(self.topics.iter().filter(takes).cloned());
+            homeless.retain(|topic| !takes(topic));
+            if !topics.is_empty() {
+                routes.push(Route {
+                    stream: name,
+                    topics: config.stored_as(&topics)?,
+                    transform: config.subject_transform,
+                    pipeline: self.context.pipeline.clone(),
+                });
             }
         }
-        let routes = streams.into_iter().map(|(stream, topics)| Route {
-            stream,
-            topics,
-            pipeline: self.context.pipeline.clone(),
-        });
-        Ok((routes.collect(), homeless))
+        // A new stream for such a topic would stay empty.
+        for topic in &homeless {
+            if let Some(name) = connection.indirect_holder(topic).await? {
+                return Err(Fault::outage(format!(
+                    "no stream takes what is published to {topic}. The stream {name} has that \
+                     subject only through a subject_transform, a mirror or a source. In `topics`, \
+                     name the subject that events are published to, where they are first stored"
+                )));
+            }
+        }
+        Ok((routes, homeless.into_iter().map(String::as_str).collect()))
+    }
+
+    async fn streams(&self, connection: &Connection) -> Result<BTreeSet<String>, Fault> {
+        let mut names = BTreeSet::new();
+        for topic in &self.topics {
+            names.extend(connection.streams_of(topic).await?);
+        }
+        Ok(names)
+    }
+
+    async fn examine(&self, findings: &mut Vec<Finding>) -> Result<(), Fault> {
+        let mut inspection = Inspection::new(&self.server, findings).await?;
+        let pipeline = &self.context.pipeline;
+        for topic in &self.topics {
+            inspection.streams(topic, self.create).await?;
+        }
+        let (routes, homeless) = self.routes(&inspection.connection().await?).await?;
+        for topic in homeless {
+            if !self.create {
+                inspection.note(Finding::fail(no_stream(topic)));
+                continue;
+            }
+            let name = stream_name(topic);
+            inspection.creation(topic, true).await?;
+            inspection.reading(&name, pipeline).await?;
+            inspection.new_consumer(&name, pipeline, None).await?;
+        }
+        for route in &routes {
+            if !inspection.reading(&route.stream, pipeline).await? {
+                continue;
+            }
+            let connection = inspection.connection().await?;
+            if let Ok(Some(place)) = self.place(route).await {
+                route.verify(&connection, place).await?;
+            }
+            let info = connection.stream(&route.stream).await?;
+            let Some(found) = consumer::find(&connection, route, &info).await? else {
+                inspection
+                    .new_consumer(&route.stream, pipeline, Some(&info))
+                    .await?;
+                continue;
+            };
+            if let Some(problem) = found.pause(route) {
+                inspection.note(Finding::fail(problem));
+            }
+        }
+        Ok(())
     }
 
     async fn drain_end(&self, connection: &Connection, route: &Route) -> Result<u64, Fault> {
@@ -88,52 +153,6 @@ impl NatsSource {
     }
 }
 
-/// The pipeline's consumer on a stream, which is made if it is missing.
-async fn consumer(connection: &Connection, route: &Route) -> Result<Consumer, Fault> {
-    let Route {
-        stream, pipeline, ..
-    } = route;
-    let info = connection.stream(stream).await?;
-    if info.config.retention == "workqueue" && route.topics.len() > 1 {
-        return Err(Fault::fatal(format!(
-            "the work queue {stream} can be read for one of `topics` only. Use one topic with a \
-             wildcard, or a pipeline for each"
-        )));
-    }
-    let filter = Some(route.filter())
-        .filter(|filter| *filter != ">")
-        .unwrap_or_default();
-    let Some(found) = connection.consumer(stream, pipeline).await? else {
-        let request = json!({"stream_name": stream, "config": {
-            "durable_name": pipeline,
-            "filter_subject": filter,
-            "deliver_policy": "all",
-            "ack_policy": "explicit",
-            "ack_wait": 300_000_000_000_u64,
-            "max_deliver": -1,
-            "max_ack_pending": 65_536,
-        }});
-        let verb = format!("CONSUMER.DURABLE.CREATE.{stream}.{pipeline}");
-        let made = connection.call(&verb, request).await?;
-        return made.ok_or_else(|| Fault::outage(format!("the stream {stream} was deleted")));
-    };
-    let config = &found.config;
-    let sees_all = config.filter_subject.is_empty() && info.config.retention != "workqueue";
-    let flaw = if !config.deliver_subject.is_empty() || config.headers_only {
-        "is not a pull consumer of whole messages"
-    } else if config.ack_policy != "explicit" {
-        "does not use explicit acknowledgements"
-    } else if !config.filter_subjects.is_empty() || !(sees_all || config.filter_subject == filter) {
-        "was made for other subjects than `topics`"
-    } else {
-        return Ok(found);
-    };
-    Err(Fault::fatal(format!(
-        "the consumer {pipeline} of the stream {stream} {flaw}. Rename the pipeline, or run \
-         `commitpost drop {pipeline}` to read the stream again from its start"
-    )))
-}
-
 #[async_trait]
 impl Source for NatsSource {
     fn sharing(&self) -> Sharing {
@@ -142,6 +161,7 @@ impl Source for NatsSource {
 
     async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
         let connection = self.server.connect().await?;
+        let mut known = self.streams(&connection).await?;
         let (mut routes, homeless) = self.routes(&connection).await?;
         for topic in &homeless {
             if !self.create {
@@ -150,13 +170,15 @@ impl Source for NatsSource {
             connection.create_stream(topic).await?;
             routes = self.routes(&connection).await?.0;
         }
+        known.extend(routes.iter().map(|route| route.stream.clone()));
         let (mut lanes, mut ledgers) = (Vec::new(), Vec::new());
         for (route, number) in routes.iter().zip(0..) {
             let end = match term.drain {
                 true => Some(self.drain_end(&connection, route).await?),
                 false => None,
             };
-            let (consumer, store) = (consumer(&connection, route).await?, term.store.clone());
+            let consumer = consumer::open(&connection, route, self.place(route).await?).await?;
+            let store = term.store.clone();
             let lane =
                 Lane::open(&connection, route.clone(), &consumer, store, number, end).await?;
             ledgers.push(lane.ledger.clone());
@@ -168,7 +190,7 @@ impl Source for NatsSource {
         Ok(Box::new(NatsReader {
             feed: Feed::new(stream::select_all(lanes)),
             topics: self.topics.clone(),
-            routes,
+            known,
             connection,
             ledgers,
         }))
@@ -187,24 +209,7 @@ impl Source for NatsSource {
 
     async fn inspect(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        let look = async {
-            let connection = self.server.connect().await?;
-            for topic in &self.topics {
-                let found = connection.durability(topic, self.create).await?;
-                let new: Vec<_> = found
-                    .into_iter()
-                    .filter(|f| !findings.contains(f))
-                    .collect();
-                findings.extend(new);
-            }
-            for route in self.routes(&connection).await?.0 {
-                if let Ok(Some(place)) = self.place(&route).await {
-                    route.verify(&connection, place).await?;
-                }
-            }
-            Ok(())
-        };
-        let looked: Result<(), Fault> = look.await;
+        let looked = self.examine(&mut findings).await;
         findings.extend(looked.err().map(Finding::fail));
         findings
     }
@@ -223,9 +228,13 @@ impl Source for NatsSource {
                     .problems
                     .extend(problem.map(|fault| fault.to_string()));
             }
-            let waiting = match connection.consumer(&route.stream, &route.pipeline).await? {
-                Some(consumer) => consumer.num_pending + consumer.num_ack_pending,
-                None => connection.stream(&route.stream).await?.state.messages,
+            let info = connection.stream(&route.stream).await?;
+            let waiting = match consumer::find(&connection, route, &info).await? {
+                Some(consumer) => {
+                    report.problems.extend(consumer.pause(route));
+                    consumer.num_pending + consumer.num_ack_pending
+                }
+                None => info.state.messages,
             };
             if waiting > 0 {
                 let next = place.unwrap_or_default().sequence + 1;
@@ -246,11 +255,8 @@ impl Source for NatsSource {
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {
         let connection = self.server.connect().await?;
-        let mut removed = Vec::new();
-        for Route {
-            stream, pipeline, ..
-        } in self.routes(&connection).await?.0
-        {
+        let (pipeline, mut removed) = (&self.context.pipeline, Vec::new());
+        for stream in self.streams(&connection).await? {
             let verb = format!("CONSUMER.DELETE.{stream}.{pipeline}");
             if connection
                 .call::<Value>(&verb, Value::Null)
@@ -268,7 +274,8 @@ impl Source for NatsSource {
 struct NatsReader {
     feed: Feed,
     topics: Vec<String>,
-    routes: Vec<Route>,
+    /// The streams that matched when the term began.
+    known: BTreeSet<String>,
     connection: Connection,
     ledgers: Vec<Arc<Ledger>>,
 }
@@ -284,8 +291,7 @@ impl NatsReader {
                 .filter(|topic| topic.contains(['*', '>']))
             {
                 let names = self.connection.streams_of(topic).await?;
-                let known = |name: &String| self.routes.iter().any(|route| route.stream == *name);
-                if !names.iter().all(known) {
+                if !names.iter().all(|name| self.known.contains(name)) {
                     return Ok(());
                 }
             }

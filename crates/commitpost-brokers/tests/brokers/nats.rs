@@ -363,6 +363,35 @@ async fn a_stream_that_is_storing_its_place_when_the_engine_fills_does_not_block
     settled.expect("settling waits for a read");
 }
 
+/// A real server cannot be made to leave out the status that ends a pull, so the test takes the
+/// pulls. It keeps the first one busy, as steady traffic does.
+#[tokio::test]
+async fn a_pull_that_expires_without_a_word_is_renewed_while_messages_keep_coming() {
+    let nats = Nats::with(r#"mappings { "$JS.API.CONSUMER.MSG.NEXT.S.billing": "pulls" }"#).await;
+    nats.create_stream("S", &["order.*"]).await;
+    let client = async_nats::connect(nats.url()).await.unwrap();
+    let mut pulls = client.subscribe("pulls").await.unwrap();
+    client.request("$JS.API.INFO", "".into()).await.unwrap();
+    let everything = Input::new(&nats.url(), json!({"topics": [">"]}));
+    let reader = everything.open(false).await;
+    let serve = async {
+        let inbox = pulls.next().await.unwrap().reply.unwrap();
+        loop {
+            let first_message = "test.ack.S.billing.1.1.1.0.0";
+            let sent = client.publish_with_reply(inbox.clone(), first_message, "".into());
+            sent.await.unwrap();
+            let again = tokio::time::timeout(Duration::from_millis(200), pulls.next());
+            if again.await.is_ok() {
+                break;
+            }
+        }
+    };
+    tokio::select! {
+        () = serve => {}
+        _ = take(&*reader, 2) => panic!("a repeat was yielded"),
+    }
+}
+
 #[tokio::test]
 async fn a_wildcard_starts_a_new_term_for_a_new_stream() {
     let nats = Nats::new().await;
