@@ -104,6 +104,22 @@ impl Template {
         }
     }
 
+    /// Whether a name has the template's own text in it, in order.
+    pub fn may_give(&self, name: &str) -> bool {
+        let [Part::Text(first), middle @ .., Part::Text(last)] = &self.parts[..] else {
+            return self.fixed() == Some(name);
+        };
+        let rest = name
+            .strip_prefix(first)
+            .and_then(|rest| rest.strip_suffix(last));
+        let mut texts = middle.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text),
+            Part::AggregateType | Part::AggregateId | Part::EventType | Part::LastEventType => None,
+        });
+        rest.and_then(|rest| texts.try_fold(rest, |rest, text| Some(rest.split_once(text)?.1)))
+            .is_some()
+    }
+
     /// Whether all of one key's events get the same name.
     pub fn follows_key(&self) -> bool {
         !(self.parts.contains(&Part::EventType) || self.parts.contains(&Part::LastEventType))

@@ -72,7 +72,7 @@ pub enum Role {
 pub struct Connection {
     pub config: ClientConfig,
     pub create: bool,
-    partitions: Option<i32>,
+    pub partitions: Option<i32>,
 }
 
 impl Connection {
@@ -117,7 +117,7 @@ impl Connection {
     pub async fn make(&self, cluster: &Cluster, topic: &str, code: Code) -> Result<(), String> {
         match code {
             Code::UnknownTopicOrPartition if self.create => {
-                cluster.create(topic, self.partitions).await
+                cluster.create(topic, self.partitions, false).await
             }
             _ => Err(trouble(topic, code)),
         }
@@ -262,7 +262,10 @@ pub fn trouble(topic: &str, code: Code) -> String {
              --topic {topic}, or set create = true"
         ),
         Code::TopicAuthorizationFailed => {
-            format!("this user may not use the Kafka topic {topic:?}. Grant it with kafka-acls.sh")
+            format!(
+                "this user may not use the Kafka topic {topic:?}. With kafka-acls.sh, grant it \
+                 Write for a sink or Read for a source"
+            )
         }
         _ => format!("the Kafka topic {topic:?}: {code}"),
     }

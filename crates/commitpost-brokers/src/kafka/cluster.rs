@@ -15,7 +15,7 @@ use rdkafka::{
 };
 use tokio::sync::oneshot;
 
-use super::client::Watch;
+use super::{client::Watch, rights::lacks};
 
 /// The longest wait for one answer.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -104,23 +104,42 @@ impl Cluster {
         spans.await.map_err(about)
     }
 
+    /// The names of all topics that this user may see.
+    pub async fn topics(&self) -> Result<Vec<String>, Fault> {
+        self.ask(None, |client| {
+            let metadata = client.fetch_metadata(None, PATIENCE)?;
+            let topics = metadata.topics().iter();
+            Ok(topics.map(|topic| topic.name().to_owned()).collect())
+        })
+        .await
+    }
+
     /// Makes a topic with the broker's default replication. One that exists is left as it is.
-    pub async fn create(&self, topic: &str, partitions: Option<i32>) -> Result<(), String> {
+    /// In a `trial` the broker checks everything and makes nothing.
+    pub async fn create(
+        &self,
+        topic: &str,
+        partitions: Option<i32>,
+        trial: bool,
+    ) -> Result<(), String> {
         let new = NewTopic::new(topic, partitions.unwrap_or(-1), TopicReplication::Fixed(-1));
         let made = match self.admin() {
             Ok(admin) => {
-                let made = admin.create_topics([&new], &options()).await;
+                let options = options().validate_only(trial);
+                let made = admin.create_topics([&new], &options).await;
                 discard(admin);
                 made
             }
             Err(error) => Err(error),
         };
         let cause = match made.map(|mut results| results.pop()) {
+            Ok(Some(Ok(_))) if trial => return Ok(()),
             Ok(Some(Ok(_))) => {
                 tracing::info!("created the Kafka topic {topic:?}");
                 return Ok(());
             }
             Ok(None | Some(Err((_, Code::TopicAlreadyExists)))) => return Ok(()),
+            Ok(Some(Err((_, Code::TopicAuthorizationFailed)))) => lacks("Create", "topic", topic),
             Ok(Some(Err((_, code)))) => code.to_string(),
             Err(error) => error.to_string(),
         };

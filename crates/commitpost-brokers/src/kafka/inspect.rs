@@ -14,16 +14,13 @@ use super::{
 /// Keeps `doctor` quick and readable.
 const TOPICS_SHOWN: usize = 20;
 
+/// The findings, and the topics that exist. The error is that the cluster does not answer.
 pub async fn findings(
     connection: &Connection,
     cluster: &Cluster,
     topics: &[String],
-) -> Vec<Finding> {
-    let shown = &topics[..topics.len().min(TOPICS_SHOWN)];
-    let (brokers, shapes) = match tokio::try_join!(cluster.brokers(), cluster.shapes(shown)) {
-        Ok(found) => found,
-        Err(fault) => return vec![Finding::fail(fault)],
-    };
+) -> Result<(Vec<Finding>, Vec<String>), Fault> {
+    let (brokers, shapes) = tokio::try_join!(cluster.brokers(), cluster.shapes(topics))?;
     let brokers = brokers.len();
     let mut findings = vec![Finding::ok(format!(
         "Kafka answers, with {brokers} broker(s)"
@@ -36,14 +33,20 @@ pub async fn findings(
         let text = "the password crosses the network unencrypted. Set tls = true";
         findings.push(Finding::warn(text));
     }
-    for (topic, shape) in shown.iter().zip(shapes) {
+    let (mut existing, mut shown) = (Vec::new(), 0);
+    for (topic, shape) in topics.iter().zip(shapes) {
+        existing.extend(shape.is_ok().then(|| topic.clone()));
+        let missing = shape.is_err_and(|code| code == Code::UnknownTopicOrPartition);
         findings.push(match shape {
+            Err(code) if !(missing && connection.create) => Finding::fail(trouble(topic, code)),
+            Ok(_) | Err(_) if shown >= TOPICS_SHOWN => continue,
             Ok(shape) => durability(cluster, topic, shape).await,
-            Err(Code::UnknownTopicOrPartition) if connection.create => {
-                Finding::ok(format!("topic {topic:?} will be created on first use"))
-            }
-            Err(code) => Finding::fail(trouble(topic, code)),
+            Err(_) => match cluster.create(topic, connection.partitions, true).await {
+                Ok(()) => Finding::ok(format!("topic {topic:?} will be created on first use")),
+                Err(reason) => Finding::fail(reason),
+            },
         });
+        shown += 1;
     }
     if topics.is_empty() {
         let defaults = cluster.settings(None).await;
@@ -60,11 +63,12 @@ pub async fn findings(
             true => Finding::ok(text),
             false => Finding::warn(format!("{text}. {ADVICE}")),
         });
-    } else if topics.len() > shown.len() {
-        let more = topics.len() - shown.len();
-        findings.push(Finding::ok(format!("{more} more topics were not checked")));
+    } else if topics.len() > shown {
+        let more = topics.len() - shown;
+        let text = format!("the settings of {more} more topics were not checked");
+        findings.push(Finding::ok(text));
     }
-    findings
+    Ok((findings, existing))
 }
 
 const ADVICE: &str = "Kafka acknowledges before it fsyncs, so one machine's crash can lose events. \

@@ -7,6 +7,7 @@ mod journal;
 mod member;
 mod producer;
 mod repartition;
+mod rights;
 mod routing;
 mod sink;
 mod source;

@@ -23,7 +23,7 @@ use super::{
     cluster::Cluster,
     inspect,
     producer::{Answer, Producer},
-    repartition,
+    repartition, rights,
     routing::{Histories, Route, Routing, partition},
 };
 use crate::{
@@ -288,6 +288,31 @@ impl KafkaSink {
         })
     }
 
+    /// `topics` are those that events are known to go to. A template may name others too.
+    async fn examine(&self, topics: &[String]) -> Result<Vec<Finding>, Fault> {
+        let (connection, template) = (&self.connection, &self.encoder.topic);
+        let (mut findings, existing) = inspect::findings(connection, &self.cluster, topics).await?;
+        let mut possible = Vec::new();
+        if template.fixed().is_none() {
+            possible = self.cluster.topics().await?;
+            possible.retain(|name| {
+                template.may_give(name) && !name.starts_with("__") && !topics.contains(name)
+            });
+            if connection.create
+                && let Ok(sample) = template.render(&Event::new("", "", "unknown"))
+                && let Err(reason) = self
+                    .cluster
+                    .create(&sample, connection.partitions, true)
+                    .await
+            {
+                let text = format!("`create` may fail for new topics. As a trial, {reason}");
+                findings.push(Finding::warn(text));
+            }
+        }
+        findings.extend(rights::to_write(&connection.config, &existing, &possible).await?);
+        Ok(findings)
+    }
+
     fn forget(&self, producer: &Arc<Producer>) {
         self.producer.discard(producer);
         self.single.reset();
@@ -377,7 +402,8 @@ impl Sink for KafkaSink {
             let used = routing.all().await.unwrap_or_default();
             topics.extend(used.into_iter().map(|(topic, ..)| topic));
         }
-        let mut findings = inspect::findings(&self.connection, &self.cluster, &topics).await;
+        let failed = |fault| vec![Finding::fail(fault)];
+        let mut findings = self.examine(&topics).await.unwrap_or_else(failed);
         if let Ok(report) = self.report().await
             && let Some(topics) = report.facts.get("routing").and_then(|all| all.as_array())
         {

@@ -17,7 +17,9 @@ use super::{
     NAMING,
     client::{Connection, Role, trouble},
     cluster::{Cluster, PATIENCE, Span},
+    inspect,
     member::{Member, Offsets, State},
+    rights,
 };
 use crate::{feed, link::locked};
 
@@ -181,7 +183,14 @@ impl Source for KafkaSource {
     }
 
     async fn inspect(&self) -> Vec<Finding> {
-        super::inspect::findings(&self.connection, &self.cluster, &self.topics).await
+        let look = async {
+            let (cluster, topics) = (&self.cluster, &self.topics);
+            let (mut findings, _) = inspect::findings(&self.connection, cluster, topics).await?;
+            findings.extend(rights::to_read(cluster, &self.group, topics).await?);
+            Ok(findings)
+        };
+        let failed = |fault: Fault| vec![Finding::fail(fault)];
+        look.await.unwrap_or_else(failed)
     }
 
     async fn report(&self) -> Result<Report, Fault> {
