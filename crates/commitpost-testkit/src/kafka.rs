@@ -24,7 +24,7 @@ use tokio::{
 use crate::{PATIENCE, Process, Proxy, command, eventually, free_port, temp_dir};
 
 /// Starts quickly and stays small, at the cost of peak speed.
-const SMALL_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx384m"];
+pub(crate) const SMALL_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx384m"];
 
 const SETTINGS: &str = "\
 process.roles=broker,controller
@@ -110,16 +110,55 @@ impl Kafka {
     /// With further lines of `server.properties`, and arguments for formatting its storage. A
     /// listener named `SECURE` is opened, with SASL over TLS, if the lines configure it.
     pub async fn with(settings: &str, format: &[&str]) -> Self {
-        Self::launch(settings, format, SMALL_JVM).await
+        Self::launch(settings, format, SMALL_JVM, free_port()).await
+    }
+
+    /// With ACLs, and with users who log in at [`Kafka::url_of`]. They start with no rights.
+    pub async fn with_users(users: &[&str]) -> Self {
+        let users = String::from_iter(users.iter().map(|user| format!(" user_{user}=\"hunter2\"")));
+        let settings = format!(
+            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\n\
+             super.users=User:ANONYMOUS\n\
+             listener.security.protocol.map=PLAIN:PLAINTEXT,CONTROLLER:PLAINTEXT,\
+             PROXIED:PLAINTEXT,SECURE:SASL_PLAINTEXT\n\
+             sasl.enabled.mechanisms=PLAIN\n\
+             listener.name.secure.plain.sasl.jaas.config=\
+             org.apache.kafka.common.security.plain.PlainLoginModule required{users};"
+        );
+        Self::with(&settings, &[]).await
+    }
+
+    pub fn url_of(&self, user: &str) -> String {
+        format!("kafka://{user}:hunter2@127.0.0.1:{}", self.secure_port)
+    }
+
+    /// Each rule is a user, an operation, a kind and a name, as in `app WRITE TOPIC orders`.
+    pub async fn allow(&self, rules: &[&str]) {
+        let mut java = Self::java().await;
+        java.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/src/Allow.java"));
+        Process::run(java.arg(self.address()).args(rules))
+            .await
+            .ok();
     }
 
     /// With the optimising compiler and a larger heap, for benchmarks.
     pub async fn fast() -> Self {
-        Self::launch("", &[], &["-XX:+UseSerialGC", "-Xms1g", "-Xmx1g"]).await
+        Self::launch(
+            "",
+            &[],
+            &["-XX:+UseSerialGC", "-Xms1g", "-Xmx1g"],
+            free_port(),
+        )
+        .await
     }
 
-    async fn launch(settings: &str, format: &[&str], jvm: &'static [&'static str]) -> Self {
-        let [port, secure_port, hidden, controller] = [(); 4].map(|()| free_port());
+    pub(crate) async fn launch(
+        settings: &str,
+        format: &[&str],
+        jvm: &'static [&'static str],
+        controller: u16,
+    ) -> Self {
+        let [port, secure_port, hidden] = [(); 3].map(|()| free_port());
         let mut kafka = Self {
             process: None,
             dir: temp_dir(),
@@ -218,7 +257,7 @@ impl Kafka {
     }
 
     pub async fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         topic.config = settings.to_vec();
         let admin = self.admin();
         let made = admin.create_topics([&topic], &AdminOptions::new()).await;

@@ -1,12 +1,13 @@
-//! A NATS server with JetStream.
+//! A NATS server with JetStream, or a cluster of three. `$COMMITPOST_TEST_NATS` names the binary.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, env, fs, time::Duration};
 
 use async_nats::jetstream::{self, consumer::pull::OrderedConfig, stream};
 use futures_util::StreamExt;
+use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{PATIENCE, Process, command, free_port, temp_dir};
+use crate::{PATIENCE, Process, command, eventually, free_port, temp_dir};
 
 pub struct Nats {
     process: Option<Process>,
@@ -51,7 +52,7 @@ impl Nats {
     /// Starts it on the same port and data.
     pub async fn start(&mut self) {
         assert!(self.process.is_none(), "NATS is already up");
-        let mut nats = command("nats-server");
+        let mut nats = command(env::var_os("COMMITPOST_TEST_NATS").unwrap_or("nats-server".into()));
         nats.args(["-a", "127.0.0.1", "-js", "-sd", ".", "-c", "nats.conf"]);
         let mut process = Process::spawn(nats.current_dir(&self.dir));
         process.until_logged("Server is ready").await;
@@ -80,6 +81,20 @@ impl Nats {
         let mut context = jetstream::new(async_nats::connect(self.url()).await.unwrap());
         context.set_timeout(PATIENCE);
         context
+    }
+
+    /// The answer to a request such as `STREAM.CREATE.S`. Nothing if it is an error, or is late.
+    pub async fn api(&self, verb: &str, body: Value) -> Option<Value> {
+        let client = async_nats::connect(self.url()).await.unwrap();
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        let reply = client.request(format!("$JS.API.{verb}"), body.into());
+        let reply = tokio::time::timeout(Duration::from_secs(5), reply).await;
+        let reply: Value = serde_json::from_slice(&reply.ok()?.ok()?.payload).unwrap();
+        reply.get("error").is_none().then_some(reply)
     }
 
     /// A stream on disk with the server's default settings.
@@ -111,5 +126,58 @@ impl Nats {
         });
         let all = tokio::time::timeout(PATIENCE, read.collect()).await;
         all.expect("the stream gave fewer messages than it counted")
+    }
+}
+
+pub struct NatsCluster {
+    pub nodes: Vec<Nats>,
+}
+
+impl NatsCluster {
+    pub async fn new() -> Self {
+        let ports = [(); 3].map(|()| free_port());
+        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
+        let mut nodes = Vec::new();
+        for (number, port) in ports.iter().enumerate() {
+            let config = format!(
+                "server_name: n{number}\n\
+                 cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?} }}"
+            );
+            nodes.push(Nats::with(&config).await);
+        }
+        Self { nodes }
+    }
+
+    pub fn url(&self) -> String {
+        let hosts = self.nodes.iter().map(|n| format!("127.0.0.1:{}", n.port));
+        format!("nats://{}", Vec::from_iter(hosts).join(","))
+    }
+
+    /// A node that is up.
+    pub fn any(&self) -> &Nats {
+        let mut up = self.nodes.iter().filter(|node| node.process.is_some());
+        up.next().expect("every node is down")
+    }
+
+    /// A stream with a replica on each node.
+    pub async fn create_stream(&self, name: &str, subjects: &[&str]) {
+        let config = serde_json::json!({"name": name, "subjects": subjects, "num_replicas": 3});
+        let verb = format!("STREAM.CREATE.{name}");
+        let made = async || self.any().api(&verb, config.clone()).await.is_some();
+        eventually("the cluster makes the stream", made).await;
+    }
+
+    /// Which node leads what `verb` describes, as `STREAM.INFO.S` does, once all have caught up.
+    pub async fn leader(&self, verb: &str) -> usize {
+        let mut leader = None;
+        eventually("there is a leader with two followers", async || {
+            let info = self.any().api(verb, Value::Null).await.unwrap_or_default();
+            let replicas = info["cluster"]["replicas"].as_array().into_iter().flatten();
+            let name = info["cluster"]["leader"].as_str();
+            leader = name.and_then(|name| name[1..].parse().ok());
+            leader.is_some() && replicas.filter(|one| one["current"] == true).count() == 2
+        })
+        .await;
+        leader.unwrap()
     }
 }

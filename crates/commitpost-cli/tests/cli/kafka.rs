@@ -151,3 +151,78 @@ async fn the_whole_chain_outlives_its_broker_and_a_consumer() {
         row_number() OVER (PARTITION BY key ORDER BY n) AS place FROM seen) s WHERE version <> place";
     assert_eq!((seen().await, target.number(misplaced).await), (3000, 0));
 }
+
+#[tokio::test]
+async fn the_listed_acls_suffice_and_doctor_names_each_missing_one() {
+    let users = ["writer", "reader", "looker", "outsider", "guest", "maker"];
+    let (db, kafka) = tokio::join!(Db::sqlite(), Kafka::with_users(&users));
+    db.init().await;
+    db.emit_many(20, 4).await;
+    kafka.create_topic("order.events", 2, &[]).await;
+    let rules = [
+        "writer WRITE TOPIC order.events",
+        "reader READ TOPIC order.events",
+        "reader READ GROUP billing",
+        "looker DESCRIBE TOPIC *",
+        "looker READ GROUP billing",
+        "looker WRITE TOPIC other",
+        "outsider READ TOPIC order.events",
+        "guest READ TOPIC order.events",
+        "guest DESCRIBE GROUP billing",
+        "maker WRITE TOPIC new",
+        "maker CREATE TOPIC new",
+    ];
+    kafka.allow(&rules).await;
+    let sink = |user, settings| {
+        let sink = url(&kafka.url_of(user)) + settings;
+        Project::new(&pipeline("orders", "", &db.source(), &[&sink]))
+    };
+    let source = |user| {
+        let source = url(&kafka.url_of(user)) + "topics = ['order.events']";
+        Project::consumer(&source, &[&url("file://seen.jsonl")])
+    };
+    let (writer, reader) = (sink("writer", ""), source("reader"));
+    let maker = sink("maker", "topic = 'new'\ncreate = true");
+    for project in [&writer, &reader, &maker] {
+        let said = project.run(&["doctor"]).await.ok().stdout;
+        assert!(!said.contains("whether this user"), "{said}");
+    }
+    assert_eq!(kafka.count("order.events").await, 0);
+    assert_eq!(kafka.spans("new").await, []);
+    for (project, words) in [
+        (
+            sink("looker", "topic = 'order.events'"),
+            "Write on the Kafka topic",
+        ),
+        (sink("looker", ""), "Write on the Kafka topic"),
+        (
+            sink("reader", "topic = 'x.{event_type}'"),
+            "may not produce",
+        ),
+        (
+            sink("looker", "topic = 'other'\ncreate = true"),
+            "Create on the",
+        ),
+        (source("looker"), "Read on the Kafka topic"),
+        (source("outsider"), "Read on the Kafka group"),
+        (source("guest"), "Read on the Kafka group"),
+    ] {
+        let said = project.run(&["doctor"]).await;
+        assert!(
+            !said.status.success() && said.stdout.contains(words),
+            "{words}: {said:?}"
+        );
+    }
+    writer.drain().await;
+    let mut reading = reader.relay();
+    let events = reader.until_events("seen.jsonl", 20).await;
+    judge(&db.committed().await, &events).assert_clean();
+    for project in [&writer, &reader] {
+        let said = project.run(&["doctor"]).await.ok().stdout;
+        assert!(!said.contains("whether this user"), "{said}");
+        project.run(&["status", "--check"]).await.ok();
+    }
+    reading.terminate().await.ok();
+    assert_eq!(kafka.committed("billing", "order.events").await, 20);
+    assert_eq!(kafka.count("order.events").await, 20);
+}

@@ -38,6 +38,12 @@ impl Project {
         Self::new(&pipeline("orders", "", source, &[&sink]))
     }
 
+    /// With one pipeline, `billing`, from a broker to `sinks`, and its state in SQLite.
+    pub fn consumer(source: &str, sinks: &[&str]) -> Self {
+        let settings = "state = 'sqlite://state.db'\nmax_attempts = 1";
+        Self::new(&pipeline("billing", settings, source, sinks))
+    }
+
     pub fn configure(&self, config: &str) {
         fs::write(self.path("commitpost.toml"), config).unwrap();
     }
