@@ -33,6 +33,8 @@ pub struct Pipeline {
     pub source_rhythm: Duration,
     /// Those of the source's settings that choose its events.
     pub source_place: Value,
+    /// The config's pipelines that read a database's log, this one included if it does.
+    pub tailing: Vec<String>,
     pub source: Arc<dyn Source>,
     pub source_url: Endpoint,
     pub source_database: Option<Database>,

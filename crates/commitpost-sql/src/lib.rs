@@ -27,6 +27,7 @@ use commitpost_core::{Context, Fault, Settings, Source};
 pub use connection::Conn;
 pub use database::Database;
 pub use inbox::sink;
+pub use postgres::log::abandoned_slots;
 pub use store::SqlStore;
 
 const LOG_KEYS: [&str; 8] = [

@@ -124,6 +124,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         max_unattended: max_lag.unwrap_or(Duration::from_secs(30)),
         source_rhythm,
         source_place,
+        tailing: Vec::new(),
         source: source
             .source(&context)
             .map_err(|fault| fault.about("source"))?,

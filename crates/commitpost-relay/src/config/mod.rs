@@ -7,7 +7,7 @@ mod text;
 
 use std::{io::ErrorKind, path::Path};
 
-use commitpost_core::{Fault, Settings};
+use commitpost_core::{Fault, Settings, Sharing};
 pub use monitoring::Monitoring;
 use serde_json::{Map, Value};
 
@@ -53,8 +53,17 @@ impl Config {
         let build = |(name, table): (String, Settings)| {
             build::pipeline(&name, table).map_err(|fault| fault.about(format!("pipeline {name:?}")))
         };
+        let mut pipelines: Vec<Pipeline> =
+            tables.into_iter().map(build).collect::<Result<_, _>>()?;
+        let tailing = pipelines.iter().filter(|pipeline| {
+            pipeline.source_database.is_some() && pipeline.source.sharing() == Sharing::Single
+        });
+        let tailing = Vec::from_iter(tailing.map(|pipeline| pipeline.name.clone()));
+        for pipeline in &mut pipelines {
+            pipeline.tailing.clone_from(&tailing);
+        }
         Ok(Self {
-            pipelines: tables.into_iter().map(build).collect::<Result<_, _>>()?,
+            pipelines,
             monitoring,
         })
     }

@@ -71,6 +71,10 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
     status
         .source
         .insert("url".into(), pipeline.source_url.to_string().into());
+    if let Some(database) = &pipeline.source_database {
+        let slots = commitpost_sql::abandoned_slots(database, &pipeline.tailing, pipeline.max_lag);
+        status.absorb("source", slots, PATIENCE).await;
+    }
     let backlog = Backlog(&status.source);
     let lagging = backlog
         .age()

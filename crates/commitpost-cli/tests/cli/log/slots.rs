@@ -1,7 +1,9 @@
 //! Slots that are lost, made anew or somebody else's.
 
+use commitpost_testkit::eventually;
+
 use super::{
-    DEBEZIUM_TABLE, DROP_SLOT, assert_says, complaint, duplicates, once_free, row, server,
+    CHECK, DEBEZIUM_TABLE, DROP_SLOT, assert_says, complaint, duplicates, once_free, row, server,
     streaming, tailing, until,
 };
 use crate::{
@@ -202,4 +204,52 @@ async fn a_config_that_moves_away_from_its_position_is_refused() {
         project.run(&["run"]).await.fails_with(&[words]);
     }
     assert_eq!(counts(&db).await, [1, 1]);
+}
+
+#[tokio::test]
+async fn an_abandoned_slot_fails_status_with_the_command_that_removes_it() {
+    let db = server(&[]).await;
+    db.exec("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput')")
+        .await;
+    let part = |name: &str, state: &str| {
+        let source = format!("{}message_prefix = 'm'", db.source());
+        pipeline(
+            name,
+            &format!("max_lag = '1s'\n{state}"),
+            &source,
+            &[&url("stdout:")],
+        )
+    };
+    let elsewhere = "state = 'sqlite://state.db'";
+    let kept = part("kept", "") + &part("kept_apart", elsewhere);
+    let project = Project::new(
+        &[
+            kept.clone(),
+            part("gone", ""),
+            part("gone_apart", elsewhere),
+        ]
+        .concat(),
+    );
+    project.drain().await;
+    project.run(CHECK).await.ok();
+
+    project.configure(&kept);
+    let named = [
+        "commitpost drop gone --from URL",
+        "slot commitpost_gone_apart_",
+    ];
+    eventually("status names both", async || {
+        let said = project.run(CHECK).await.stdout;
+        named.iter().all(|words| said.contains(words))
+    })
+    .await;
+    project
+        .run(&["drop", "gone", "--from", &db.url()])
+        .await
+        .ok();
+    let said = complaint(&project, CHECK).await;
+    let removal = &said[said.find("SELECT pg_drop").unwrap()..];
+    db.exec(removal.lines().next().unwrap()).await;
+    project.run(CHECK).await.ok();
+    assert_eq!(counts(&db).await, [3, 2]);
 }

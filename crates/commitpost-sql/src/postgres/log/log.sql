@@ -13,6 +13,21 @@ SELECT coalesce(database = current_database() AND plugin = 'pgoutput', false), a
        {now}
 FROM pg_catalog.pg_replication_slots s WHERE slot_name = $1;
 
+-- The slots of ours that nothing reads: each with its pipeline if the state is in this database, the
+-- milliseconds since it was read if that is known, the log that it retains, and its publication.
+-- name: idle_slots
+WITH positions AS MATERIALIZED (SELECT scope, value FROM commitpost.state WHERE name = 'postgres.position')
+SELECT slot_name::text, scope,
+       {now} - greatest((value::json ->> 'time')::bigint,
+                        (date_part('epoch', (to_jsonb(s) ->> 'inactive_since')::timestamptz) * 1000)::bigint),
+       coalesce(greatest(pg_current_wal_lsn() - restart_lsn, 0), 0)::bigint,
+       (SELECT pubname::text FROM pg_catalog.pg_publication WHERE pubname = slot_name)
+FROM pg_catalog.pg_replication_slots s
+LEFT JOIN positions ON strpos(value, format('"slot":"%s"', slot_name)) > 0
+WHERE database = current_database() AND NOT active AND NOT pg_is_in_recovery()
+  AND (scope IS NOT NULL OR slot_name ~ '^commitpost_.*_[0-9a-f]{8}$')
+ORDER BY 1;
+
 -- name: evict
 SELECT pg_terminate_backend(active_pid) FROM pg_catalog.pg_replication_slots
 WHERE slot_name = $1 AND active_pid = $2;

@@ -3,6 +3,7 @@
 //! [`Slot::claim`] makes or checks the slot and its publication, [`Tail`] streams from it and
 //! moves the position, and a [`Feed`] turns the changes into events.
 
+mod abandoned;
 mod checkpoint;
 mod claim;
 mod doctor;
@@ -18,6 +19,7 @@ mod tail;
 
 use commitpost::sql::Statements;
 
+pub use abandoned::abandoned_slots;
 pub(super) use claim::{Claim, Needs};
 pub(super) use hazards::Hazard;
 pub(super) use reading::{Change, Feed};

@@ -285,7 +285,7 @@ fn is_plain(char: char) -> bool {
 }
 
 /// Slot names are shared by all of a server's databases, and allow few characters.
-fn usual_name(database: &str, pipeline: &str) -> String {
+pub(super) fn usual_name(database: &str, pipeline: &str) -> String {
     let plain = pipeline.chars().map(|char| char.to_ascii_lowercase());
     let plain = plain.map(|char| if is_plain(char) { char } else { '_' });
     let hash = Sha256::digest(format!("{database}\0{pipeline}"));
