@@ -4,7 +4,7 @@
 //! as a partition or attached empty. Any other change is stored as a lapse, which fails `status`
 //! until the pipeline starts afresh. Delivery goes on, since the stream itself is still right.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use commitpost::{
     params,
@@ -17,6 +17,9 @@ use super::{Needs, SQL, Slot};
 use crate::{Conn, stored};
 
 const NAME: &str = "postgres.partitions";
+
+/// For reading a whole partition.
+const SCAN_DEADLINE: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -73,6 +76,7 @@ async fn brought_rows(conn: &mut Conn, partition: &Row) -> Result<bool, Error> {
         "SELECT 1 FROM {table} WHERE {} AND age(xmin) NOT BETWEEN 0 AND age($1::xid) - 1 LIMIT 1",
         bounds.text(0)?
     );
+    conn.deadline = SCAN_DEADLINE;
     match conn.query(&select, &params![attach]).await {
         Ok(rows) => Ok(!rows.is_empty()),
         Err(error) if error.kind == ErrorKind::Denied => Ok(true),

@@ -247,25 +247,31 @@ impl Tailing {
         let (slot, database, store) = (&self.slot, &self.slot.database, &*term.store);
         let mut needs = self.needs(Some(layout));
         self.refuse_other_tables(store, &needs).await?;
-        let join = |mode: &'static str| {
-            database.with(move |mut conn: Conn| async move {
-                readers::join(&mut conn, layout, &slot.pipeline, mode, table.retention).await
-            })
-        };
 
         // From here on pruning waits for us, which matters while a new slot waits. One that polled
         // our outbox stays on record as the poller until its first fence, so that no other pipeline
         // can mark the rows it has to read. One that polled a user's table stays so until its
-        // position is stored.
+        // stream has started.
         let read = |mut conn: Conn| async move { self.registered(&mut conn, layout).await };
         let registered = database.with(read).await?;
         needs.polled = registered.polls;
-        join(if registered.polls { "poll" } else { "log" }).await?;
-        let claim = slot.claim(store, needs).await?;
-        if registered.polls && !layout.own {
-            join("log").await?;
-        }
-        Ok((claim, registered))
+        let mode = if registered.polls { "poll" } else { "log" };
+        self.join(table, layout, mode).await?;
+        Ok((slot.claim(store, needs).await?, registered))
+    }
+
+    async fn join(&self, table: &Table, layout: &Layout, mode: &str) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            readers::join(
+                &mut conn,
+                layout,
+                &self.slot.pipeline,
+                mode,
+                table.retention,
+            )
+            .await
+        };
+        self.slot.database.with(work).await
     }
 
     /// A pipeline that has failed before it read anything must not hold pruning back.
@@ -305,6 +311,7 @@ impl Tailing {
         let after_ack = database.with(check).await?;
         proof::complete(database, &*term.store, &slot.pipeline).await?;
         let (claim, registered) = self.claim(table, layout, term).await?;
+        let has_polled = registered.polls;
         let registered = Some(registered).filter(|_| layout.own);
         if let Some(progress) = claim.backlog() {
             let (registered, snapshot) = (registered.as_ref(), claim.snapshot.as_deref());
@@ -316,10 +323,14 @@ impl Tailing {
             Some(registered) => Upkeep::Archive(self.archive(table, registered, term).await?),
             None => after_ack.map_or(Upkeep::Nothing, Upkeep::AfterAck),
         };
+        let tail = Tail::start(slot.clone(), claim, term, rows).await?;
+        if has_polled && !layout.own {
+            self.join(table, layout, "log").await?;
+        }
         Ok(TableReader {
             database: database.clone(),
             layout: layout.clone(),
-            tail: Tail::start(slot.clone(), claim, term, rows).await?,
+            tail,
             upkeep,
         })
     }
