@@ -30,7 +30,10 @@ pub fn without_secrets(mut message: String) -> String {
             .split_once('=')
             .filter(|_| argument.starts_with('-'));
         let value = flag.map_or(&*argument, |(_, value)| value);
-        if value.contains("://") {
+        if ["://", "@tcp(", "jdbc:"]
+            .iter()
+            .any(|sign| value.contains(sign))
+        {
             let shown = Endpoint::parse(value).map_or("URL".to_owned(), |url| url.to_string());
             message = message.replace(value, &shown);
         }

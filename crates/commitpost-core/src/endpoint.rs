@@ -5,19 +5,22 @@ use std::{fmt, path::PathBuf};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::Fault;
+use crate::{Fault, spelling};
 
 /// A URL from the config. Printing one leaves out everything that could be a secret.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Endpoint {
     scheme: String,
     text: String,
+    java: bool,
 }
 
 impl Endpoint {
     /// Checks only the scheme, since some clients take lists of hosts that are no valid URL.
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        let text = text.trim();
+        let java = spelling::without_java_prefix(text.trim());
+        let database = spelling::database_url(java.unwrap_or(text.trim()), java.is_some());
+        let text = database.as_deref().unwrap_or(text.trim());
         let is_scheme = |scheme: &str| {
             !scheme.is_empty()
                 && scheme
@@ -51,11 +54,28 @@ impl Endpoint {
                  it. In a password write these as %2F, %3F and %23"
             )));
         }
-        let text = format!("{scheme}:{rest}");
-        Ok(Self { scheme, text })
+        let hosts = authority.rsplit('@').next().unwrap_or_default();
+        if database.is_some()
+            && !local
+            && format!("{hosts}{path}")
+                .to_lowercase()
+                .contains("password=")
+        {
+            return Err(Fault::fatal(format!(
+                "the {scheme} URL has parameters in its host or database name. Write it like \
+                 {scheme}://host/database?user=NAME&password=SECRET"
+            )));
+        }
+        let (text, java) = (format!("{scheme}:{rest}"), java.is_some());
+        Ok(Self { scheme, text, java })
     }
 
-    /// In lower case.
+    /// Whether it was written for a Java driver, as `jdbc:postgresql://…`.
+    pub fn is_for_java(&self) -> bool {
+        self.java
+    }
+
+    /// In lower case. A database's is `postgres`, `postgresql`, `mysql`, `mariadb` or `sqlite`.
     pub fn scheme(&self) -> &str {
         &self.scheme
     }
@@ -125,11 +145,45 @@ mod tests {
             "postgres://db/shop?password=hunter2",
             "host=db password=hunter2",
             "hunter2:x@db",
+            "jdbc:postgresql://db/shop?user=app&password=hunter2",
+            "jdbc:postgresql://db/shop;user=app;password=hunter2",
+            "jdbc:mysql://(host=db,password=hunter2)/shop",
+            "jdbc:sqlserver://db;password=hunter2",
+            "app:hunter2/x@tcp(db:3306)/shop",
+            "mysql://app:hunter2/x@tcp(db:3306)/shop",
             "nats://hunter2@broker",
             "https://hooks.example/services/hunter2?token=hunter2",
         ] {
             let shown = format!("{:?}", Endpoint::parse(url));
             assert!(!shown.contains("hunter2"), "{shown}");
+        }
+    }
+
+    #[test]
+    fn a_database_url_is_read_as_its_driver_reads_it() {
+        for (written, meant) in [
+            ("postgresql+psycopg_async://u@h/d", "postgresql://u@h/d"),
+            (
+                "JDBC:postgresql://h/d?password=a+b",
+                "postgresql://h/d?password=a%20b",
+            ),
+            (
+                "jdbc:mariadb://h/d?password=a+b",
+                "mariadb://h/d?password=a+b",
+            ),
+            ("mysql2://u@h/d", "mysql://u@h/d"),
+            (
+                "u:p/@:@tcp(h:1)/d?tls=true",
+                "mysql://u:p%2F%40%3A@h:1/d?tls=true",
+            ),
+            ("mysql://u:p%2F@tcp(h:1)/d", "mysql://u:p%2F@h:1/d"),
+            ("sqlite3:db/app.db", "sqlite:db/app.db"),
+            ("sqlite:///app.db", "sqlite:///app.db"),
+            ("sqlite+aiosqlite:///app.db", "sqlite://app.db"),
+            ("sqlite+pysqlite:////app.db", "sqlite:///app.db"),
+            ("jdbc:sqlite:file:app.db", "sqlite:app.db"),
+        ] {
+            assert_eq!(Endpoint::parse(written).unwrap().expose(), meant);
         }
     }
 

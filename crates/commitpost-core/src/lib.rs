@@ -14,6 +14,7 @@ mod origin;
 mod settings;
 mod sink;
 mod source;
+mod spelling;
 mod store;
 mod tracker;
 mod words;

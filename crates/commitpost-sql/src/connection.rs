@@ -23,16 +23,9 @@ pub(crate) fn unreleased(error: Error) -> Error {
     }
 }
 
-/// The server ends a transaction whose relay has frozen, or its locks would block a takeover. And
-/// what we commit must survive a crash, whatever the server's default.
-const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
-    SET LOCAL idle_in_transaction_session_timeout = '3s'; \
-    SELECT set_config('synchronous_commit', 'on', true) \
-    WHERE current_setting('synchronous_commit') = 'off'";
-
 pub(crate) enum Backend {
     Mysql(mysql::Session),
-    Postgres(postgres::Session),
+    Postgres(Box<postgres::Session>),
     Sqlite(sqlite::Session),
 }
 
@@ -77,12 +70,22 @@ impl Conn {
     /// Starts a transaction that will write. It must not wait on anything but this connection.
     pub async fn begin(&mut self) -> Result<(), Error> {
         self.in_transaction = true;
-        let begin = match self.dialect() {
-            Dialect::Mysql => mysql::BEGIN,
-            Dialect::Postgres => POSTGRES_BEGIN,
-            Dialect::Sqlite => "BEGIN IMMEDIATE",
+        let begin = match self.backend() {
+            Backend::Mysql(_) => mysql::BEGIN,
+            Backend::Postgres(session) => session.begin(),
+            Backend::Sqlite(_) => "BEGIN IMMEDIATE",
         };
-        self.script(begin).await
+        let begin = begin.to_owned();
+        self.script(&begin).await
+    }
+
+    fn backend(&self) -> &Backend {
+        self.backend.as_ref().expect("taken only on drop")
+    }
+
+    /// Whether this is a PostgreSQL database that stores any bytes as text.
+    pub(crate) fn has_unchecked_text(&self) -> bool {
+        matches!(self.backend(), Backend::Postgres(session) if session.has_unchecked_text)
     }
 
     /// Lets the open transaction wait this long between statements, for an application's code.
@@ -219,16 +222,23 @@ impl Conn {
                     Request::Calls(calls) => session.call_all(&calls).await,
                     Request::Script => session.script(sql).await,
                 },
-                Backend::Postgres(postgres::Session { client, .. }) => Ok(match request {
+                Backend::Postgres(session) => Ok(match request {
                     Request::Query(params, max) => {
-                        (sql::postgres::query(client, sql, params, max).await?, 0)
+                        let query = sql::postgres::query(&session.client, sql, params, max);
+                        (session.run(self.in_transaction, query).await?, 0)
                     }
-                    Request::Execute(params) => (
-                        Vec::new(),
-                        sql::postgres::execute(client, sql, params).await?,
-                    ),
-                    Request::Calls(calls) => (Vec::new(), calls.on_postgres(client).await?),
-                    Request::Script => client.batch_execute(sql).await.map(|()| (Vec::new(), 0))?,
+                    Request::Execute(params) => {
+                        let execute = sql::postgres::execute(&session.client, sql, params);
+                        (Vec::new(), session.run(self.in_transaction, execute).await?)
+                    }
+                    Request::Calls(calls) => {
+                        (Vec::new(), calls.on_postgres(&session.client).await?)
+                    }
+                    Request::Script => session
+                        .client
+                        .batch_execute(sql)
+                        .await
+                        .map(|()| (Vec::new(), 0))?,
                 }),
                 Backend::Sqlite(session) => {
                     let sql = sql.to_owned();

@@ -53,7 +53,7 @@ impl Database {
         let place = match Self::dialect_of(url) {
             Some(Dialect::Mysql) => Place::Mysql(Box::new(mysql::Target::new(url)?)),
             Some(Dialect::Postgres) => Place::Postgres(Box::new(postgres::Target::new(url)?)),
-            Some(Dialect::Sqlite) => Place::Sqlite(url.path()?),
+            Some(Dialect::Sqlite) => Place::Sqlite(sqlite::path(url)?),
             None => {
                 return Err(Fault::fatal(format!(
                     "{url} is not a database. Use a postgres://, mysql:// or sqlite:// URL"
@@ -100,6 +100,14 @@ impl Database {
     pub fn fault(&self, error: Error) -> Fault {
         let text = format!("{self}: {error}");
         match (error.kind, self.dialect()) {
+            (ErrorKind::Unavailable, Dialect::Mysql | Dialect::Postgres)
+                if is_read_only(&error) =>
+            {
+                Fault::Outage(format!(
+                    "{text}. The database is read-only for this user, and a relay must write to it. \
+                 Point the URL at the primary, or allow writes there"
+                ))
+            }
             (ErrorKind::Unavailable | ErrorKind::Contention, _) => Fault::Outage(text),
             (ErrorKind::Login, _) if self.0.reached.load(Ordering::Relaxed) => Fault::Outage(text),
             (ErrorKind::Login, Dialect::Sqlite) => Fault::Fatal(format!(
@@ -141,7 +149,9 @@ impl Database {
         let open = async {
             match &self.0.place {
                 Place::Mysql(target) => target.connect().await.map(Backend::Mysql),
-                Place::Postgres(target) => target.connect().await.map(Backend::Postgres),
+                Place::Postgres(target) => {
+                    target.connect().await.map(Box::new).map(Backend::Postgres)
+                }
                 Place::Sqlite(path) => sqlite::Session::open(path, create)
                     .await
                     .map(Backend::Sqlite),
@@ -152,7 +162,14 @@ impl Database {
             .await
             .map_err(silent)??;
         self.0.reached.store(true, Ordering::Relaxed);
-        Ok(Conn::new(self.clone(), backend))
+        let mut conn = Conn::new(self.clone(), backend);
+        if let Err(refusal) = postgres::policies::check_bookkeeping(&mut conn).await {
+            drop(conn);
+            // Otherwise the next caller would get this connection, unchecked.
+            self.forget_idle();
+            return Err(refusal);
+        }
+        Ok(conn)
     }
 
     pub(crate) fn mysql(&self) -> Option<&mysql::Target> {
@@ -172,6 +189,14 @@ impl Database {
     pub(crate) fn idle(&self) -> MutexGuard<'_, Vec<Backend>> {
         self.0.idle.lock().expect("no holder panics")
     }
+}
+
+/// Whether PostgreSQL or MySQL refused a write because it takes none.
+pub(crate) fn is_read_only(error: &Error) -> bool {
+    matches!(
+        error.code.as_deref(),
+        Some("25006" | "1036" | "1290" | "1792" | "1836")
+    )
 }
 
 impl fmt::Display for Database {

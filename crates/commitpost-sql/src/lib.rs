@@ -12,11 +12,13 @@ pub mod migrate;
 pub mod mirror;
 mod mysql;
 pub mod outbox;
+mod parameters;
 pub mod parking;
 mod postgres;
 mod sqlite;
 mod store;
 mod stored;
+mod tls;
 
 use std::sync::Arc;
 

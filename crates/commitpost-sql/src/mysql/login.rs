@@ -98,6 +98,10 @@ pub(super) async fn finish(
             }
             // The server had the password in its cache, or wants it whole.
             [1, 3] => continue,
+            [1, 4] if channel == Channel::Plain && !target.may_fetch_key => {
+                let text = "this login needs TLS, or allowPublicKeyRetrieval=true";
+                return Err(Error::new(ErrorKind::Login, text));
+            }
             [1, 4] if channel == Channel::Plain => vec![2],
             [1, 4] => [password, b"\0"].concat(),
             [1, key @ ..] => seal(password, &nonce, key.to_vec()).await?,

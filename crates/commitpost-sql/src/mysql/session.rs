@@ -14,11 +14,17 @@ use crate::{
 };
 
 /// `READ COMMITTED` locks no gaps, so a relay never stalls the application's inserts. Waits for a
-/// lock end before our own deadline does.
-const SETTINGS: &str = "SET NAMES utf8mb4; \
+/// lock end before our own deadline does. Limits that are meant for the application are lifted.
+const SETTINGS: &str = "SET sql_big_selects = 1, wait_timeout = 28800, net_read_timeout = 60, \
+        net_write_timeout = 60 /*!50708 , max_execution_time = 0 */ \
+        /*M! , max_statement_time = 0, idle_transaction_timeout = 0, \
+        idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0 */; \
+    SET NAMES utf8mb4; \
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     SET autocommit = 1, time_zone = '+00:00', sql_safe_updates = 0, foreign_key_checks = 1, \
         sql_select_limit = 18446744073709551615, completion_type = 0, \
+        unique_checks = 1, sql_auto_is_null = 0, sql_quote_show_create = 1, \
+        group_concat_max_len = greatest(@@group_concat_max_len, 1048576), \
         sql_mode = 'STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION', \
         innodb_lock_wait_timeout = 20, lock_wait_timeout = 20 \
         /*M! , in_predicate_conversion_threshold = 0 */; \

@@ -4,20 +4,14 @@ use std::path::PathBuf;
 
 use commitpost::sql::{Error, ErrorKind};
 use commitpost_core::{Endpoint, Fault};
-use percent_encoding::percent_decode_str;
 use tokio::net::{TcpStream, UnixStream};
 
 use super::{client::Client, login};
-use crate::postgres::{Mode, Tls, Wire};
-
-/// Each mode under MySQL's name and under PostgreSQL's.
-const MODES: [(&str, &str, Mode); 5] = [
-    ("disabled", "disable", Mode::Disable),
-    ("preferred", "prefer", Mode::Prefer),
-    ("required", "require", Mode::Require),
-    ("verify_ca", "verify-ca", Mode::VerifyCa),
-    ("verify_identity", "verify-full", Mode::VerifyFull),
-];
+use crate::{
+    parameters::{Parameters, decode},
+    postgres::Wire,
+    tls::{Demands, Mode, Tls},
+};
 
 pub(crate) struct Target {
     host: String,
@@ -27,60 +21,42 @@ pub(crate) struct Target {
     pub(super) user: String,
     pub(super) password: String,
     pub(super) database: String,
+    /// Whether, without TLS, the password may be sent under a key that the server itself names.
+    pub(super) may_fetch_key: bool,
 }
 
 impl Target {
     pub(crate) fn new(url: &Endpoint) -> Result<Self, Fault> {
-        let parsed = url.url()?;
-        Self::read(&parsed).map_err(|cause| Fault::fatal(format!("the URL {url}: {cause}")))
+        Self::read(url, &url.url()?)
+            .map_err(|cause| Fault::fatal(format!("the URL {url}: {cause}")))
     }
 
     /// No error repeats a value, since a misplaced password could be in it.
-    fn read(url: &url::Url) -> Result<Self, String> {
-        let decode = |text: &str| match percent_decode_str(text).decode_utf8() {
-            Ok(text) if !text.contains('\0') => Ok(text.into_owned()),
-            _ => Err("a part of it is not UTF-8 text. Write % as %25".to_owned()),
+    fn read(endpoint: &Endpoint, url: &url::Url) -> Result<Self, String> {
+        let mut parameters = Parameters::of(endpoint)?;
+        let mut part = |names, written| parameters.take(names).map_or_else(|| decode(written), Ok);
+        let user = part(&["user", "username"], url.username())?;
+        let password = part(&["password"], url.password().unwrap_or_default())?;
+        let database = part(&["database"], url.path().trim_start_matches('/'))?;
+        let host = part(&["host"], url.host_str().unwrap_or("localhost"))?;
+        let port = match parameters.take(&["port"]) {
+            Some(port) => port.parse().map_err(|_| "the port is not a number")?,
+            None => url.port().unwrap_or(3306),
         };
-        let (mut mode, mut socket, mut ca, mut certificate, mut key) =
-            (None, None, None, None, None);
-        for pair in url.query().into_iter().flat_map(|query| query.split('&')) {
-            let Some((name, value)) = pair.split_once('=') else {
-                return Err("a parameter has no `=`. In a value write & as %26".into());
-            };
-            let value = decode(value)?;
-            match name.replace(['-', '_'], "").to_lowercase().as_str() {
-                "sslmode" => mode = Some(ssl_mode(&value.to_lowercase())?),
-                "sslca" | "sslrootcert" => ca = Some(value.into()),
-                "sslcert" => certificate = Some(value.into()),
-                "sslkey" => key = Some(value.into()),
-                "socket" => socket = Some(value.into()),
-                // So that an application's URL works as it is. We always use utf8mb4 and UTC.
-                "charset" | "collation" | "timezone" | "parsetime" => {}
-                _ => {
-                    let known = "ssl-mode, ssl-ca, ssl-cert, ssl-key and socket";
-                    return Err(format!("unknown parameter `{name}`. Use only {known}"));
-                }
-            }
-        }
-        let usual = ca.as_ref().map_or(Mode::Prefer, |_| Mode::VerifyCa);
-        let mode = mode.unwrap_or(usual);
-        if mode == Mode::VerifyCa && ca.is_none() {
-            return Err("ssl-mode=VERIFY_CA needs an authority. Add ssl-ca=FILE".into());
-        }
-        if certificate.is_some() != key.is_some() {
-            return Err("a client certificate needs both ssl-cert=FILE and ssl-key=FILE".into());
-        }
-        let database = decode(url.path().trim_start_matches('/'))?;
-        let host = url.host_str().unwrap_or("localhost");
-        Ok(Self {
+        let socket = parameters.take(&["socket", "unix_socket", "socketPath", "localSocket"]);
+        let socket = socket.or_else(|| host.starts_with('/').then(|| host.clone()));
+        let verifying = endpoint.is_for_java() && endpoint.scheme() == "mariadb";
+        let target = Self {
             host: host.trim_matches(['[', ']']).to_owned(),
-            port: url.port().unwrap_or(3306),
-            socket,
-            tls: Tls::with_files(mode, ca, certificate.zip(key)),
-            user: decode(url.username())?,
-            password: decode(url.password().unwrap_or_default())?,
+            port,
+            socket: socket.map(PathBuf::from),
+            tls: tls(&mut parameters, verifying)?,
+            user,
+            password,
             database,
-        })
+            may_fetch_key: parameters.flag("allowPublicKeyRetrieval")? != Some(false),
+        };
+        parameters.finish().map(|()| target)
     }
 
     /// Connects and logs in.
@@ -119,8 +95,43 @@ impl Target {
     }
 }
 
-fn ssl_mode(value: &str) -> Result<Mode, &'static str> {
-    let found = MODES.iter().find(|(a, b, _)| [*a, *b].contains(&value));
+fn tls(parameters: &mut Parameters, verifying: bool) -> Result<Tls, String> {
+    let is_prisma = parameters.has("sslaccept");
+    let mut file = |names| parameters.take(names).map(PathBuf::from);
+    let mut authorities = file(&["ssl-ca", "sslrootcert", "serverSslCert"]);
+    let identity = match (file(&["ssl-cert"]), file(&["ssl-key"])) {
+        (Some(certificate), Some(key)) => Some((certificate, key)),
+        (None, None) => None,
+        // To Prisma, `sslcert` is the authority.
+        (Some(authority), None) if is_prisma && authorities.is_none() => {
+            authorities = Some(authority);
+            None
+        }
+        (Some(_), None) | (None, Some(_)) => {
+            return Err(
+                "a client certificate needs both ssl-cert=FILE and ssl-key=FILE. An \
+                        authority is ssl-ca"
+                    .into(),
+            );
+        }
+    };
     let wrong = "`ssl-mode` must be DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY";
-    found.map(|&(_, _, mode)| mode).ok_or(wrong)
+    let given = parameters.take(&["ssl-mode"]);
+    let given = given
+        .map(|name| Mode::named(&name).ok_or(wrong))
+        .transpose()?;
+    let usual = authorities
+        .as_ref()
+        .map_or(Mode::Prefer, |_| Mode::VerifyCa);
+    let demands = Demands::take(parameters, verifying)?;
+    let mode = demands.mode(given, usual, authorities.is_some());
+    if mode == Mode::VerifyCa && authorities.is_none() {
+        return Err("ssl-mode=VERIFY_CA needs an authority. Add ssl-ca=FILE".into());
+    }
+    Ok(Tls {
+        mode,
+        authorities,
+        identity,
+        demands,
+    })
 }

@@ -14,7 +14,10 @@ use super::{
     Layout, Mapping, Role,
     readers::{self, Registered},
 };
-use crate::{Conn, Database, migrate, postgres::outbox::proof::Proof};
+use crate::{
+    Conn, Database, migrate,
+    postgres::{outbox::proof::Proof, policies},
+};
 
 const SQL: Statements = Statements(include_str!("archive.sql"));
 
@@ -87,8 +90,10 @@ impl Archive {
 
     pub async fn open(database: &Database, pipeline: &str) -> Result<Self, Fault> {
         let work = |mut conn: Conn| async move {
+            let layout = Layout::discover(&mut conn, &Mapping::default()).await?;
+            policies::check(&mut conn, &layout.table, &[policies::Command::Select]).await?;
             Ok(Self {
-                layout: Layout::discover(&mut conn, &Mapping::default()).await?,
+                layout,
                 source: migrate::source(&mut conn).await?,
                 database: database.clone(),
                 pipeline: pipeline.to_owned(),
@@ -254,7 +259,7 @@ impl Archive {
             .layout
             .columns
             .iter()
-            .map(|column| dialect.quote(&column.name));
+            .map(|column| self.layout.read(column, dialect.quote(&column.name)));
         let sql = SQL
             .get(dialect, name)
             .replace("{chosen}", &chosen.join(" "));

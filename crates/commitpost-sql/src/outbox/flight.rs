@@ -1,4 +1,5 @@
-//! The polled rows that are on their way, and the keys that have too many of them.
+//! The polled rows that are on their way, the keys that have too many of them, and the rows that
+//! have just been marked.
 
 use std::{
     collections::HashMap,
@@ -12,17 +13,25 @@ use commitpost_core::Position;
 const KEY_EVENTS: usize = 1024;
 const KEY_BYTES: usize = 2 << 20;
 
+/// For each row that was marked since the last scan started, by a hash of its ids: how many signs
+/// there are that its mark has no effect, should the row be found pending.
+pub(super) type Marked = HashMap<u64, u8>;
+
 #[derive(Default)]
 pub(super) struct Flight {
+    marked: Marked,
     rows: HashMap<Position, Flying>,
     keys: HashMap<String, Load>,
     issued: u64,
 }
 
-struct Flying {
-    id: Value,
-    label: String,
-    bytes: usize,
+pub(super) struct Flying {
+    pub id: Value,
+    pub label: String,
+    pub bytes: usize,
+    /// Its entry in [`Marked`] so far.
+    pub hash: u64,
+    pub signs: u8,
 }
 
 #[derive(Default)]
@@ -35,26 +44,28 @@ struct Load {
 
 impl Flight {
     /// Takes a row unless its key is saturated.
-    pub fn admit(&mut self, id: Value, label: String, bytes: usize) -> Option<Position> {
-        let load = self.keys.entry(label.clone()).or_default();
+    pub fn admit(&mut self, row: Flying) -> Option<Position> {
+        let load = self.keys.entry(row.label.clone()).or_default();
         if load.saturated.is_some() {
             return None;
         }
         load.events += 1;
-        load.bytes += bytes;
+        load.bytes += row.bytes;
         if load.events >= KEY_EVENTS || load.bytes >= KEY_BYTES {
             load.saturated = Some(Instant::now());
         }
         self.issued += 1;
-        self.rows
-            .insert(Position(self.issued), Flying { id, label, bytes });
+        self.rows.insert(Position(self.issued), row);
         Some(Position(self.issued))
     }
 
-    pub fn land(&mut self, position: Position) {
+    /// `short` is whether the statement that marked it changed fewer rows than it named.
+    pub fn land(&mut self, position: Position, short: bool) {
         let Some(row) = self.rows.remove(&position) else {
             return;
         };
+        self.marked
+            .insert(row.hash, row.signs + 1 + u8::from(short));
         let Some(load) = self.keys.get_mut(&row.label) else {
             return;
         };
@@ -71,8 +82,10 @@ impl Flight {
         self.rows.get(&position).map(|row| row.id.clone())
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = Value> {
-        self.rows.values().map(|row| row.id.clone())
+    /// The ids that a scan must leave out, and the rows that it should no longer find.
+    pub fn start_scan(&mut self) -> (Vec<Value>, Marked) {
+        let ids = self.rows.values().map(|row| row.id.clone()).collect();
+        (ids, std::mem::take(&mut self.marked))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -45,6 +45,22 @@ impl TableColumn {
         ["bytea", "binary", "varbinary"].contains(&self.type_name.as_str())
             || self.type_name.contains("blob")
     }
+
+    /// Whether its values are read as text, which a database need not have checked.
+    fn is_text(&self, dialect: Dialect) -> bool {
+        let name = self.type_name.as_str();
+        let kinds = ["char", "text", "clob", "json"];
+        match dialect {
+            Dialect::Mysql | Dialect::Sqlite => kinds.iter().any(|kind| name.contains(kind)),
+            Dialect::Postgres => {
+                let is_time = name.starts_with("timestamp with");
+                !(self.is_binary()
+                    || self.is_integer()
+                    || is_time
+                    || ["boolean", "uuid"].contains(&name))
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +73,10 @@ pub struct Layout {
     pub columns: Vec<TableColumn>,
     /// Whether an event id can come back once its row is deleted.
     pub reuses_ids: bool,
+    /// The places in `columns` of those that hold text.
+    pub(super) texts: Vec<usize>,
+    /// Whether the server cannot send all of its text, which must then be read as bytes.
+    unchecked: bool,
     lean: bool,
     shares: bool,
     /// On MySQL, the index that finds a row by its id. A scan would wait for writers' locks.
@@ -96,6 +116,8 @@ impl Layout {
             own: mapping.table.is_none(),
             columns: Vec::new(),
             reuses_ids: false,
+            texts: Vec::new(),
+            unchecked: conn.has_unchecked_text(),
             lean: mapping.lean,
             shares: true,
             id_index: None,
@@ -116,6 +138,8 @@ impl Layout {
             }
         }
         layout.assign(mapping)?;
+        let is_text = |&index: &usize| layout.columns[index].is_text(conn.dialect());
+        layout.texts = (0..layout.columns.len()).filter(is_text).collect();
         layout.shares = layout.has_shared_column();
         if let (Dialect::Mysql, Some(id)) = (conn.dialect(), layout.column(Role::Id)) {
             name.push(id.name.as_str().into());
@@ -140,6 +164,30 @@ impl Layout {
                 != 0;
         }
         Ok(layout)
+    }
+
+    /// The parameters that find the table in the catalog. On MySQL they are its name and its database.
+    pub(super) fn catalog_name(&self, dialect: Dialect) -> Vec<Value> {
+        match dialect {
+            Dialect::Mysql => {
+                let (database, table) = mysql::names::table(&self.table);
+                params![table, database].into()
+            }
+            Dialect::Postgres | Dialect::Sqlite => params![&self.table].into(),
+        }
+    }
+
+    /// Whether PostgreSQL could fail on a value of this column, were it asked for text.
+    pub(super) fn is_unchecked(&self, column: &TableColumn) -> bool {
+        self.unchecked && column.is_text(Dialect::Postgres)
+    }
+
+    /// The SQL that reads a column, given as `value`, whatever bytes it holds.
+    pub(super) fn read(&self, column: &TableColumn, value: String) -> String {
+        match self.is_unchecked(column) {
+            true => format!("convert_to({value}::text, 'SQL_ASCII')"),
+            false => value,
+        }
     }
 
     /// The place in `columns` of the column that has a role.
@@ -170,7 +218,13 @@ impl Layout {
 
     /// The event in a row, given a value for each of `columns`: bytes for a binary column, and text
     /// or the driver's own form for any other. A value that makes no sense gives a `defect`.
-    pub fn event(&self, mut values: Vec<Value>) -> Event {
+    pub fn event(&self, values: Vec<Value>) -> Event {
+        self.event_with_blobs(values, 0)
+    }
+
+    /// SQLite lets any column hold bytes. `blobs` has a bit for each of `texts` that does so on purpose.
+    pub(super) fn event_with_blobs(&self, mut values: Vec<Value>, blobs: u64) -> Event {
+        let garbled = self.decode(&mut values, blobs);
         let mut event = Event::new("", &self.source, "");
         if !(self.own || self.lean) {
             event.columns = self.further_columns(&values);
@@ -219,7 +273,7 @@ impl Layout {
             event.content_type =
                 content_type.or_else(|| Some(self.media_type(role, &event).to_owned()));
         }
-        event.defect = cells.defect;
+        event.defect = garbled.or(cells.defect);
         if event.id.is_empty() || event.event_type.is_empty() {
             event.defect = Some(format!(
                 "the row in {} has no event id or an empty type",
@@ -227,6 +281,28 @@ impl Layout {
             ));
         }
         event
+    }
+
+    /// Turns text that came as bytes into text, and names a column of the event where that fails.
+    fn decode(&self, values: &mut [Value], blobs: u64) -> Option<String> {
+        let mut defect = None;
+        for (bit, &index) in self.texts.iter().enumerate() {
+            let is_blob = blobs.unbounded_shr(bit as u32) & 1 == 1;
+            let (Value::Bytes(bytes), false) = (&mut values[index], is_blob) else {
+                continue;
+            };
+            values[index] = match String::from_utf8(std::mem::take(bytes)) {
+                Ok(text) => Value::Text(text),
+                Err(error) => {
+                    let (name, at) = (&self.columns[index].name, error.utf8_error().valid_up_to());
+                    if self.unread().all(|column| column.name != *name) {
+                        defect = Some(format!("the column {name} is not UTF-8 text, at byte {at}"));
+                    }
+                    Value::Bytes(error.into_bytes())
+                }
+            };
+        }
+        defect
     }
 
     /// Whether some column is read for two roles. An id that is the event id is read only once.
@@ -365,9 +441,7 @@ impl Cells<'_> {
             Value::Null => None,
             Value::Int(number) => Some(number.to_string()),
             Value::Text(text) => Some(text),
-            Value::Bytes(bytes) => {
-                Some(String::from_utf8(bytes).unwrap_or_else(|error| hex(error.as_bytes())))
-            }
+            Value::Bytes(bytes) => Some(text_or_hex(bytes)),
         }
     }
 
@@ -397,6 +471,11 @@ fn bytes(value: Value) -> Vec<u8> {
     }
 }
 
+/// What bytes become where an event needs text.
+pub(crate) fn text_or_hex(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| hex(error.as_bytes()))
+}
+
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -415,7 +494,8 @@ pub(super) fn time(column: &TableColumn, value: &Value) -> Option<Timestamp> {
             };
             text.parse().ok().or_else(unzoned)
         }
-        Value::Null | Value::Int(_) | Value::Bytes(_) => None,
+        Value::Bytes(bytes) => self::time(column, &str::from_utf8(bytes).ok()?.into()),
+        Value::Null | Value::Int(_) => None,
     };
     const YEAR_ONE: i64 = -62_135_596_800;
     time.filter(|time| time.as_second() >= YEAR_ONE)

@@ -3,10 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use commitpost::{
-    params,
-    sql::{Error, Executor, Value},
-};
+use commitpost::sql::{Error, Executor, Value};
 use commitpost_core::{
     Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term,
 };
@@ -17,8 +14,16 @@ use super::{
     queries::Queries,
     readers,
     scan::{Scanner, is_drained},
+    ties::Ties,
+    trial,
 };
-use crate::{Conn, Database, mysql, postgres};
+use crate::{
+    Conn, Database, mysql,
+    postgres::{
+        self,
+        policies::{self, Command},
+    },
+};
 
 #[derive(Clone, Copy)]
 pub(super) struct Options {
@@ -71,14 +76,10 @@ impl Polling {
 
     async fn study(&self, conn: &mut Conn) -> Result<(Layout, Queries), Error> {
         let layout = Layout::discover(conn, &self.mapping).await?;
-        let queries = Queries::new(conn.dialect(), &layout, self.delete)?;
+        let ties = Ties::discover(conn, &layout).await?;
+        let queries = Queries::new(conn.dialect(), &layout, &ties, self.delete)?;
+        check_policies(conn, &layout, &queries).await?;
         Ok((layout, queries))
-    }
-
-    /// Fails now if rows could be published but never marked.
-    async fn try_settling(conn: &mut Conn, queries: &Queries) -> Result<(), Error> {
-        let nothing = params!["", "", 0, 1, conn.dialect().list([0; 0])];
-        conn.execute(&queries.settle, &nothing).await.map(drop)
     }
 
     async fn ceiling(&self, conn: &mut Conn, queries: &Queries) -> Result<&Value, Error> {
@@ -106,6 +107,20 @@ impl Polling {
     }
 }
 
+/// Refuses row security that could hide a row from a scan, a mark or pruning.
+pub(super) async fn check_policies(
+    conn: &mut Conn,
+    layout: &Layout,
+    queries: &Queries,
+) -> Result<(), Error> {
+    let commands: &[_] = match (layout.own, queries.deletes) {
+        (true, _) => &[Command::Select, Command::Update, Command::Delete],
+        (false, true) => &[Command::Select, Command::Delete],
+        (false, false) => &[Command::Select, Command::Update],
+    };
+    policies::check(conn, &layout.table, commands).await
+}
+
 #[async_trait]
 impl Source for Polling {
     fn sharing(&self) -> Sharing {
@@ -120,7 +135,7 @@ impl Source for Polling {
         let lease = term.lease.expect("buckets are always leased");
         let work = |mut conn: Conn| async move {
             let (layout, queries) = self.study(&mut conn).await?;
-            Self::try_settling(&mut conn, &queries).await?;
+            trial::settle_nothing(&mut conn, &queries).await?;
             readers::join_as_poller(&mut conn, &layout, &self.pipeline, self.options.retention)
                 .await?;
             postgres::outbox::leave_log_mode(&self.database, &*term.store, &layout).await;
@@ -157,15 +172,23 @@ impl Source for Polling {
         let work = |mut conn: Conn| async move {
             let (layout, queries) = self.study(&mut conn).await?;
             conn.query(&queries.oldest, &[]).await?;
-            Self::try_settling(&mut conn, &queries).await?;
+            trial::rehearse(&mut conn, &layout, &queries).await?;
             readers::check_sole_poller(&mut conn, &layout, &self.pipeline).await?;
-            Ok(Self::describe_order(&layout))
+            let mut findings = vec![Self::describe_order(&layout)];
+            findings.extend(
+                Ties::discover(&mut conn, &layout)
+                    .await?
+                    .doubt
+                    .map(Finding::warn),
+            );
+            Ok(findings)
         };
         match self.database.with(work).await {
-            Ok(order) if self.database.mysql().is_some() => {
-                [vec![order], mysql::inspect(&self.database).await].concat()
+            Ok(findings) if self.database.mysql().is_some() => {
+                [findings, mysql::inspect(&self.database).await].concat()
             }
-            other => vec![other.unwrap_or_else(Finding::fail)],
+            Ok(findings) => findings,
+            Err(fault) => vec![Finding::fail(fault)],
         }
     }
 
@@ -184,6 +207,9 @@ impl Source for Polling {
             {
                 let age = (row.int(1)? - time.as_millisecond()).max(0);
                 report.fact("oldest_pending_seconds", age as f64 / 1000.0);
+            }
+            if let Err(error) = trial::check_writable(&mut conn, &queries).await {
+                report.problems.push(self.database.fault(error).to_string());
             }
             readers::report(&mut conn, &layout, &self.pipeline, &mut report).await?;
             Ok(report)

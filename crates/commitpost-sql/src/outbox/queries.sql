@@ -4,14 +4,14 @@
 -- other prefers an index that starts fast, even when its statistics predate the backlog.
 -- name: scan postgres
 SELECT <columns> FROM <table>
-WHERE <pending> AND (<id> NOT IN (SELECT unnest($1::<id type>[]))) IS NOT FALSE
+WHERE <pending> AND (<id> NOT IN (SELECT unnest(<first list>))) IS NOT FALSE
   AND (cardinality($2::int[]) = 32 OR <bucket> = ANY($2::int[]))
   AND (cardinality($3::text[]) = 0 OR (<label> <> ALL($3::text[])) IS NOT FALSE)
 ORDER BY <order> LIMIT (SELECT $4::int);
 
 -- name: scan sqlite
 SELECT <columns> FROM <table>
-WHERE <pending> AND (<id> {in $1}) IS NOT TRUE
+WHERE <pending> AND (<id> IN <first list>) IS NOT TRUE
   AND ($2 = '[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31]'
        OR <bucket> {in $2})
   AND ($3 = '[]' OR (<label> {in $3}) IS NOT TRUE)
@@ -41,30 +41,46 @@ UPDATE commitpost.relays SET expires_at = expires_at WHERE scope = $1 AND owner 
 
 -- A mark that a crash erases means only a duplicate, so it need not wait for the disk.
 -- name: settle postgres
-<change> WHERE <id> = ANY($5::<id type>[]) AND <fenced>
+<change> WHERE <id> = ANY(<fifth list>) AND <fenced>
   AND (SELECT set_config('synchronous_commit', 'off', true)) = 'off';
 
--- name: settle
+-- name: settle sqlite
+<change> WHERE <id> IN <fifth list> AND <fenced>;
+
+-- name: settle mysql
 <change> WHERE <id> {in $5} AND <fenced>;
+
+-- name: still_pending postgres
+SELECT 1 FROM <table> WHERE <id> = ANY(<first list>) AND <pending>;
+
+-- name: still_pending sqlite
+SELECT 1 FROM <table> WHERE <id> IN <first list> AND <pending>;
+
+-- name: still_pending mysql
+SELECT 1 FROM <table> WHERE <id> {in $1} AND <pending>;
 
 -- name: fenced
 (SELECT count(*) FROM commitpost.leases WHERE scope = $1 AND owner = $2 AND fence = $3) = $4;
+
+-- Many types that can be sorted have no max().
+-- name: ceiling postgres
+SELECT <ceiling> FROM <table> WHERE <order column> IS NOT NULL ORDER BY <order column> DESC LIMIT 1;
 
 -- name: ceiling
 SELECT <ceiling> FROM <table>;
 
 -- name: first_pending
-SELECT coalesce(<first order> <= $1, true) FROM <table> WHERE <pending> ORDER BY <order> LIMIT (SELECT 1);
+SELECT coalesce(<first order> <= <given ceiling>, true) FROM <table> WHERE <pending> ORDER BY <first order> LIMIT (SELECT 1);
 
 -- name: first_pending mysql
 SELECT coalesce(<first order> <= $1, true) FROM <table> <pending index>
-WHERE <pending> ORDER BY <order> LIMIT 1;
+WHERE <pending> ORDER BY <first order> LIMIT 1;
 
 -- name: oldest
-SELECT <time>, {now} FROM <table> WHERE <pending> ORDER BY <order> LIMIT (SELECT 1);
+SELECT <time>, {now} FROM <table> WHERE <pending> ORDER BY <first order> LIMIT (SELECT 1);
 
 -- name: oldest mysql
-SELECT <time>, {now} FROM <table> <pending index> WHERE <pending> ORDER BY <order> LIMIT 1;
+SELECT <time>, {now} FROM <table> <pending index> WHERE <pending> ORDER BY <first order> LIMIT 1;
 
 -- name: backlog
 SELECT count(*) FROM <table> WHERE <pending>;

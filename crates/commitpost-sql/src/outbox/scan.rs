@@ -7,6 +7,11 @@
 //! publish comes one synchronous write under the lease's fence. It pushes the rows' own commits to
 //! disk, even if their writer did not wait for that (G1), and it proves that no other relay had these
 //! keys when the scan ran, so the holds in memory were complete.
+//!
+//! The next scan is also the check that a mark had its effect (G9), so the check costs no statement.
+//! A row that was deleted meanwhile does not come back, and is no fault. One that comes back once may
+//! have been reset by an operator, and is sent again. It is a fault if its mark also changed too few
+//! rows, or if it comes back twice running.
 
 use std::{
     sync::{Mutex, MutexGuard},
@@ -16,12 +21,19 @@ use std::{
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Dialect, Error, ErrorKind, Executor, Row, Value},
+    sql::{Error, Executor, Row, Value},
 };
 use commitpost_core::{Fault, Lease, Position, Read, Reader, Record, Room};
 use tokio::{sync::Notify, time::timeout};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Layout, flight::Flight, poll::Options, queries::Queries, readers};
+use super::{
+    Layout, Role,
+    flight::{Flight, Flying, Marked},
+    poll::{Options, check_policies},
+    queries::Queries,
+    readers, trial,
+};
 use crate::{Conn, Database, lease};
 
 const MOST_ROWS: usize = 2048;
@@ -29,6 +41,9 @@ const MOST_BYTES: usize = 4 << 20;
 
 /// How long to let rows gather after a scan that found some but not its fill.
 const GATHER: Duration = Duration::from_millis(5);
+
+/// How often to look for row security that was switched on since the term started.
+const POLICY_CHECK: Duration = Duration::from_secs(3);
 
 pub(super) struct Scanner {
     database: Database,
@@ -106,7 +121,8 @@ impl Scanner {
             .saturated(self.options.interval)
             .cloned()
             .collect();
-        let in_flight = dialect.list(self.flight().ids());
+        let (in_flight, marked) = self.flight().start_scan();
+        let in_flight = dialect.list(in_flight);
         let buckets = dialect.list(self.lease.buckets.clone());
         let params = params![in_flight, buckets, dialect.list(&stuck), limit as i64];
         let started = Instant::now();
@@ -115,9 +131,13 @@ impl Scanner {
             .await?;
         let (took, found) = (started.elapsed(), rows.len());
         let bytes: usize = rows.iter().map(Row::size).sum();
-        let records = self.admit(rows)?;
+        let (records, futile) = self.admit(rows, &marked)?;
         if !records.is_empty() && conn.execute(&self.queries.vouch, &self.fence()).await? == 0 {
             return Err(lease::lost());
+        }
+        // Only now is it sure that the mark did not fail for a lost lease.
+        if futile {
+            return Err(trial::futile(&self.layout, &self.queries));
         }
         let full = found == limit || bytes >= room.bytes.min(MOST_BYTES) / 2;
         pace.rest = match records.len() {
@@ -135,30 +155,63 @@ impl Scanner {
     }
 
     /// Holds the lock throughout, so that a key refused once is refused for the rest of the scan.
-    fn admit(&self, rows: Vec<Row>) -> Result<Vec<Record>, Error> {
+    /// Also says whether a row's mark has had no effect.
+    fn admit(&self, rows: Vec<Row>, marked: &Marked) -> Result<(Vec<Record>, bool), Error> {
         let mut flight = self.flight();
-        let mut records = Vec::with_capacity(rows.len());
+        let (mut records, mut futile) = (Vec::with_capacity(rows.len()), false);
+        let event_id = self
+            .layout
+            .index(Role::EventId)
+            .expect("every layout has one");
         for row in rows {
-            let (bytes, Row(mut values)) = (row.size(), row);
-            let listable = |id: &Value| match id {
-                Value::Int(_) | Value::Text(_) => true,
-                Value::Bytes(_) => self.database.dialect() == Dialect::Mysql,
-                Value::Null => false,
+            let bytes = row.size();
+            let row = self.queries.split(&self.layout, row)?;
+            // A deleted row's id can come back with another event.
+            let hash = [&row.id, &row.values[event_id]].into_iter().fold(0, hash);
+            let signs = marked.get(&hash).copied().unwrap_or(0);
+            let flying = Flying {
+                id: row.id,
+                label: row.label,
+                bytes,
+                hash,
+                signs,
             };
-            let (Some(Value::Text(label)), Some(id)) =
-                (values.pop(), values.pop().filter(listable))
-            else {
-                let text = format!(
-                    "a row of {} has a NULL id, or an id or key that is not text. Correct the row",
-                    self.layout.table
-                );
-                return Err(Error::new(ErrorKind::Data, text));
-            };
-            if let Some(position) = flight.admit(id, label, bytes) {
-                records.push(Record::new(self.layout.event(values), position));
+            if let Some(position) = flight.admit(flying) {
+                futile |= signs >= 2;
+                let event = self.layout.event_with_blobs(row.values, row.blobs);
+                records.push(Record::new(event, position));
             }
         }
-        Ok(records)
+        Ok((records, futile))
+    }
+
+    async fn keep_pruning(&self) -> Result<(), Fault> {
+        if self.layout.own && self.lease.buckets.contains(&0) {
+            readers::keep_pruning(&self.database, &self.layout, self.options.retention).await
+        }
+        std::future::pending().await
+    }
+
+    async fn keep_checking_policies(&self) -> Result<(), Fault> {
+        if self.database.postgres().is_none() {
+            return std::future::pending().await;
+        }
+        loop {
+            tokio::time::sleep(POLICY_CHECK).await;
+            let work = |mut conn: Conn| async move {
+                check_policies(&mut conn, &self.layout, &self.queries).await
+            };
+            self.database.with(work).await?;
+        }
+    }
+}
+
+fn hash(seed: u64, value: &Value) -> u64 {
+    match value {
+        Value::Null => seed,
+        Value::Int(number) => xxh3_64_with_seed(&number.to_le_bytes(), seed),
+        Value::Text(text) => xxh3_64_with_seed(text.as_bytes(), seed),
+        Value::Bytes(bytes) => xxh3_64_with_seed(bytes, seed),
     }
 }
 
@@ -203,17 +256,17 @@ impl Reader for Scanner {
             .iter()
             .filter_map(|&position| self.flight().id(position))
             .collect();
-        let mut params = self.fence();
+        let (mut params, named) = (self.fence(), ids.len() as u64);
         params.push(self.database.dialect().list(ids));
         let work =
             |mut conn: Conn| async move { conn.execute(&self.queries.settle, &params).await };
-        self.database.with(work).await?;
+        let short = self.database.with(work).await? < named;
 
         let mut flight = self.flight();
         let saturated = flight.saturated(Duration::ZERO).count();
         positions
             .into_iter()
-            .for_each(|position| flight.land(position));
+            .for_each(|position| flight.land(position, short));
         if flight.saturated(Duration::ZERO).count() < saturated
             || (self.ceiling.is_some() && flight.is_empty())
         {
@@ -223,10 +276,7 @@ impl Reader for Scanner {
     }
 
     async fn tend(&self) -> Result<(), Fault> {
-        if self.layout.own && self.lease.buckets.contains(&0) {
-            readers::keep_pruning(&self.database, &self.layout, self.options.retention).await
-        }
-        std::future::pending().await
+        tokio::try_join!(self.keep_pruning(), self.keep_checking_policies()).map(drop)
     }
 
     async fn close(&self) -> Result<(), Fault> {

@@ -4,12 +4,13 @@ pub(crate) mod capture;
 pub(crate) mod log;
 mod options;
 pub(crate) mod outbox;
+pub(crate) mod policies;
 mod replication;
+mod session;
 mod socket;
 mod target;
-mod tls;
 mod wire;
 
-pub(crate) use target::{Session, Target};
-pub(crate) use tls::{Mode, Tls};
-pub(crate) use wire::Wire;
+pub(crate) use session::Session;
+pub(crate) use target::Target;
+pub(crate) use wire::{Transport, Wire};

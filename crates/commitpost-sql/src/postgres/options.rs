@@ -2,39 +2,33 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use percent_encoding::percent_decode_str;
+use commitpost::sql::Dialect;
+use commitpost_core::Endpoint;
 
-/// Each option that has an effect, and the variable that stands in for it.
-const KNOWN: [(&str, &str); 16] = [
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("port", "PGPORT"),
-    ("dbname", "PGDATABASE"),
-    ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
-    ("passfile", "PGPASSFILE"),
-    ("options", "PGOPTIONS"),
-    ("application_name", "PGAPPNAME"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslnegotiation", "PGSSLNEGOTIATION"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-];
+use crate::{
+    parameters::{Parameters, decode},
+    tls::{Demands, Mode, Tls},
+};
 
-/// Accepted so that an application's URL works as it is. Every statement has a deadline of ours,
-/// text is always UTF-8, and of several hosts we always take the primary.
-const IMPLIED: [&str; 8] = [
-    "client_encoding",
-    "keepalives",
-    "keepalives_count",
-    "keepalives_idle",
-    "keepalives_interval",
-    "load_balance_hosts",
-    "target_session_attrs",
-    "tcp_user_timeout",
+/// Each option that has an effect, under libpq's name and then under other drivers', and the
+/// variable that stands in for it.
+const KNOWN: [(&[&str], &str); 16] = [
+    (&["host"], "PGHOST"),
+    (&["hostaddr"], "PGHOSTADDR"),
+    (&["port"], "PGPORT"),
+    (&["dbname", "database"], "PGDATABASE"),
+    (&["user", "username"], "PGUSER"),
+    (&["password"], "PGPASSWORD"),
+    (&["passfile"], "PGPASSFILE"),
+    (&["options"], "PGOPTIONS"),
+    (&["application_name"], "PGAPPNAME"),
+    (&["connect_timeout"], "PGCONNECT_TIMEOUT"),
+    (&["channel_binding"], "PGCHANNELBINDING"),
+    (&["sslmode"], "PGSSLMODE"),
+    (&["sslnegotiation"], "PGSSLNEGOTIATION"),
+    (&["sslrootcert", "sslca"], "PGSSLROOTCERT"),
+    (&["sslcert"], "PGSSLCERT"),
+    (&["sslkey"], "PGSSLKEY"),
 ];
 
 /// No error repeats a value, since a misplaced password could be in it.
@@ -45,53 +39,95 @@ pub(super) struct Options {
 
 impl Options {
     pub(super) fn parse(
-        url: &str,
+        url: &Endpoint,
         variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, String> {
-        let rest = url.split_once("://").unwrap_or_default().1;
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+    ) -> Result<(Self, Tls), String> {
+        let rest = url.expose().split_once("://").unwrap_or_default().1;
+        let place = rest.split('?').next().unwrap_or_default();
         let (authority, dbname) = place.split_once('/').unwrap_or((place, ""));
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let (hosts, ports): (Vec<_>, Vec<_>) = hosts.split(',').map(host_and_port).unzip();
         let (hosts, ports) = (hosts.join(","), ports.join(","));
-        let mut pairs = vec![
+        let mut parts = vec![
             ("user", user),
             ("password", password),
             ("host", &hosts),
             ("dbname", dbname),
         ];
         if !ports.trim_matches(',').is_empty() {
-            pairs.push(("port", &ports));
-        }
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            pairs.push(match pair.split_once('=') {
-                Some(("ssl", "true")) => ("sslmode", "require"),
-                Some(pair) => pair,
-                None => return Err("a parameter has no `=`. In a value write & as %26".into()),
-            });
+            parts.push(("port", &ports));
         }
 
-        let inherited = |&(key, name)| Some((key, variable(name).filter(|v| !v.is_empty())?));
-        let mut values: BTreeMap<_, _> = KNOWN.iter().filter_map(inherited).collect();
-        for (key, value) in pairs {
-            if value.is_empty() || IMPLIED.contains(&key) {
-                continue;
-            }
-            let Some(&(key, _)) = KNOWN.iter().find(|(known, _)| *known == key) else {
-                let known = KNOWN.map(|(known, _)| known).join(", ");
-                return Err(format!("unknown parameter `{key}`. Use only {known}"));
-            };
-            match percent_decode_str(value).decode_utf8() {
-                Ok(value) if !value.contains('\0') => values.insert(key, value.into_owned()),
-                _ => return Err(format!("`{key}` is not UTF-8 text. Write % as %25")),
-            };
+        let mut values = BTreeMap::new();
+        for (names, name) in KNOWN {
+            let inherited = variable(name).filter(|value| !value.is_empty());
+            values.extend(inherited.map(|value| (names[0], value)));
         }
+        for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
+            values.insert(key, decode(value)?);
+        }
+        let mut parameters = Parameters::of(url)?;
+        // To Prisma, `sslcert` is the authority.
+        let is_prisma = parameters.has("schema") || parameters.has("sslaccept");
+        if is_prisma && !parameters.has("sslkey") && !values.contains_key("sslkey") {
+            let authority = parameters.take(&["sslcert"]);
+            values.extend(authority.map(|file| ("sslrootcert", file)));
+        }
+        for (names, _) in KNOWN {
+            values.extend(parameters.take(names).map(|value| (names[0], value)));
+        }
+        let schema = parameters.take(&["schema"]);
+        let path = parameters.take(&["search_path", "currentSchema", "schema_search_path"]);
+        let path = path.or(schema.map(|name| Dialect::Postgres.quote(&name)));
+        values.extend(path.map(|path| ("search_path", path)));
+        let demands = Demands::take(&mut parameters, url.is_for_java())?;
+        parameters.finish()?;
+
         if let Some(user) = variable("USER").or_else(|| variable("LOGNAME")) {
             values.entry("user").or_insert(user);
         }
         let home = variable("HOME").map(PathBuf::from);
-        Ok(Self { values, home })
+        let options = Self { values, home };
+        let tls = options.tls(demands)?;
+        Ok((options, tls))
+    }
+
+    fn tls(&self, demands: Demands) -> Result<Tls, String> {
+        let wrong =
+            "`sslmode` must be one of disable, allow, prefer, require, verify-ca, verify-full";
+        let given = self
+            .get("sslmode")
+            .map(|name| Mode::named(name).ok_or(wrong));
+        let system = self.get("sslrootcert") == Some("system");
+        let usual = if system {
+            Mode::VerifyFull
+        } else {
+            Mode::Prefer
+        };
+        let authorities = self.file("sslrootcert", ".postgresql/root.crt");
+        let authorities = authorities.filter(|_| !system);
+        let mode = demands.mode(given.transpose()?, usual, authorities.is_some());
+        // Anyone can get a certificate from a public authority, for some other name.
+        if system && mode != Mode::VerifyFull {
+            return Err("sslrootcert=system needs sslmode=verify-full".into());
+        }
+        if mode == Mode::VerifyCa && authorities.is_none() {
+            return Err("sslmode=verify-ca needs an authority. Add sslrootcert=FILE".into());
+        }
+        let certificate = self.file("sslcert", ".postgresql/postgresql.crt");
+        let key = self.file("sslkey", ".postgresql/postgresql.key");
+        if certificate.is_some() && key.is_none() {
+            return Err(
+                "a client certificate needs sslkey=FILE. An authority is sslrootcert".into(),
+            );
+        }
+        Ok(Tls {
+            mode,
+            authorities,
+            identity: certificate.zip(key),
+            demands,
+        })
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&str> {
@@ -155,12 +191,40 @@ pub(super) fn password_in(file: &str, wanted: [&str; 4]) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn parse(url: &str) -> Result<Options, String> {
-        Options::parse(url, |name| match name {
+    fn read(url: &str) -> Result<(Options, Tls), String> {
+        Options::parse(&Endpoint::parse(url).unwrap(), |name| match name {
             "PGPORT" => Some("6000".into()),
             "PGUSER" => Some("inherited".into()),
             _ => None,
         })
+    }
+
+    fn parse(url: &str) -> Result<Options, String> {
+        read(url).map(|(options, _)| options)
+    }
+
+    #[test]
+    fn the_strictest_request_for_tls_counts() {
+        for (url, mode) in [
+            ("postgres://db?ssl=true", Mode::Require),
+            ("postgres://db?ssl=false", Mode::Disable),
+            (
+                "postgres://db?sslmode=verify-full&ssl=true",
+                Mode::VerifyFull,
+            ),
+            (
+                "postgres://db?sslmode=prefer&sslaccept=strict",
+                Mode::VerifyFull,
+            ),
+            ("postgres://db?sslmode=no-verify", Mode::Require),
+            ("jdbc:postgresql://db?ssl=true", Mode::VerifyFull),
+            (
+                "jdbc:postgresql://db?ssl=true&sslmode=require",
+                Mode::Require,
+            ),
+        ] {
+            assert_eq!(read(url).unwrap().1.mode, mode, "{url}");
+        }
     }
 
     #[test]
@@ -173,9 +237,9 @@ mod tests {
 
     #[test]
     fn each_host_keeps_its_port() {
-        let options = parse("postgres://a:1,[::1]:2,c/db").unwrap();
-        assert_eq!(options.list("host"), ["a", "::1", "c"]);
-        assert_eq!(options.list("port"), ["1", "2", ""]);
+        let options = parse("postgres://c,a:1,[::1]:2/db").unwrap();
+        assert_eq!(options.list("host"), ["c", "a", "::1"]);
+        assert_eq!(options.list("port"), ["", "1", "2"]);
     }
 
     #[test]

@@ -8,19 +8,19 @@ use commitpost_core::{Endpoint, Fault};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpStream, UnixStream},
-    task::AbortHandle,
 };
 use tokio_postgres::{
-    Client, Config,
+    Config,
     config::{ChannelBinding, SslMode, SslNegotiation},
 };
 
 use super::{
     options::{Options, password_in},
+    session::Session,
     socket::Traffic,
-    tls::{Mode, Tls},
     wire::{Negotiated, Wire},
 };
+use crate::tls::{Mode, Tls};
 
 /// Debian's and Red Hat's folder for the server's socket, then PostgreSQL's own.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
@@ -33,6 +33,8 @@ pub(crate) struct Target {
     hosts: Vec<Host>,
     patience: Duration,
     tls: Tls,
+    /// Whether the TLS handshake starts at once, without asking the server first.
+    direct_tls: bool,
     /// All of a login but its password.
     login: Config,
 }
@@ -45,12 +47,6 @@ struct Host {
     port: u16,
 }
 
-/// A connection that closes when dropped, even in the middle of a statement.
-pub(crate) struct Session {
-    pub(crate) client: Client,
-    task: AbortHandle,
-}
-
 /// A connection of either kind, once it is logged in.
 pub(super) struct Greeted<T> {
     pub(super) connection: T,
@@ -59,12 +55,12 @@ pub(super) struct Greeted<T> {
 
 impl Target {
     pub(crate) fn new(url: &Endpoint) -> Result<Self, Fault> {
-        Options::parse(url.expose(), |name| std::env::var(name).ok())
+        Options::parse(url, |name| std::env::var(name).ok())
             .and_then(Self::of)
             .map_err(|cause| Fault::fatal(format!("the URL {url}: {cause}")))
     }
 
-    fn of(options: Options) -> Result<Self, String> {
+    fn of((options, tls): (Options, Tls)) -> Result<Self, String> {
         let no_user = "it names no user. Write postgres://USER@HOST/DATABASE, or set PGUSER";
         let user = options.get("user").ok_or(no_user)?;
         let mut login = Config::new();
@@ -93,8 +89,14 @@ impl Target {
             Some(Ok(0)) | None if hosts.len() > 1 => PATIENCE_PER_HOST,
             Some(Ok(0)) | None => Duration::MAX,
         };
+        let ways = [("postgres", false), ("direct", true)];
+        let direct_tls = options.choice("sslnegotiation", &ways)? == Some(true);
+        if direct_tls && tls.mode < Mode::Require {
+            return Err("sslnegotiation=direct needs sslmode=require or stronger".into());
+        }
         Ok(Self {
-            tls: Tls::new(&options)?,
+            tls,
+            direct_tls,
             options,
             hosts,
             patience,
@@ -111,18 +113,20 @@ impl Target {
     }
 
     pub(crate) async fn connect(&self) -> Result<Session, Error> {
-        self.reach(Traffic::Queries, |wire, login| async move {
+        let log_in = |wire, login: Config| async move {
             let connected = login.connect_raw(wire, Negotiated).await;
             let (client, connection) = connected.map_err(login_error)?;
             let standby = connection.parameter("in_hot_standby") == Some("on");
+            let unchecked = connection.parameter("server_encoding") == Some("SQL_ASCII");
             let task = tokio::spawn(connection).abort_handle();
-            let connection = Session { client, task };
             Ok(Greeted {
-                connection,
+                connection: Session::new(client, task, unchecked),
                 standby,
             })
-        })
-        .await
+        };
+        let mut session = self.reach(Traffic::Queries, log_in).await?;
+        session.set_up(self.options.get("search_path")).await?;
+        Ok(session)
     }
 
     /// Logs in to the only host, or to the first of several that is a primary.
@@ -212,7 +216,7 @@ impl Target {
         if !encrypt {
             return Ok(Some(Wire::new(socket, None)));
         }
-        if !self.tls.direct {
+        if !self.direct_tls {
             let mut request = BytesMut::new();
             postgres_protocol::message::frontend::ssl_request(&mut request);
             socket.write_all(&request).await.map_err(broken)?;
@@ -241,12 +245,6 @@ impl Target {
             login.password(password);
         }
         login
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

@@ -1,15 +1,43 @@
 //! What is particular to SQLite.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use commitpost::sql::{Error, ErrorKind};
+use commitpost_core::{Endpoint, Fault};
 use rusqlite::{Connection, OpenFlags, functions::FunctionFlags, types::Value};
 
-use crate::lease::bucket_of;
+use crate::{lease::bucket_of, outbox::text_or_hex, parameters::Parameters};
+
+/// The file that a URL names. Its parameters are for the application's driver.
+pub(crate) fn path(url: &Endpoint) -> Result<PathBuf, Fault> {
+    let given = Parameters::of(url).ok();
+    let secrets = ["key", "hexkey", "pragma_key", "password", "cipher"];
+    match secrets
+        .iter()
+        .find(|name| given.as_ref().is_some_and(|given| given.has(name)))
+    {
+        None => url.path(),
+        Some(name) => Err(Fault::fatal(format!(
+            "the URL {url}: `{name}` cannot be honoured: encrypted SQLite files are not supported"
+        ))),
+    }
+}
+
+/// Explains a missing file whose URL was probably written for SQLAlchemy.
+fn other_reading(path: &Path) -> Option<String> {
+    let relative = path.strip_prefix("/").ok()?;
+    (!path.exists() && relative.is_file()).then(|| {
+        format!(
+            "three slashes start an absolute path here, unlike in SQLAlchemy. For the file in this \
+             folder write sqlite://{}",
+            relative.display()
+        )
+    })
+}
 
 /// A connection whose calls run on a blocking thread.
 pub(crate) struct Session(Arc<Mutex<Connection>>);
@@ -20,6 +48,10 @@ impl Session {
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
         blocking(move || {
+            if let Some(advice) = other_reading(&path) {
+                let text = format!("{} does not exist: {advice}", path.display());
+                return Err(Error::new(ErrorKind::Statement, text));
+            }
             let mut connection = Connection::open_with_flags(path, flags)?;
             connection.busy_handler(Some(wait_for_lock))?;
             connection.execute_batch("PRAGMA synchronous = FULL")?;
@@ -29,6 +61,10 @@ impl Session {
             })?;
             connection
                 .create_scalar_function("commitpost_real", 1, pure, |call| call.get(0).map(real))?;
+            connection.create_scalar_function("commitpost_text", 1, pure, |call| {
+                let bytes = call.get_raw(0).as_bytes().ok();
+                Ok(bytes.map(|bytes| text_or_hex(bytes.to_vec())))
+            })?;
             Ok(Self(Arc::new(Mutex::new(connection))))
         })
         .await

@@ -10,18 +10,11 @@ use super::{
     frames::unexpected,
     login::{Halves, log_in, say},
 };
+pub(crate) use crate::postgres::session::PINNED_SETTINGS;
 use crate::postgres::{Target, socket::Traffic};
 
 /// How long the server may be silent.
 pub const PATIENCE: Duration = Duration::from_secs(15);
-
-/// Makes a value's text the same on every connection, whatever the server's or role's defaults,
-/// lifts the time limits that are meant for an application's sessions, and makes a policy that
-/// would hide rows an error.
-pub const PINNED_SETTINGS: &str = "SET DateStyle = ISO; SET TimeZone = UTC; \
-    SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex; \
-    SET row_security = off; \
-    SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0";
 
 /// A `SQL_ASCII` database holds any bytes, and fails a whole result or stream for one value that is
 /// not in the client's encoding. After this it sends them as they are.

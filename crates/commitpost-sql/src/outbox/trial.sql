@@ -1,0 +1,34 @@
+-- Each of these three needs a right and changes no row. {table} and {column} are filled in.
+
+-- name: insert
+INSERT INTO {table} ({column}) SELECT {column} FROM {table} WHERE 1 = 0;
+
+-- name: insert mysql
+INSERT IGNORE INTO {table} ({column}) SELECT {column} FROM {table} WHERE 1 = 0;
+
+-- name: update
+UPDATE {table} SET {column} = {column} WHERE 1 = 0;
+
+-- name: delete
+DELETE FROM {table} WHERE 1 = 0;
+
+-- name: can_roll_back postgres
+SELECT relkind <> 'f' FROM pg_catalog.pg_class WHERE oid = to_regclass($1);
+
+-- name: can_roll_back sqlite
+SELECT $1 IS NOT NULL;
+
+-- name: can_roll_back mysql
+SELECT count(*) FROM information_schema.tables
+WHERE table_schema = $2 AND table_name = $1 AND engine = 'InnoDB';
+
+-- A role that only watches may well be read-only.
+-- name: may_be_read_only postgres
+SELECT current_setting('transaction_read_only') = 'on' AND has_table_privilege('commitpost.relays', 'UPDATE');
+
+-- name: may_be_read_only sqlite
+SELECT 0;
+
+-- name: may_be_read_only mysql
+SELECT concat(@@read_only) NOT IN ('0', 'OFF') OR @@innodb_read_only
+       /*M! OR @@tx_read_only */ /*!50720 OR @@transaction_read_only */;

@@ -1,0 +1,132 @@
+//! A connection for ordinary statements, with the settings that ours rely on.
+//!
+//! A database's or role's defaults are meant for the application: its time limits would end our
+//! work again and again, and its forms of dates and numbers would change our events. On a connection
+//! of our own they are replaced once. Behind a pooler the server's session is the application's too,
+//! so there each statement travels inside a transaction that replaces them only for itself. The
+//! three are sent together, and cost one round trip.
+
+use commitpost::sql::{self, Error, Row, Value};
+use futures_util::future::join3;
+use postgres_protocol::escape::escape_literal;
+use tokio::{io::AsyncReadExt, task::AbortHandle};
+use tokio_postgres::Client;
+
+use super::wire::{Negotiated, Wire};
+
+/// Lifts the time limits.
+const LIMITS: &str = include_str!("limits.sql");
+
+/// Makes a value's text the same on every connection.
+const FORMS: &str = include_str!("forms.sql");
+
+/// For a connection that reads the log or a snapshot. A policy that would hide rows is an error there.
+pub(crate) const PINNED_SETTINGS: &str = concat!(
+    include_str!("limits.sql"),
+    include_str!("forms.sql"),
+    "SET default_transaction_isolation = 'read committed'; SET TimeZone = UTC; SET row_security = off"
+);
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;";
+
+/// The server ends a transaction whose relay has frozen, or its locks would block a takeover.
+const NO_IDLING: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s';";
+
+/// What we commit must survive a crash, whatever the server's default.
+const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', true) \
+    WHERE current_setting('synchronous_commit') = 'off'";
+
+/// It closes when dropped, even in the middle of a statement.
+pub(crate) struct Session {
+    pub(crate) client: Client,
+    /// Whether the database is `SQL_ASCII`, which stores any bytes as text and cannot send them all.
+    pub(crate) has_unchecked_text: bool,
+    task: AbortHandle,
+    begin: String,
+    /// Behind a pooler, what comes before a statement that is in no transaction.
+    preface: Option<String>,
+}
+
+impl Session {
+    pub(super) fn new(client: Client, task: AbortHandle, has_unchecked_text: bool) -> Self {
+        Self {
+            client,
+            has_unchecked_text,
+            task,
+            begin: BEGIN.to_owned(),
+            preface: None,
+        }
+    }
+
+    pub(super) async fn set_up(&mut self, search_path: Option<&str>) -> Result<(), Error> {
+        let path = |local: bool| {
+            let set = |path| format!("SELECT set_config('search_path', {path}, {local});");
+            search_path.map(escape_literal).map(set).unwrap_or_default()
+        };
+        // A transaction may run a user's handler, which keeps the database's own forms.
+        if self.is_direct().await? {
+            let isolation = "SET default_transaction_isolation = 'read committed';";
+            let settings = [LIMITS, FORMS, isolation, &path(false)].concat();
+            self.client.batch_execute(&settings).await?;
+            let names = FORMS.lines().filter_map(|line| line.split(' ').nth(1));
+            let restored =
+                String::from_iter(names.map(|name| format!("SET LOCAL {name} TO DEFAULT;")));
+            self.begin = [BEGIN, &restored, NO_IDLING, DURABLE].concat();
+        } else {
+            let start = [BEGIN, &local(LIMITS), &path(true), NO_IDLING].concat();
+            self.preface = Some(format!("{start}{}", local(FORMS)));
+            self.begin = start + DURABLE;
+        }
+        Ok(())
+    }
+
+    /// Whether the server's process is the one that greeted us. A pooler greets with a number of its
+    /// own. The driver gives that number away only in a request to cancel, so one is written to memory.
+    async fn is_direct(&self) -> Result<bool, Error> {
+        let (near, mut far) = tokio::io::duplex(1024);
+        let token = self.client.cancel_token();
+        token
+            .cancel_query_raw(Wire::new(near, None), Negotiated)
+            .await?;
+        let (_length_and_code, greeted) = (far.read_u64().await, far.read_i32().await);
+        let ask = "SELECT pg_catalog.pg_backend_pid()";
+        let rows = sql::postgres::query(&self.client, ask, &[], usize::MAX).await?;
+        Ok(greeted.is_ok_and(|process| rows == [Row(vec![Value::from(process)])]))
+    }
+
+    /// The script that starts a transaction.
+    pub(crate) fn begin(&self) -> &str {
+        &self.begin
+    }
+
+    /// Runs one statement under our settings. It must be sent when it is first polled.
+    pub(crate) async fn run<T>(
+        &self,
+        in_transaction: bool,
+        statement: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let Some(preface) = self.preface.as_ref().filter(|_| !in_transaction) else {
+            return statement.await;
+        };
+        // After a failure, `COMMIT` rolls back.
+        let [begin, commit] =
+            [preface.as_str(), "COMMIT"].map(|sql| self.client.batch_execute(sql));
+        let (begun, result, committed) = join3(begin, statement, commit).await;
+        begun?;
+        let result = result?;
+        Ok(committed.map(|()| result)?)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// The same settings, for the open transaction only.
+fn local(settings: &str) -> String {
+    settings
+        .replace("SET ", "SET LOCAL ")
+        .replace(", false)", ", true)")
+}
