@@ -183,7 +183,11 @@ async fn a_republished_event_is_delivered_unless_its_payload_was_left_out() {
 async fn a_stream_that_renames_subjects_is_read_or_refused() {
     let transform = |src: &str, dest: &str| json!({"src": src, "dest": dest});
     for (subjects, transform, readable) in [
-        (&["order.events"][..], transform("order.events", "all"), true),
+        (
+            &["order.events"][..],
+            transform("order.events", "all"),
+            true,
+        ),
         (&["order.*", "user.*"], transform(">", "kept.>"), true),
         (
             &["order.*"],

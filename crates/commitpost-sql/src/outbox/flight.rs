@@ -17,6 +17,19 @@ const KEY_BYTES: usize = 2 << 20;
 /// there are that its mark has no effect, should the row be found pending.
 pub(super) type Marked = HashMap<u64, u8>;
 
+/// So many signs are a fault.
+pub(super) const FUTILE: u8 = 3;
+
+/// What is known of a mark right after it was made.
+#[derive(Clone, Copy)]
+pub(super) enum Mark {
+    Plausible,
+    /// Some of its rows were looked up again, and were still pending.
+    Undone,
+    /// It changed fewer rows than it named.
+    Short,
+}
+
 #[derive(Default)]
 pub(super) struct Flight {
     marked: Marked,
@@ -59,13 +72,16 @@ impl Flight {
         Some(Position(self.issued))
     }
 
-    /// `short` is whether the statement that marked it changed fewer rows than it named.
-    pub fn land(&mut self, position: Position, short: bool) {
+    pub fn land(&mut self, position: Position, mark: Mark) {
         let Some(row) = self.rows.remove(&position) else {
             return;
         };
-        self.marked
-            .insert(row.hash, row.signs + 1 + u8::from(short));
+        let signs = match mark {
+            Mark::Plausible => 1,
+            Mark::Undone => row.signs + 1,
+            Mark::Short => FUTILE,
+        };
+        self.marked.insert(row.hash, signs);
         let Some(load) = self.keys.get_mut(&row.label) else {
             return;
         };
@@ -80,6 +96,12 @@ impl Flight {
 
     pub fn id(&self, position: Position) -> Option<Value> {
         self.rows.get(&position).map(|row| row.id.clone())
+    }
+
+    /// The row's id, if it has been marked before.
+    pub fn id_if_repeated(&self, position: Position) -> Option<Value> {
+        let row = self.rows.get(&position).filter(|row| row.signs > 0);
+        row.map(|row| row.id.clone())
     }
 
     /// The ids that a scan must leave out, and the rows that it should no longer find.

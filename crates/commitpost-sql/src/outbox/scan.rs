@@ -9,9 +9,9 @@
 //! keys when the scan ran, so the holds in memory were complete.
 //!
 //! The next scan is also the check that a mark had its effect (G9), so the check costs no statement.
-//! A row that was deleted meanwhile does not come back, and is no fault. One that comes back once may
-//! have been reset by an operator, and is sent again. It is a fault if its mark also changed too few
-//! rows, or if it comes back twice running.
+//! A row that was deleted meanwhile does not come back, and is no fault. One that comes back is a
+//! fault if its mark changed too few rows. Otherwise an operator may have reset it, so it is sent
+//! again and looked up right after its next marks. It is a fault if two in a row leave it pending.
 
 use std::{
     sync::{Mutex, MutexGuard},
@@ -29,7 +29,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     Layout, Role,
-    flight::{Flight, Flying, Marked},
+    flight::{FUTILE, Flight, Flying, Mark, Marked},
     poll::{Options, check_policies},
     queries::Queries,
     readers, trial,
@@ -177,7 +177,7 @@ impl Scanner {
                 signs,
             };
             if let Some(position) = flight.admit(flying) {
-                futile |= signs >= 2;
+                futile |= signs >= FUTILE;
                 let event = self.layout.event_with_blobs(row.values, row.blobs);
                 records.push(Record::new(event, position));
             }
@@ -258,15 +258,32 @@ impl Reader for Scanner {
             .collect();
         let (mut params, named) = (self.fence(), ids.len() as u64);
         params.push(self.database.dialect().list(ids));
-        let work =
-            |mut conn: Conn| async move { conn.execute(&self.queries.settle, &params).await };
-        let short = self.database.with(work).await? < named;
+        let repeated: Vec<_> = {
+            let flight = self.flight();
+            let ids = positions.iter().filter_map(|&at| flight.id_if_repeated(at));
+            ids.collect()
+        };
+        let work = |mut conn: Conn| async move {
+            if conn.execute(&self.queries.settle, &params).await? < named {
+                return Ok(Mark::Short);
+            }
+            if repeated.is_empty() {
+                return Ok(Mark::Plausible);
+            }
+            let ids = [conn.dialect().list(repeated)];
+            let pending = conn.query(&self.queries.still_pending, &ids).await?;
+            Ok(match pending.is_empty() {
+                true => Mark::Plausible,
+                false => Mark::Undone,
+            })
+        };
+        let mark = self.database.with(work).await?;
 
         let mut flight = self.flight();
         let saturated = flight.saturated(Duration::ZERO).count();
         positions
             .into_iter()
-            .for_each(|position| flight.land(position, short));
+            .for_each(|position| flight.land(position, mark));
         if flight.saturated(Duration::ZERO).count() < saturated
             || (self.ceiling.is_some() && flight.is_empty())
         {

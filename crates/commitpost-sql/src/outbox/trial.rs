@@ -11,17 +11,6 @@ use crate::{Conn, database::is_read_only};
 
 const SQL: Statements = Statements(include_str!("trial.sql"));
 
-const EVERY_WRITE: &[&str] = &["insert", "update", "delete"];
-
-/// The tables of ours that a relay writes to, each with one of its columns.
-const BOOKKEEPING: [(&str, &str, &[&str]); 5] = [
-    ("commitpost.relays", "note", EVERY_WRITE),
-    ("commitpost.leases", "fence", &["insert", "update"]),
-    ("commitpost.outbox_readers", "retention", EVERY_WRITE),
-    ("commitpost.parked", "attempts", EVERY_WRITE),
-    ("commitpost.state", "value", EVERY_WRITE),
-];
-
 /// A lease that holds no bucket, and so is never lost.
 fn no_lease() -> Vec<Value> {
     params!["", "", 0, 0].into()
@@ -61,15 +50,13 @@ pub(super) async fn rehearse(
     let first = conn.query(&queries.scan, &params).await?.pop();
     conn.execute(&queries.vouch, &no_lease()).await?;
     settle_nothing(conn, queries).await?;
-    let prune = layout
-        .own
-        .then_some(("commitpost.outbox", "id", &["delete"][..]));
-    for (table, column, writes) in BOOKKEEPING.into_iter().chain(prune) {
-        for write in writes {
-            let sql = SQL.get(dialect, write).replace("{column}", column);
-            let sql = sql.replace("{table}", &dialect.render(table));
-            conn.execute(&sql, &[]).await?;
-        }
+    let joining = ["insert", "update", "delete"].map(|write| (write, "commitpost.outbox_readers"));
+    let pruning = layout.own.then_some(("delete", "commitpost.outbox"));
+    for (write, table) in joining.into_iter().chain(pruning) {
+        let sql = SQL
+            .get(dialect, write)
+            .replace("{table}", &dialect.render(table));
+        conn.execute(&sql, &[]).await?;
     }
     match first {
         Some(row) => mark_and_undo(conn, layout, queries, &queries.split(layout, row)?.id).await,

@@ -1,13 +1,13 @@
--- Each of these three needs a right and changes no row. {table} and {column} are filled in.
+-- Each of these three needs a right and changes no row. {table} is filled in.
 
 -- name: insert
-INSERT INTO {table} ({column}) SELECT {column} FROM {table} WHERE 1 = 0;
+INSERT INTO {table} (retention) SELECT retention FROM {table} WHERE 1 = 0;
 
 -- name: insert mysql
-INSERT IGNORE INTO {table} ({column}) SELECT {column} FROM {table} WHERE 1 = 0;
+INSERT IGNORE INTO {table} (retention) SELECT retention FROM {table} WHERE 1 = 0;
 
 -- name: update
-UPDATE {table} SET {column} = {column} WHERE 1 = 0;
+UPDATE {table} SET retention = retention WHERE 1 = 0;
 
 -- name: delete
 DELETE FROM {table} WHERE 1 = 0;

@@ -44,6 +44,10 @@ VALUES {rows} ON DUPLICATE KEY UPDATE attempts = attempts;
 -- name: park_nothing
 INSERT INTO commitpost.parked (scope) SELECT scope FROM commitpost.parked WHERE 1 = 0;
 
+-- name: park_nothing mysql
+-- Without IGNORE the columns that are left out are an error, even for no row.
+INSERT IGNORE INTO commitpost.parked (scope) SELECT scope FROM commitpost.parked WHERE 1 = 0;
+
 -- name: stored
 SELECT sink, fingerprint FROM commitpost.parked WHERE scope = $1 AND fingerprint {in $2};
 

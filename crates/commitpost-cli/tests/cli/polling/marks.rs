@@ -45,7 +45,7 @@ async fn a_mark_that_has_no_effect_stops_the_pipeline(db: Db) {
         refuses(&project, &["doctor"], "has no effect").await;
         refuses(&project, &["run"], "has no effect").await;
         refuses(&project, &["status", "--check"], "has no effect").await;
-        assert!(project.events(OUT).len() <= 6, "{spoiler}");
+        assert!(project.events(OUT).len() <= 9, "{spoiler}");
         db.exec("DROP TABLE mail").await;
     }
 }
