@@ -1,6 +1,6 @@
 //! `commitpost init`
 
-use commitpost::schema::{FORMAT, printed};
+use commitpost::schema::printed;
 use commitpost_core::Endpoint;
 use commitpost_sql::{Database, migrate};
 
@@ -22,13 +22,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         say!("{}", printed(dialect).trim_end());
         return Ok(());
     }
-    let database = Database::new(&url)?;
-    match migrate::init(&database).await? {
-        0 => tracing::info!("{database}: created commitpost's tables"),
-        FORMAT => tracing::info!("{database}: commitpost's tables are up to date"),
-        old => {
-            tracing::info!("{database}: upgraded commitpost's tables from format {old} to {FORMAT}")
-        }
-    }
-    Ok(())
+    Ok(migrate::init(&Database::new(&url)?).await?)
 }

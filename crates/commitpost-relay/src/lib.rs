@@ -21,6 +21,7 @@ pub mod operations;
 #[doc(hidden)]
 pub mod pipeline;
 mod run;
+mod schema;
 #[doc(hidden)]
 pub mod vitals;
 

@@ -13,7 +13,7 @@ use crate::{
     support::{Project, pipeline, url},
 };
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
+pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
 const TOO_BIG: &str = r#"{"big": "9007199254740993 ✓ over the limit"}"#;
 
 #[tokio::test]
@@ -39,9 +39,11 @@ async fn every_format_opens_whole(name: &str, new: impl AsyncFn() -> Db) {
         dump(&db, &file(FORMAT)).await;
     }
     for format in 1..=FORMAT {
-        let db = new().await;
-        restore(&db, &file(format)).await;
-        carry_on(&db).await;
+        for upgrade in [false, true] {
+            let db = new().await;
+            restore(&db, &file(format)).await;
+            carry_on(&db, upgrade).await;
+        }
     }
 }
 
@@ -83,10 +85,15 @@ async fn live_a_little(db: &Db) {
     db.emit("b", "2").await;
 }
 
-async fn carry_on(db: &Db) {
+async fn carry_on(db: &Db, upgrade: bool) {
     let identity = format!("SELECT source FROM {}", db.table("identity"));
     let (source, events) = (db.rows(&identity).await, db.committed().await);
-    db.init().await;
+    project(db, 1000, &[2]).run(&["doctor"]).await.ok();
+    if upgrade {
+        db.init().await;
+        let doctor = project(db, 1000, &[2]).run(&["doctor"]).await.ok();
+        assert!(doctor.stdout.contains("up to date"), "{doctor:?}");
+    }
     assert_eq!(
         (db.rows(&identity).await, db.committed().await),
         (source, events)
@@ -152,7 +159,7 @@ async fn dump(db: &Db, file: &Path) {
     fs::write(file, lines.collect::<String>()).unwrap();
 }
 
-async fn restore(db: &Db, file: &Path) {
+pub async fn restore(db: &Db, file: &Path) {
     match &db.server {
         Server::Sqlite(folder) => {
             fs::write(folder.path().join("app.db"), fs::read(file).unwrap()).unwrap()

@@ -13,6 +13,7 @@ mod clusters;
 mod connecting;
 mod contracts;
 mod crash;
+mod damage;
 mod dashboard;
 mod debezium;
 mod debezium_live;

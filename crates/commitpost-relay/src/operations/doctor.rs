@@ -39,17 +39,20 @@ async fn examine(
     database: Option<&Database>,
     inspect: impl Future<Output = Vec<Finding>>,
 ) -> Vec<Finding> {
-    if let Some(database) = database
-        && let Err(fault) = migrate::check(database).await
-    {
-        return vec![Finding::fail(fault)];
+    let mut findings = match database {
+        Some(database) => migrate::inspect(database).await,
+        None => Vec::new(),
+    };
+    if findings.iter().any(|finding| finding.level == Level::Fail) {
+        return findings;
     }
     let silent = |_| {
         vec![Finding::fail(format!(
             "no answer within {PATIENCE:?}. Check the address and the server"
         ))]
     };
-    timeout(PATIENCE, inspect).await.unwrap_or_else(silent)
+    findings.extend(timeout(PATIENCE, inspect).await.unwrap_or_else(silent));
+    findings
 }
 
 async fn state(pipeline: &Pipeline) -> Vec<Finding> {

@@ -65,6 +65,9 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
         .map_err(|fault| status.problems.push(fault.to_string()))
         .ok();
 
+    let damage = crate::schema::damage_elsewhere(pipeline, patience).await;
+    status.problems.extend(damage);
+
     status.source = status
         .absorb("source", pipeline.source.report(), PATIENCE)
         .await;

@@ -1,7 +1,7 @@
 //! What must be true before a term takes a lease.
 
 use commitpost_core::{Fault, Store};
-use commitpost_sql::{migrate, parking::letters};
+use commitpost_sql::parking::letters;
 
 use crate::pipeline::{Pipeline, Route};
 
@@ -9,26 +9,7 @@ use crate::pipeline::{Pipeline, Route};
 const GONE: &str = " gone";
 
 pub(super) async fn prepare(pipeline: &Pipeline) -> Result<(), Fault> {
-    if let Some(database) = &pipeline.source_database {
-        migrate::check(database).await?;
-    }
-    match migrate::check(&pipeline.state).await {
-        Err(Fault::Fatal(_)) if pipeline.separate_state => {
-            migrate::init(&pipeline.state).await?;
-        }
-        checked => checked?,
-    }
-    for route in &pipeline.routes {
-        // A sink that is away is the engine's business.
-        if let Some(database) = route
-            .database
-            .as_ref()
-            .filter(|database| !database.is(&pipeline.state))
-            && let Err(Fault::Fatal(reason)) = migrate::check(database).await
-        {
-            return Err(Fault::fatal(format!("sink {:?}: {reason}", route.name)));
-        }
-    }
+    crate::schema::require(pipeline).await?;
     for (name, identity) in check_sink_names(pipeline).await? {
         pipeline.store(None).put(&name, &identity).await?;
     }

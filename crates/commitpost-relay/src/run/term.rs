@@ -47,6 +47,7 @@ impl Run {
         };
         tokio::select! {
             fault = self.keep(&lease, &ending) => Err(fault),
+            fault = crate::schema::watch(&self.pipeline) => Err(fault),
             end = work => end,
         }
     }

@@ -278,7 +278,7 @@ impl InboxSink {
 
     async fn check_tables(&self) -> Result<(), Fault> {
         if !self.installed.load(Relaxed) {
-            migrate::check(&self.database).await?;
+            migrate::check_for(&self.database, &[migrate::Need::Inbox]).await?;
             self.installed.store(true, Relaxed);
         }
         Ok(())

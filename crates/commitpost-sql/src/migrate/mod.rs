@@ -1,114 +1,212 @@
-//! Installs and checks the stored schema.
+//! Installs, checks and repairs the stored schema.
+//!
+//! The schema's `.sql` files say what should be there (`wanted`), and one query says what is
+//! (`catalog`). Their differences (`compare`), with the seeds, counters and versions that are behind
+//! (`contents`), are flaws. `init` repairs them (`repair`), and the other commands report them.
+//!
+//! So an additive change is an edit of those files and nothing more: `commitpost::schema` says how
+//! to mark it. The marks live in the objects themselves, and so survive a dump and a truncation.
 
+mod catalog;
+mod compare;
+mod contents;
+mod ddl;
+mod flaw;
 mod floor;
+mod init;
+mod object;
+mod repair;
+#[cfg(test)]
+mod tests;
+mod text;
+mod trial;
+mod wanted;
 
-use std::{cmp::Ordering, time::Duration};
+use catalog::Catalog;
 
 use commitpost::{
-    schema::{FORMAT, script},
+    schema::{FORMAT, Part},
     sql::{Dialect, Error, ErrorKind, Executor, Statements},
 };
-use commitpost_core::Fault;
+use commitpost_core::{Fault, Finding};
+use flaw::{Flaw, Severity};
+pub use init::init;
 
 use crate::{Conn, Database};
 
 const SQL: Statements = Statements(include_str!("migrate.sql"));
 
-/// Brings a database to the current format, and returns the format that it had. Runs at the same
-/// time take turns.
-pub async fn init(database: &Database) -> Result<usize, Fault> {
-    let work = async {
-        let mut conn = database.connect_or_create(true).await?;
-        floor::require(&mut conn).await?;
-        conn.deadline = Duration::from_secs(3600);
-        if conn.dialect() == Dialect::Sqlite {
-            use_wal(&mut conn).await?;
-        }
-        conn.begin().await?;
-        conn.rows(SQL, "lock", &[]).await?;
-        let found = format(&mut conn).await?;
-        if found == 0 {
-            conn.script(&script(conn.dialect())).await?;
-        }
-        conn.commit().await?;
-        if conn.dialect() == Dialect::Mysql {
-            conn.rows(SQL, "unlock", &[]).await?;
-        }
-        Ok(found)
-    };
-    match work.await {
-        Ok(found) if found > FORMAT => Err(too_new(database, found)),
-        Ok(found) => Ok(found),
-        Err(error) if error.kind == ErrorKind::Denied && database.dialect() == Dialect::Mysql => {
-            Err(Fault::fatal(format!(
-                "{database}: {error}. Run init again as a user with ALL on this database. Where the \
-                 binlog is on, its triggers also need SUPER, or SET GLOBAL \
-                 log_bin_trust_function_creators = 1"
-            )))
-        }
-        Err(Error {
-            kind: ErrorKind::Denied,
-            message,
-            ..
-        }) => Err(Fault::fatal(format!(
-            "{database}: {message}. Run init as the database's owner, or GRANT CREATE ON DATABASE \
-             to this user, or hand the output of `commitpost init --print` to the owner"
-        ))),
-        Err(error) => Err(database.fault(error)),
-    }
+const ALL: &[Part] = &[Part::Outbox, Part::Relay, Part::Inbox];
+
+const RUN_INIT: &str = "Run `commitpost init URL` on this database";
+
+/// What a pipeline does with a database. Damage to what it does not need does not stop it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// It polls our outbox.
+    Polling,
+    /// It reads our outbox from the log.
+    Tailing,
+    State,
+    Inbox,
 }
 
-/// Refuses a database whose format is not the current one.
+/// Refuses a database with damage, in any part, that can lose, misorder or refuse events.
 pub async fn check(database: &Database) -> Result<(), Fault> {
-    let found = database
-        .with(|mut conn| async move {
-            floor::require(&mut conn).await?;
-            format(&mut conn).await
-        })
-        .await?;
-    match found.cmp(&FORMAT) {
-        Ordering::Equal => Ok(()),
-        Ordering::Greater => Err(too_new(database, found)),
-        Ordering::Less => Err(Fault::fatal(format!(
-            "{database}: commitpost's tables are {}. Run `commitpost init URL` on this database",
-            if found == 0 {
-                "missing"
-            } else {
-                "from an older release"
-            }
-        ))),
+    let damage = find_damage(database, ALL, Severity::ReusesIds).await?;
+    damage.map_or(Ok(()), |text| Err(Fault::Fatal(text)))
+}
+
+/// Refuses a database on which a pipeline with these needs must not run.
+pub async fn check_for(database: &Database, needs: &[Need]) -> Result<(), Fault> {
+    let damage = damage(database, needs).await?;
+    damage.map_or(Ok(()), |text| Err(Fault::Fatal(text)))
+}
+
+/// What [`check_for`] refuses, apart from a failure to find out.
+pub async fn damage(database: &Database, needs: &[Need]) -> Result<Option<String>, Fault> {
+    let parts = Vec::from_iter(needs.iter().map(|need| match need {
+        Need::Polling | Need::Tailing => Part::Outbox,
+        Need::State => Part::Relay,
+        Need::Inbox => Part::Inbox,
+    }));
+    let least = match needs.contains(&Need::Polling) {
+        true => Severity::MisordersIds,
+        false => Severity::Harmful,
+    };
+    find_damage(database, &parts, least).await
+}
+
+async fn find_damage(
+    database: &Database,
+    parts: &[Part],
+    least: Severity,
+) -> Result<Option<String>, Fault> {
+    let mut damage = survey(database, parts, Depth::Quick).await?.damage(least);
+    // MySQL shows a change that is half done.
+    if damage.is_some() && database.dialect() == Dialect::Mysql {
+        let is_busy = |mut conn: Conn| async move { conn.row(SQL, "is_locked", &[]).await?.int(0) };
+        if database.with(is_busy).await? != 0 {
+            let text = format!("{database}: `commitpost init` is at work");
+            return Err(Fault::Outage(text));
+        }
+        damage = survey(database, parts, Depth::Quick).await?.damage(least);
     }
+    Ok(damage.map(|text| format!("{database}: {text}")))
+}
+
+/// For `doctor`: all damage, and what is out of date or cannot be seen.
+pub async fn inspect(database: &Database) -> Vec<Finding> {
+    let survey = match survey(database, ALL, Depth::Thorough).await {
+        Ok(survey) => survey,
+        Err(fault) => return vec![Finding::fail(fault)],
+    };
+    let mut findings = Vec::from_iter(survey.damage(Severity::Harmless).map(Finding::fail));
+    for (severity, advice) in [
+        (Severity::Outdated, RUN_INIT),
+        (
+            Severity::Unknown,
+            "To see it all, run doctor as the owner of commitpost's tables",
+        ),
+    ] {
+        let flaws = survey.list(|flaw| flaw.severity == severity);
+        findings.extend(flaws.map(|flaws| Finding::warn(format!("{flaws}. {advice}"))));
+    }
+    if findings.is_empty() {
+        findings.push(Finding::ok("commitpost's tables are whole and up to date"));
+    }
+    findings
 }
 
 /// The CloudEvents `source` of the database's events.
 pub async fn source(conn: &mut Conn) -> Result<String, Error> {
-    Ok(conn.row(SQL, "source", &[]).await?.text(0)?.to_owned())
+    let none = || Error::new(ErrorKind::Missing, "commitpost's table `identity` is empty");
+    let row = conn.rows(SQL, "source", &[]).await?.pop();
+    Ok(row.ok_or_else(none)?.text(0)?.to_owned())
 }
 
-async fn format(conn: &mut Conn) -> Result<usize, Error> {
-    if conn.row(SQL, "installed", &[]).await?.int(0)? == 0 {
-        return Ok(0);
-    }
-    Ok(conn.row(SQL, "format", &[]).await?.int(0)? as usize)
+async fn survey(database: &Database, parts: &[Part], depth: Depth) -> Result<Survey, Fault> {
+    let work = |mut conn: Conn| async move {
+        floor::require(&mut conn).await?;
+        Survey::take(&mut conn, parts, depth).await
+    };
+    database.with(work).await
 }
 
-/// In any other journal mode the relay's reads would block the application's commits. SQLite does
-/// not wait for the lock that this change needs, so we do.
-async fn use_wal(conn: &mut Conn) -> Result<(), Error> {
-    let mut tries = 0..100;
-    loop {
-        match conn.query("PRAGMA journal_mode = WAL", &[]).await {
-            Err(error) if error.kind == ErrorKind::Contention && tries.next().is_some() => {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-            result => return result.map(drop),
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Depth {
+    Definitions,
+    Quick,
+    Thorough,
+    Whole,
+}
+
+impl Depth {
+    /// How many of the newest events are compared with their aggregates.
+    fn events(self) -> i64 {
+        match self {
+            Self::Definitions | Self::Quick => 64,
+            Self::Thorough => 50_000,
+            Self::Whole => i64::MAX,
         }
     }
 }
 
-fn too_new(database: &Database, found: usize) -> Fault {
-    Fault::fatal(format!(
-        "{database}: its tables have format {found}, from a newer release; this one knows formats \
-         up to {FORMAT}. Upgrade commitpost"
-    ))
+struct Survey {
+    catalog: Catalog,
+    /// Whether nothing of ours is there.
+    is_bare: bool,
+    flaws: Vec<Flaw<'static>>,
+}
+
+impl Survey {
+    async fn take(conn: &mut Conn, parts: &[Part], depth: Depth) -> Result<Self, Error> {
+        let dialect = conn.dialect();
+        let all = wanted::wanted(dialect);
+        let known = all.iter().map(|it| it.revision).max().unwrap_or(1);
+        let wanted = all
+            .iter()
+            .filter(|it| it.part == Part::Base || parts.contains(&it.part));
+        let wanted = Vec::from_iter(wanted);
+        let catalog = Catalog::read(conn, &wanted).await?;
+        let format = contents::format(conn, &catalog).await?;
+        if format > FORMAT {
+            let text = format!(
+                "its tables have format {format}, from a newer release; this one knows formats up \
+                 to {FORMAT}. Upgrade commitpost"
+            );
+            return Err(Error::new(ErrorKind::Statement, text));
+        }
+        let is_bare = catalog.is_bare(&wanted);
+        let mut flaws = Vec::new();
+        if !is_bare {
+            flaws = compare::compare(dialect, &wanted, known, &catalog);
+        }
+        if !is_bare && depth != Depth::Definitions {
+            flaws.extend(contents::examine(conn, &wanted, &catalog, &flaws, depth).await?);
+            if flaws.iter().all(|flaw| flaw.severity <= Severity::Harmless) {
+                flaws.extend(trial::examine(conn, &wanted, &catalog).await?);
+            }
+        }
+        Ok(Self {
+            catalog,
+            is_bare,
+            flaws,
+        })
+    }
+
+    /// What is wrong, from this severity up, and what to do.
+    fn damage(&self, least: Severity) -> Option<String> {
+        let state = match self.is_bare {
+            true => "missing".to_owned(),
+            false => format!("damaged: {}", self.list(|flaw| flaw.severity >= least)?),
+        };
+        Some(format!("commitpost's tables are {state}. {RUN_INIT}"))
+    }
+
+    fn list(&self, is_chosen: impl Fn(&Flaw) -> bool) -> Option<String> {
+        let chosen = self.flaws.iter().filter(|flaw| is_chosen(flaw));
+        let texts = Vec::from_iter(chosen.map(|flaw| flaw.text.as_str()));
+        (!texts.is_empty()).then(|| texts.join("; "))
+    }
 }
