@@ -38,7 +38,7 @@ async fn a_mysql_user_who_cannot_read_triggers_still_finds_them_broken() {
     is_whole(&db, &project).await;
 
     // Tables that it has no right to are not missing.
-    let tables = "migrations identity outbox relays leases state outbox_readers parked";
+    let tables = "migrations identity outbox tickets relays leases state outbox_readers parked";
     let grant = |table| {
         format!(
             "GRANT SELECT, INSERT, UPDATE, DELETE ON app.commitpost_{table} TO few@'127.0.0.1';"
@@ -53,7 +53,7 @@ async fn a_mysql_user_who_cannot_read_triggers_still_finds_them_broken() {
     few.drain().await;
     few.run(&["status", "--check"]).await.ok();
     let said = few.run(&["doctor"]).await.ok().stdout;
-    assert!(said.contains("commitpost_tickets is hidden"), "{said}");
+    assert!(said.contains("commitpost_aggregates is hidden"), "{said}");
 }
 
 #[tokio::test]
