@@ -120,6 +120,11 @@ impl Template {
             .is_some()
     }
 
+    /// The name for an event that has none of the attributes, to try a user's rights on.
+    pub fn sample(&self) -> String {
+        self.render(&Event::new("", "", ABSENT)).unwrap_or_default()
+    }
+
     /// Whether all of one key's events get the same name.
     pub fn follows_key(&self) -> bool {
         !(self.parts.contains(&Part::EventType) || self.parts.contains(&Part::LastEventType))

@@ -105,7 +105,7 @@ impl Connection {
             commands
                 .query_async(&mut self.0.clone())
                 .await
-                .map_err(failed)
+                .map_err(|error| failed(first_refusal(error)))
         })
         .await
     }
@@ -119,10 +119,18 @@ impl Connection {
     }
 }
 
+/// The first of the refusals that a pipeline's error holds. The later ones may only follow from it.
+pub fn first_refusal(error: RedisError) -> RedisError {
+    let all = error.clone().into_server_errors();
+    let first = all.and_then(|all| all.first().cloned());
+    first.map_or(error, |(_, error)| error.into())
+}
+
 pub fn failed(error: RedisError) -> Fault {
     let advice = match error.code() {
         Some("MOVED" | "ASK" | "CROSSSLOT") => ". Redis Cluster is not supported",
         Some("READONLY") => ". Point the URL at the primary",
+        Some("NOPERM") => ". Grant it with ACL SETUSER; docs/redis.md lists the rights",
         Some("OOM") => ". Raise maxmemory, or trim the stream",
         Some("WRONGTYPE") => ". The key holds something other than a stream",
         _ => "",

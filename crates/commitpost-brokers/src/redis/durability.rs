@@ -16,8 +16,14 @@ pub struct Confirmation {
 }
 
 impl Confirmation {
-    /// Leaves out the fsync on a server that cannot confirm one, or never makes one.
+    /// Leaves out the fsync on a server that cannot confirm one, or never makes one. It fails if
+    /// replicas cannot be waited for, since each attempt would then write its batch again.
     pub async fn within_reach(self, connection: &Connection) -> Result<Self, Fault> {
+        if self.replicas > 0 {
+            connection
+                .run::<()>(redis::cmd("WAIT").arg(0).arg(1))
+                .await?;
+        }
         let mut fsync = self.fsync;
         if fsync {
             let probe = redis::cmd("WAITAOF").arg(1).arg(0).arg(1).clone();
@@ -57,7 +63,7 @@ impl Confirmation {
     }
 }
 
-/// `wanted` is a sink's confirmation. A source has none.
+/// `wanted` is a sink's confirmation, as far as it is within reach. A source has none.
 pub async fn findings(
     connection: &Connection,
     wanted: Option<Confirmation>,
@@ -69,23 +75,23 @@ pub async fn findings(
     let text = |name| info.get::<String>(name).unwrap_or_default();
     let policy = connection.setting("appendfsync").await?;
     let policy = policy.as_deref().unwrap_or("unknown");
-    let confirmed = match wanted {
-        Some(wanted) => wanted.within_reach(connection).await?.fsync,
-        None => false,
+    let confirmed = wanted.is_some_and(|wanted| wanted.fsync);
+    let server = match info.get::<String>("valkey_version") {
+        Some(version) => format!("Valkey {version}"),
+        None => format!("Redis {}", text("redis_version")),
     };
-    let version = text("redis_version");
     let mut findings = vec![if text("aof_enabled") != "1" {
         Finding::warn(format!(
-            "Redis {version} has its AOF off, so a restart loses acknowledged events. Set \
+            "{server} has its AOF off, so a restart loses acknowledged events. Set \
              appendonly yes and appendfsync always"
         ))
     } else if confirmed {
         Finding::ok(format!(
-            "Redis {version} has its AOF on, and WAITAOF confirms each batch's fsync"
+            "{server} has its AOF on, and WAITAOF confirms each batch's fsync"
         ))
     } else if wanted.is_none() {
         Finding::ok(format!(
-            "Redis {version} has its AOF on, with appendfsync {policy}"
+            "{server} has its AOF on, with appendfsync {policy}"
         ))
     } else {
         let risk = match policy {
@@ -93,8 +99,9 @@ pub async fn findings(
             _ => "so a power cut can lose acknowledged events",
         };
         Finding::warn(format!(
-            "Redis {version} has its AOF on with appendfsync {policy}, and WAITAOF is not in use, \
-             {risk}. WAITAOF needs Redis 7.2, appendfsync always or everysec, and fsync = true"
+            "{server} has its AOF on with appendfsync {policy}, and WAITAOF is not in use, \
+             {risk}. WAITAOF needs Redis 7.2, appendfsync always or everysec, the right \
+             +waitaof and fsync = true"
         ))
     }];
     let eviction = text("maxmemory_policy");

@@ -15,12 +15,13 @@ use std::{
     time::Duration,
 };
 
-use commitpost_core::{Fault, Record, Tracker};
+use commitpost_core::{Fault, Finding, Record, Tracker};
 use redis::{Cmd, FromRedisValue, ParsingError, Value, cmd, pipe};
 
 use super::{
     DATA,
-    connection::{Connection, Fields, field},
+    connection::{Connection, Fields, failed, field},
+    rights,
 };
 use crate::{
     binding::Binding,
@@ -31,6 +32,7 @@ use crate::{
 /// Redis cannot limit a reply by bytes, so the count follows the size of the last entries.
 const MOST_ENTRIES: usize = 256;
 const WANTED_BYTES: usize = 2 << 20;
+const NO_ID: &str = "no id";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id {
@@ -183,14 +185,48 @@ impl Group {
         let consumers: Vec<Fields> = connection
             .run(self.info("CONSUMERS").arg(&self.name))
             .await?;
-        let mut transaction = pipe();
-        transaction.atomic().add_command(self.move_to(place));
+        // First, so that their entries lie ahead of the group by the time they are let go.
+        connection.run::<()>(&self.move_to(place)).await?;
         for name in consumers.iter().filter_map(|c| field::<Vec<u8>>(c, "name")) {
-            transaction
-                .add_command(self.command("DELCONSUMER"))
-                .arg(name);
+            connection
+                .run::<()>(self.command("DELCONSUMER").arg(name))
+                .await?;
         }
-        connection.run_all(&transaction).await
+        Ok(())
+    }
+
+    /// Tries each command that a reader will send, in a form that changes nothing.
+    pub async fn rehearse(&self, connection: &Connection) -> Result<Vec<Finding>, Fault> {
+        let Self { stream, name } = self;
+        let mut probes = vec![
+            cmd("EXISTS").arg(stream).clone(),
+            self.info("STREAM"),
+            self.info("GROUPS"),
+            self.info("CONSUMERS").arg(name).clone(),
+            cmd("XPENDING").arg(stream).arg(name).clone(),
+            cmd("XREAD").arg("STREAMS").arg(stream).arg("$").clone(),
+            self.command("SETID").arg(NO_ID).clone(),
+        ];
+        let consumers = self.info("CONSUMERS").arg(name).clone();
+        match connection.attempt::<Vec<Value>>(&consumers).await? {
+            Ok(consumers) if consumers.is_empty() => {}
+            Ok(_) => {
+                let absent = Self {
+                    stream: stream.clone(),
+                    name: format!("{name} is no group"),
+                };
+                probes.push(absent.command("DELCONSUMER").arg("").clone());
+            }
+            Err(_) => probes.push(self.command("CREATE").arg(NO_ID).arg("MKSTREAM").clone()),
+        }
+        let mut findings = Vec::new();
+        for probe in &probes {
+            if let Some(error) = rights::obstacle(connection, probe).await? {
+                findings.push(Finding::fail(failed(error).about(stream)));
+            }
+        }
+        findings.dedup();
+        Ok(findings)
     }
 
     pub fn verify(&self, place: Place, extent: &Extent) -> Result<(), Fault> {
@@ -262,13 +298,15 @@ impl Lane {
             if self.end.is_some_and(|end| self.cursor.id >= end) {
                 return Ok(None);
             }
+            // No transaction, which Redis 7.0 refuses when it is out of memory. The extent is taken
+            // after the entries, so it shows any trimming that came before them.
             let mut look = pipe();
-            look.atomic().add_command(self.group.info("STREAM"));
             look.add_command(
                 self.group
                     .read_after(self.cursor.id, &[("COUNT", self.count)]),
             );
-            let (extent, Entries(entries)): (Extent, _) = self.connection.run_all(&look).await?;
+            look.add_command(self.group.info("STREAM"));
+            let (Entries(entries), extent): (_, Extent) = self.connection.run_all(&look).await?;
             self.group.verify(self.cursor, &extent)?;
             if !entries.is_empty() {
                 return Ok(Some(self.take(entries, &extent)));

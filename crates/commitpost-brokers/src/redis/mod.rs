@@ -4,6 +4,7 @@ mod connection;
 mod durability;
 mod journal;
 mod lane;
+mod rights;
 mod sink;
 mod source;
 

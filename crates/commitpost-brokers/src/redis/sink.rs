@@ -14,8 +14,8 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Expiry, Fault, Finding, Journal, Key, Limits, Order, Outcome, Report,
-    Settings, Sink, Visitor,
+    Context, Endpoint, Event, Expiry, Fault, Finding, Journal, Key, Level, Limits, Order, Outcome,
+    Report, Settings, Sink, Visitor,
 };
 use futures_util::future::join_all;
 use jiff::Timestamp;
@@ -23,8 +23,9 @@ use redis::{Cmd, Pipeline};
 
 use super::{
     DATA, KEY,
-    connection::{Connection, Server, failed},
+    connection::{Connection, Server, failed, first_refusal},
     durability::{self, Confirmation},
+    rights,
 };
 use crate::{binding::Binding, format::Encoder, link::Link};
 
@@ -63,6 +64,7 @@ struct Session {
 impl RedisSink {
     async fn connect(&self) -> Result<Session, Fault> {
         let connection = self.server.connect().await?;
+        rights::check_transactions(&connection).await?;
         let max_value = connection.setting("proto-max-bulk-len").await?;
         Ok(Session {
             confirmation: self.wanted.within_reach(&connection).await?,
@@ -136,13 +138,15 @@ impl RedisSink {
         });
         for (written, (stream, (_, members))) in join_all(writes).await.into_iter().zip(&streams) {
             let Err(error) = written else { continue };
-            let first = error
-                .clone()
-                .into_server_errors()
-                .and_then(|all| all.first().cloned());
-            let error = first.map_or(error, |(_, error)| error.into());
-            // After a failover, the same address may lead to the new primary.
-            if matches!(error.code(), None | Some("READONLY")) {
+            let error = first_refusal(error);
+            // After a failover, the same address may lead to the new primary. After a change of
+            // rights, the next session checks them before it writes.
+            let is_stale = match error.code() {
+                None | Some("READONLY" | "EXECABORT") => true,
+                Some("NOPERM") => !rights::is_about_key(&error),
+                Some(_) => false,
+            };
+            if is_stale {
                 self.link.discard(&session);
             }
             let outcome = Outcome::unavailable(failed(error).about(stream));
@@ -154,6 +158,35 @@ impl RedisSink {
             self.confirm(&session).await?;
         }
         Ok(outcomes)
+    }
+
+    /// What would keep a write from its stream. A `topic` with placeholders is tried on a sample.
+    async fn try_stream(&self, connection: &Connection) -> Result<Option<Finding>, Fault> {
+        let is_fixed = self.encoder.topic.fixed().is_some();
+        let stream = self.encoder.topic.sample();
+        let kind = redis::cmd("TYPE").arg(&stream).clone();
+        Ok(
+            match rights::obstacle(connection, &rights::add_nothing(&stream)).await? {
+                Some(error) if !is_fixed && rights::is_about_key(&error) => {
+                    Some(Finding::warn(format!(
+                        "this user may not write to every stream that `topic` can name, such as \
+                         {stream}. Events for those will wait. Check its key patterns"
+                    )))
+                }
+                Some(error) => Some(Finding::fail(failed(error).about(stream))),
+                None if is_fixed => match connection.attempt::<String>(&kind).await?.as_deref() {
+                    Ok("stream" | "none") => None,
+                    Ok(kind) => Some(Finding::fail(format!(
+                        "the key {stream} holds a {kind}, not a stream. Set another `topic`"
+                    ))),
+                    Err(_) => Some(Finding::warn(format!(
+                        "it is unknown whether the key {stream} is free for a stream. Allow this \
+                         user the TYPE command"
+                    ))),
+                },
+                None => None,
+            },
+        )
     }
 
     async fn confirm(&self, session: &Arc<Session>) -> Result<(), Fault> {
@@ -193,11 +226,16 @@ impl Sink for RedisSink {
     }
 
     async fn inspect(&self) -> Vec<Finding> {
-        let look =
-            async { durability::findings(&self.server.connect().await?, Some(self.wanted)).await };
+        let look = async {
+            let session = self.connect().await?;
+            let connection = &session.connection;
+            let mut findings = durability::findings(connection, Some(session.confirmation)).await?;
+            findings.extend(self.try_stream(connection).await?);
+            Ok(findings)
+        };
         let mut findings = look
             .await
-            .unwrap_or_else(|fault| vec![Finding::fail(fault)]);
+            .unwrap_or_else(|fault: Fault| vec![Finding::fail(fault)]);
         findings.extend(self.max_len.map(|length| {
             Finding::warn(format!(
                 "max_len drops all but about {length} entries, read or not"
@@ -207,8 +245,12 @@ impl Sink for RedisSink {
     }
 
     async fn report(&self) -> Result<Report, Fault> {
-        let Confirmation { fsync, replicas } = self.connect().await?.confirmation;
+        let session = self.connect().await?;
+        let Confirmation { fsync, replicas } = session.confirmation;
         let mut report = Report::default();
+        let found = self.try_stream(&session.connection).await?;
+        let failure = found.filter(|finding| finding.level == Level::Fail);
+        report.problems.extend(failure.map(|finding| finding.text));
         report.fact("confirms_fsync", fsync);
         report.fact("confirming_replicas", replicas);
         Ok(report)

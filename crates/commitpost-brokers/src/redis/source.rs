@@ -168,7 +168,11 @@ impl Source for RedisSource {
             let connection = self.server.connect().await?;
             let mut findings = durability::findings(&connection, None).await?;
             for group in &self.groups {
-                findings.extend(self.problem(&connection, group).await.map(Finding::fail));
+                let mut obstacles = group.rehearse(&connection).await?;
+                if obstacles.is_empty() {
+                    obstacles.extend(self.problem(&connection, group).await.map(Finding::fail));
+                }
+                findings.extend(obstacles);
             }
             Ok(findings)
         };

@@ -6,10 +6,31 @@ use commitpost_testkit::{Nats, Process, RabbitMq, Redis, eventually, oracle::jud
 
 use crate::{
     db::Db,
-    support::{Project, json_lines, pipeline, url},
+    support::{OUT, Project, json_lines, pipeline, url},
 };
 
 const ROUND: usize = 300;
+pub const STATE: &str = "state = 'sqlite://state.db'";
+
+/// A relay from a database's outbox to a broker.
+pub fn producer(db: &Db, sink: &str) -> Project {
+    Project::new(&pipeline("orders", "", &db.source(), &[sink]))
+}
+
+/// A consumer of a broker that writes the file [`OUT`].
+pub fn consumer(source: &str) -> Project {
+    let sink = url(&format!("file://{OUT}"));
+    Project::new(&pipeline("billing", STATE, source, &[&sink]))
+}
+
+/// Asserts that a command fails, and that its report has each of `words`.
+pub async fn assert_finds(project: &Project, args: &[&str], words: &[&str]) {
+    let output = project.run(args).await;
+    let text = output.stdout + &output.stderr;
+    assert!(!output.status.success(), "{args:?} passes:\n{text}");
+    let missing = words.iter().find(|word| !text.contains(*word));
+    assert_eq!(missing, None, "{text}");
+}
 
 /// Two consumers share `source`. The reader is frozen, woken and killed while events flow, and
 /// writes each event both to an inbox and to a file, which shows the order of first deliveries.

@@ -37,6 +37,8 @@ mod poison;
 mod polling;
 mod readers;
 mod reconfigure;
+#[cfg(feature = "redis")]
+mod redis;
 mod replay;
 mod sink_rights;
 mod spans;
