@@ -1,22 +1,30 @@
-//! A RabbitMQ node. `COMMITPOST_TEST_RABBITMQ` may name another `rabbitmq-server` than Debian's.
+//! A RabbitMQ node or cluster. `COMMITPOST_TEST_RABBITMQ` may name another `rabbitmq-server` than
+//! Debian's, with its `rabbitmqctl` and `erl` beside it.
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env,
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
     sync::{Arc, Weak},
     thread,
     time::Duration,
 };
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::join_all};
 use lapin::{
     BasicProperties, Channel, Connection,
     options::{BasicAckOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
 use tempfile::TempDir;
+use tokio::net::TcpStream;
 
-use crate::{Certificates, PATIENCE, Process, command, eventually, free_port, temp_dir};
+use crate::{
+    Certificates, PATIENCE, Process, command, eventually, eventually_within, free_port, temp_dir,
+};
 
 /// Debian's script in `PATH` would switch to the system's user and folders.
 const SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
@@ -24,7 +32,9 @@ const SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
 /// Its one user is `guest`, with the password `guest`.
 pub struct RabbitMq {
     process: Option<Process>,
-    _epmd: Process,
+    /// The name daemon, which the nodes of a cluster share.
+    _epmd: Arc<Process>,
+    name: String,
     dir: TempDir,
     port: u16,
     /// The ports of its TLS listener, its name daemon and its distribution.
@@ -48,14 +58,42 @@ impl RabbitMq {
     pub const MAX_MESSAGE: usize = 1 << 20;
 
     pub async fn new() -> Self {
+        let [node] = Self::cluster().await;
+        node
+    }
+
+    /// Nodes that have all joined each other. A quorum queue gets its leader on the node that
+    /// declares it.
+    pub async fn cluster<const N: usize>() -> [Self; N] {
         let epmd_port = free_port();
         let mut epmd = command("epmd");
         let mut epmd =
             Process::spawn(epmd.args(["-address", "127.0.0.1", "-port", &epmd_port.to_string()]));
         epmd.until_listening(epmd_port).await;
-        let mut server = Self {
+        let (epmd, mut nodes) = (Arc::new(epmd), Vec::new());
+        let name = |number| format!("rabbit{number}@localhost");
+        let mut peers = String::new();
+        for number in (0..N).filter(|_| N > 1) {
+            peers += &format!(
+                "cluster_formation.classic_config.nodes.{number} = {}\n",
+                name(number)
+            );
+        }
+        for number in 0..N {
+            nodes.push(Self::configure(name(number), &epmd, epmd_port, &peers).await);
+        }
+        join_all(nodes.iter_mut().map(Self::start)).await;
+        if N > 1 {
+            nodes[0].ctl(&["await_online_nodes", &N.to_string()]).await;
+        }
+        nodes.try_into().ok().unwrap()
+    }
+
+    async fn configure(name: String, epmd: &Arc<Process>, epmd_port: u16, peers: &str) -> Self {
+        let server = Self {
             process: None,
-            _epmd: epmd,
+            _epmd: epmd.clone(),
+            name,
             dir: temp_dir(),
             port: free_port(),
             tls_port: free_port(),
@@ -73,7 +111,7 @@ impl RabbitMq {
             "listeners.tcp.1 = 127.0.0.1:{}\nlisteners.ssl.1 = 127.0.0.1:{}\n\
              ssl_options.cacertfile = {}\nssl_options.certfile = {}\nssl_options.keyfile = {}\n\
              ssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n\
-             distribution.listener.interface = 127.0.0.1\nmax_message_size = {}\n",
+             distribution.listener.interface = 127.0.0.1\nmax_message_size = {}\n{peers}",
             server.port,
             server.tls_port,
             ca.display(),
@@ -83,7 +121,9 @@ impl RabbitMq {
         );
         fs::write(server.dir.path().join("rabbitmq.conf"), config).unwrap();
         fs::write(server.dir.path().join("plugins"), "[].").unwrap();
-        server.start().await;
+        let cookie = server.dir.path().join(".erlang.cookie");
+        fs::write(&cookie, format!("test{epmd_port}")).unwrap();
+        fs::set_permissions(cookie, Permissions::from_mode(0o400)).unwrap();
         server
     }
 
@@ -126,12 +166,19 @@ impl RabbitMq {
         format!("amqp://guest:guest@127.0.0.1:{}", self.port)
     }
 
-    /// Starts it on the same ports and data.
-    pub async fn start(&mut self) {
-        assert!(self.process.is_none(), "RabbitMQ is already up");
-        let dir = self.dir.path();
-        let mut server = command(env::var("COMMITPOST_TEST_RABBITMQ").unwrap_or(SERVER.into()));
-        server.current_dir(dir).env("HOME", dir);
+    /// One of RabbitMQ's programs, set up for this node.
+    fn program(&self, path: impl FnOnce(&Path) -> PathBuf) -> Command {
+        let server = PathBuf::from(env::var("COMMITPOST_TEST_RABBITMQ").unwrap_or(SERVER.into()));
+        let folders = format!(
+            "{}:{}",
+            server.parent().unwrap().display(),
+            env::var("PATH").unwrap()
+        );
+        let (mut program, dir) = (command(path(&server)), self.dir.path());
+        program
+            .current_dir(dir)
+            .env("HOME", dir)
+            .env("PATH", folders);
         for (name, file) in [
             ("CONF_ENV_FILE", "absent"),
             ("CONFIG_FILE", "rabbitmq.conf"),
@@ -139,23 +186,64 @@ impl RabbitMq {
             ("MNESIA_BASE", "data"),
             ("LOG_BASE", "log"),
         ] {
-            server.env(format!("RABBITMQ_{name}"), dir.join(file));
+            program.env(format!("RABBITMQ_{name}"), dir.join(file));
         }
-        // With input allowed, the script becomes the server instead of being its parent.
-        let quiet = "-noinput +sbwt none +sbwtdcpu none +sbwtdio none";
-        server
-            .env("RABBITMQ_ALLOW_INPUT", "1")
-            .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", quiet)
-            .env("RABBITMQ_NODENAME", "rabbit@localhost")
-            .env("RABBITMQ_DIST_PORT", self.node_port.to_string())
-            .env("RABBITMQ_LOGS", "-stderr")
+        program
+            .env("RABBITMQ_NODENAME", &self.name)
             .env("ERL_EPMD_PORT", self.epmd_port.to_string())
             .env(
                 "ERL_AFLAGS",
                 "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
             );
+        program
+    }
+
+    /// Runs `rabbitmqctl`, which takes a second or two, and gives its output.
+    pub async fn ctl(&self, args: &[&str]) -> String {
+        let mut ctl = self.program(|server| server.with_file_name("rabbitmqctl"));
+        Process::run(ctl.arg("--silent").args(args))
+            .await
+            .ok()
+            .stdout
+    }
+
+    /// Adds users from their names and their patterns for configure, write and read. Each one's
+    /// password is its name.
+    pub async fn add_users(&self, users: &[(&str, [&str; 3])]) {
+        let add = |(name, [configure, write, read]): &(&str, [&str; 3])| {
+            format!(
+                "ok = rabbit_auth_backend_internal:add_user(<<{name:?}>>, <<{name:?}>>, <<>>), \
+                 ok = rabbit_auth_backend_internal:set_permissions(<<{name:?}>>, <<\"/\">>, \
+                 <<{configure:?}>>, <<{write:?}>>, <<{read:?}>>, <<>>), "
+            )
+        };
+        let calls: String = users.iter().map(add).collect();
+        self.ctl(&["eval", &(calls + "ok.")]).await;
+    }
+
+    /// For a user from [`Self::add_users`].
+    pub fn url_as(&self, user: &str) -> String {
+        format!("amqp://{user}:{user}@127.0.0.1:{}", self.port)
+    }
+
+    /// Starts it on the same ports and data.
+    pub async fn start(&mut self) {
+        assert!(self.process.is_none(), "RabbitMQ is already up");
+        let mut server = self.program(Path::to_owned);
+        // With input allowed, the script becomes the server instead of being its parent.
+        let quiet = "-noinput +sbwt none +sbwtdcpu none +sbwtdio none";
+        server
+            .env("RABBITMQ_ALLOW_INPUT", "1")
+            .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", quiet)
+            .env("RABBITMQ_DIST_PORT", self.node_port.to_string())
+            .env("RABBITMQ_LOGS", "-stderr");
         let mut process = Process::spawn(&mut server);
-        process.until_listening(self.port).await;
+        // The nodes of a cluster start side by side, and wait for each other.
+        let is_open = async || TcpStream::connect(("127.0.0.1", self.port)).await.is_ok();
+        eventually_within(PATIENCE * 3, "RabbitMQ listens or ends", async || {
+            is_open().await || !process.is_running()
+        })
+        .await;
         process.until_listening(self.tls_port).await;
         self.process = Some(process);
     }
@@ -170,7 +258,7 @@ impl RabbitMq {
         let raft = self
             .dir
             .path()
-            .join("data/rabbit@localhost/quorum/rabbit@localhost");
+            .join(format!("data/{0}/quorum/{0}", self.name));
         let has = |file: &str, text: &str| {
             String::from_utf8_lossy(&fs::read(raft.join(file)).unwrap_or_default()).contains(text)
         };
@@ -201,13 +289,16 @@ impl RabbitMq {
         channel
     }
 
-    /// A durable queue of the kind `classic` or `quorum`. Arguments that are numbers go as such.
+    /// A durable queue of the kind `classic`, `quorum` or `stream`. Arguments that are numbers or
+    /// `true` go as such.
     pub async fn declare(&self, name: &str, kind: &str, arguments: &[(&str, &str)]) {
         let mut table = FieldTable::default();
         for &(name, value) in arguments.iter().chain([&("x-queue-type", kind)]) {
-            let typed = value
-                .parse()
-                .map_or(AMQPValue::LongString(value.into()), AMQPValue::LongInt);
+            let typed = match value.parse() {
+                Ok(number) => AMQPValue::LongInt(number),
+                Err(_) if value == "true" => AMQPValue::Boolean(true),
+                Err(_) => AMQPValue::LongString(value.into()),
+            };
             table.insert(name.into(), typed);
         }
         let options = QueueDeclareOptions {
