@@ -45,7 +45,11 @@ impl<T> Link<T> {
     }
 
     pub fn reset(&self) {
-        locked(&self.current).take();
+        self.reset_if(|_| true);
+    }
+
+    pub fn reset_if(&self, is_useless: impl FnOnce(&T) -> bool) {
+        locked(&self.current).take_if(|current| is_useless(current));
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -13,9 +13,8 @@ use std::{
 use commitpost_core::{Event, Fault, Position, Record, Store};
 use futures_util::{StreamExt, future::try_join_all};
 use lapin::{
-    Channel, Consumer,
+    Channel,
     message::Delivery,
-    options::{BasicAckOptions, BasicConsumeOptions},
     types::{AMQPValue, FieldTable},
 };
 use tokio::sync::{mpsc, watch};
@@ -23,6 +22,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     connection::{Connection, ask, failed},
+    lane::Lane,
+    priority,
+    probe::Kind,
     spool,
 };
 use crate::{binding::Binding, feed::Batch, link::locked};
@@ -32,7 +34,8 @@ const CHUNK: usize = 64;
 const SPOOL_BYTES: usize = 1 << 20;
 
 enum Receipt {
-    Tag(u64),
+    /// The number of a lane, and a delivery tag on its channel.
+    Tag(usize, u64),
     /// The name of a stored group, shared by its unsettled events.
     Spooled(Arc<String>),
 }
@@ -42,68 +45,37 @@ struct Receipts {
     issued: u64,
     groups: u64,
     open: HashMap<Position, Receipt>,
-    tags: Tags,
-}
-
-/// The acknowledged delivery tags. It keeps the gaps, which the prefetch count bounds however long
-/// one message is stuck.
-#[derive(Default)]
-struct Tags {
-    highest: u64,
-    gaps: BTreeSet<u64>,
-}
-
-impl Tags {
-    /// Returns the tag up to which all are now acknowledged.
-    fn add(&mut self, tags: &[u64]) -> u64 {
-        for &tag in tags {
-            if tag > self.highest {
-                self.gaps.extend(self.highest + 1..tag);
-                self.highest = tag;
-            } else {
-                self.gaps.remove(&tag);
-            }
-        }
-        self.gaps.first().map_or(self.highest, |gap| gap - 1)
-    }
 }
 
 pub struct Intake {
-    pub connection: Connection,
-    channel: Channel,
+    connection: Connection,
+    lanes: Vec<Lane>,
+    prefetch: u16,
     store: Arc<dyn Store>,
     receipts: Mutex<Receipts>,
-    acknowledging: tokio::sync::Mutex<()>,
     /// How many records are taken and not yet settled.
-    pub unsettled: watch::Sender<usize>,
-    consumers: Mutex<Vec<Consumer>>,
+    unsettled: watch::Sender<usize>,
 }
 
 impl Intake {
-    pub async fn new(
+    pub fn new(
         connection: Connection,
+        lanes: Vec<Lane>,
         store: Arc<dyn Store>,
         prefetch: u16,
-    ) -> Result<Self, Fault> {
-        let channel = connection.channel().await?;
-        ask(channel.basic_qos(prefetch, Default::default())).await?;
-        Ok(Self {
+    ) -> Self {
+        Self {
             connection,
-            channel,
+            lanes,
+            prefetch,
             store,
             receipts: Mutex::default(),
-            acknowledging: Default::default(),
             unsettled: watch::Sender::new(0),
-            consumers: Mutex::default(),
-        })
+        }
     }
 
-    /// Yields the spool, and then each queue: in a drain, as many messages as it has been given.
-    pub async fn run(
-        &self,
-        queues: &[(String, Option<u32>)],
-        out: &mpsc::UnboundedSender<Batch>,
-    ) -> Result<(), Fault> {
+    /// Yields the spool, and then each queue: in a drain, as many messages as it had when claimed.
+    pub async fn run(&self, drain: bool, out: &mpsc::UnboundedSender<Batch>) -> Result<(), Fault> {
         for (name, events) in spool::list(&*self.store).await? {
             let _ = out.send(Ok(self.issue_spooled(name, events)));
         }
@@ -112,30 +84,28 @@ impl Intake {
             .subscribe()
             .wait_for(|&count| count == 0)
             .await;
-        let lanes = queues
-            .iter()
-            .map(|(queue, limit)| self.consume(queue, *limit, out));
+        let lanes = (0..self.lanes.len()).map(|number| self.consume(number, drain, out));
         try_join_all(lanes).await.map(drop)
     }
 
     async fn consume(
         &self,
-        queue: &str,
-        mut left: Option<u32>,
+        number: usize,
+        drain: bool,
         out: &mpsc::UnboundedSender<Batch>,
     ) -> Result<(), Fault> {
-        if left == Some(0) {
+        let lane = &self.lanes[number];
+        let (queue, mut left) = (&lane.queue, drain.then_some(lane.claim.messages));
+        if left == Some(0) && lane.kind == Kind::Classic {
             return Ok(());
         }
-        let options = BasicConsumeOptions {
-            exclusive: true,
-            ..Default::default()
-        };
-        let consume =
-            self.channel
-                .basic_consume(queue.into(), "".into(), options, FieldTable::default());
-        let consumer = ask(consume).await?;
-        locked(&self.consumers).push(consumer.clone());
+        let consumer = lane.subscribe(&self.connection, self.prefetch).await?;
+        if left == Some(0) {
+            // A quorum queue without a leader says that it is empty. Now it has one.
+            let found = lane.look(&self.connection).await?;
+            let ready = found.ok_or_else(|| leaderless(queue))?.message_count();
+            left = Some(ready.saturating_add(self.prefetch.into()));
+        }
         let mut chunks = consumer.ready_chunks(CHUNK);
         // Returned messages come first. Storing a later one would let it overtake in the next term.
         let mut leading = true;
@@ -143,7 +113,7 @@ impl Intake {
             let Ok(chunk) = tokio::time::timeout(Duration::from_secs(1), chunks.next()).await
             else {
                 // Messages that a drain counted may have expired since.
-                if left.is_some() && self.is_idle(queue).await? {
+                if left.is_some() && self.is_empty(lane).await? {
                     break;
                 }
                 continue;
@@ -151,6 +121,13 @@ impl Intake {
             let cancelled = || Fault::outage(format!("the queue {queue} was deleted or moved"));
             let deliveries: Result<Vec<_>, _> = chunk.ok_or_else(cancelled)?.into_iter().collect();
             let mut deliveries = deliveries.map_err(failed)?;
+            for delivery in &deliveries {
+                let priority = delivery.properties.priority().unwrap_or(0);
+                // Events without a key have no order to lose.
+                if priority > lane.top_priority && decode(queue, delivery).key().is_some() {
+                    return priority::stop(&*self.store, queue, priority).await;
+                }
+            }
             left = left.map(|left| left.saturating_sub(deliveries.len() as u32));
             let counted = deliveries
                 .iter()
@@ -158,8 +135,9 @@ impl Intake {
                 .count();
             let fresh = deliveries.split_off(counted);
             leading &= fresh.is_empty();
-            let mut records = self.spool(queue, deliveries).await?;
-            let issue = |d: &Delivery| self.issue(decode(queue, d), Receipt::Tag(d.delivery_tag));
+            let mut records = self.spool(lane, deliveries).await?;
+            let issue =
+                |d: &Delivery| self.issue(decode(queue, d), Receipt::Tag(number, d.delivery_tag));
             records.extend(fresh.iter().map(issue));
             let _ = out.send(Ok(records));
         }
@@ -167,28 +145,41 @@ impl Intake {
     }
 
     /// Whether all that was taken is settled and the queue has no more.
-    pub async fn is_idle(&self, queue: &str) -> Result<bool, Fault> {
+    async fn is_empty(&self, lane: &Lane) -> Result<bool, Fault> {
         let issued = locked(&self.receipts).issued;
         if *self.unsettled.borrow() > 0 {
             return Ok(false);
         }
-        // On the deliveries' own channel, so that the answer comes behind them.
-        let options = lapin::options::QueueDeclareOptions {
-            passive: true,
-            ..Default::default()
-        };
-        let found = ask(self
-            .channel
-            .queue_declare(queue.into(), options, FieldTable::default()))
-        .await?;
-        Ok(found.message_count() == 0 && locked(&self.receipts).issued == issued)
+        let found = lane.look(&self.connection).await?;
+        Ok(found.is_some_and(|found| found.message_count() == 0)
+            && locked(&self.receipts).issued == issued)
     }
 
-    async fn spool(&self, queue: &str, deliveries: Vec<Delivery>) -> Result<Vec<Record>, Fault> {
+    /// Whether nothing is left in any queue, in the spool or in flight.
+    pub async fn is_idle(&self) -> Result<bool, Fault> {
+        for lane in &self.lanes {
+            if !self.is_empty(lane).await? {
+                return Ok(false);
+            }
+        }
+        Ok(spool::count(&*self.store).await? == 0)
+    }
+
+    /// Names a quorum queue that has no leader now. Its consumer is told nothing.
+    pub async fn stall(&self) -> Result<Option<Fault>, Fault> {
+        for lane in &self.lanes {
+            if lane.kind == Kind::Quorum && lane.look(&self.connection).await?.is_none() {
+                return Ok(Some(leaderless(&lane.queue)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn spool(&self, lane: &Lane, deliveries: Vec<Delivery>) -> Result<Vec<Record>, Fault> {
         let (mut records, mut events, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (index, delivery) in deliveries.iter().enumerate() {
             bytes += delivery.data.len();
-            events.push(decode(queue, delivery));
+            events.push(decode(&lane.queue, delivery));
             if bytes >= SPOOL_BYTES || index + 1 == deliveries.len() {
                 let name = {
                     let mut receipts = locked(&self.receipts);
@@ -200,7 +191,7 @@ impl Intake {
                 bytes = 0;
             }
         }
-        self.acknowledge(deliveries.iter().map(|d| d.delivery_tag).collect())
+        lane.acknowledge(deliveries.iter().map(|d| d.delivery_tag).collect())
             .await?;
         Ok(records)
     }
@@ -220,36 +211,20 @@ impl Intake {
         Record::new(event, position)
     }
 
-    /// One acknowledgement covers the tags that continue the prefix. A quorum queue writes each
-    /// to its log, and a channel that closes forgets those that still wait their turn.
-    async fn acknowledge(&self, tags: Vec<u64>) -> Result<(), Fault> {
-        // Taking turns keeps a single one from arriving after another that covers its tag.
-        let _turn = self.acknowledging.lock().await;
-        let prefix = locked(&self.receipts).tags.add(&tags);
-        let (covered, single): (Vec<_>, Vec<_>) = tags.into_iter().partition(|&tag| tag <= prefix);
-        let tags = covered.into_iter().max().into_iter().chain(single);
-        let ack = |tag| {
-            self.channel.basic_ack(
-                tag,
-                BasicAckOptions {
-                    multiple: tag <= prefix,
-                },
-            )
-        };
-        ask(try_join_all(tags.map(ack))).await.map(drop)
-    }
-
     pub async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
-        let (mut tags, mut groups, mut settled) = (Vec::new(), Vec::new(), 0);
+        let (mut tags, mut groups, mut settled) =
+            (vec![Vec::new(); self.lanes.len()], Vec::new(), 0);
         for position in positions {
             match locked(&self.receipts).open.remove(&position) {
-                Some(Receipt::Tag(tag)) => tags.push(tag),
+                Some(Receipt::Tag(lane, tag)) => tags[lane].push(tag),
                 Some(Receipt::Spooled(name)) => groups.extend(Arc::into_inner(name)),
                 None => continue,
             }
             settled += 1;
         }
-        self.acknowledge(tags).await?;
+        for (lane, tags) in self.lanes.iter().zip(tags) {
+            lane.acknowledge(tags).await?;
+        }
         for name in groups {
             spool::remove(&*self.store, &name).await?;
         }
@@ -257,34 +232,29 @@ impl Intake {
         Ok(())
     }
 
+    fn channels(&self) -> impl Iterator<Item = &Channel> {
+        self.lanes.iter().filter_map(Lane::channel)
+    }
+
     pub fn is_open(&self) -> bool {
-        self.channel.status().connected()
+        self.connection.0.status().connected() && self.channels().all(|c| c.status().connected())
     }
 
     /// AMQP does not confirm acknowledgements. The pause lets the last ones reach a quorum queue's
     /// log; any that do not come back as duplicates.
     pub async fn close(&self) -> Result<(), Fault> {
         tokio::time::sleep(Duration::from_millis(200)).await;
-        ask(self.channel.close(200, "".into())).await?;
+        let closing: Vec<_> = self.channels().map(|c| c.close(200, "".into())).collect();
+        ask(try_join_all(closing)).await?;
         ask(self.connection.0.close(200, "".into())).await
     }
 }
 
-/// A dropped consumer is cancelled, and a quorum queue puts what was on its way to a cancelled
-/// consumer behind newer messages. Closing the channel first returns them in order.
-impl Drop for Intake {
-    fn drop(&mut self) {
-        let (channel, consumers) = (
-            self.channel.clone(),
-            std::mem::take(&mut *locked(&self.consumers)),
-        );
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move {
-                let _ = channel.close(200, "".into()).await;
-                drop(consumers);
-            });
-        }
-    }
+fn leaderless(queue: &str) -> Fault {
+    Fault::outage(format!(
+        "the quorum queue {queue} has no leader. Most of its nodes must be up: see \
+         `rabbitmq-queues quorum_status`"
+    ))
 }
 
 /// Whether a quorum queue has had this message back before.
@@ -343,19 +313,5 @@ fn text(value: &AMQPValue) -> Option<Cow<'_, [u8]>> {
         | AMQPValue::FieldArray(_)
         | AMQPValue::FieldTable(_)
         | AMQPValue::Void => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_unacknowledged_tags_are_kept() {
-        let mut tags = Tags::default();
-        assert_eq!(tags.add(&[3, 1]), 1);
-        assert_eq!(tags.add(&Vec::from_iter(4..=1000)), 1);
-        assert_eq!(tags.gaps, BTreeSet::from([2]));
-        assert_eq!(tags.add(&[1002, 2]), 1000);
     }
 }

@@ -1,7 +1,13 @@
 //! RabbitMQ, over AMQP 0-9-1.
 
+mod alarm;
+mod claim;
 mod connection;
 mod intake;
+mod lane;
+mod priority;
+mod probe;
+mod publisher;
 mod sink;
 mod source;
 mod spool;

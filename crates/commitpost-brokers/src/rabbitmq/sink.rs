@@ -1,336 +1,211 @@
-//! The RabbitMQ sink: persistent, mandatory messages, each confirmed.
+//! The RabbitMQ sink.
 //!
-//! RabbitMQ confirms a message that reached no queue, after returning it. The client pins a
-//! return on whichever confirmation comes next, which may be another message's. So a batch has a
-//! channel to itself, returns are matched by routing key and message id, and no message counts as
-//! stored until the batch's every confirmation has been looked at.
+//! An alarm can hold a batch for longer than any deadline. Its events are then answered as
+//! unavailable, but the batch is kept. When the alarm ends it is finished first, and the events that
+//! it stored are not published again.
 
 use std::{
-    collections::{BTreeSet, HashSet},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    collections::HashMap,
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Fault, Finding, Limits, Order, Outcome, Report, Settings, Sink,
+    Context, Endpoint, Event, Fault, Finding, Level, Limits, Order, Outcome, Report, Settings, Sink,
 };
-use futures_util::future::join_all;
-use lapin::{
-    BasicProperties, Channel, Confirmation, ExchangeKind,
-    options::{BasicPublishOptions, ExchangeDeclareOptions},
-    protocol::AMQPSoftError,
-    types::{AMQPValue, FieldTable, ShortString, is_sendable_short_string},
-};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
 use super::{
-    QUEUE, ROUTING_KEY,
-    connection::{Connection, Server, ask, ask_unless, failed, no_queue, refusal},
+    alarm::Alarm,
+    connection::{Connection, Server, counts, no_queue},
+    probe::Right,
+    publisher::{Publisher, Session},
 };
-use crate::{
-    binding::Binding,
-    format::{Encoder, Message},
-    link::{Link, locked},
-};
-
-const PERSISTENT: u8 = 2;
-/// Room in the header frame for all but our headers.
-const FRAME_RESERVE: usize = 1024;
+use crate::link::Link;
 
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
-    let exchange = short_string(&settings.text("exchange")?.unwrap_or_default());
-    let exchange =
-        exchange.ok_or_else(|| Fault::fatal("`exchange` is over 255 bytes or has a NUL"))?;
-    let naming = if exchange.is_empty() {
-        QUEUE
-    } else {
-        ROUTING_KEY
-    };
     Ok(Arc::new(RabbitSink {
         server: Server::new(url, settings, 10)?,
-        encoder: Encoder::new(settings, Binding::Amqp, naming)?,
-        create: settings.flag("create")?.unwrap_or(false),
+        publisher: Arc::new(Publisher::new(settings)?),
         link: Link::default(),
-        exchange,
+        reporting: Link::default(),
     }))
-}
-
-fn short_string(text: &str) -> Option<ShortString> {
-    is_sendable_short_string(text).then(|| text.into())
 }
 
 struct RabbitSink {
     server: Server,
-    exchange: ShortString,
-    encoder: Encoder,
-    create: bool,
-    link: Link<Session>,
+    publisher: Arc<Publisher>,
+    link: Link<Line>,
+    /// The connection of a report. It is kept only while it is blocked, when it cannot be closed.
+    reporting: Link<(Connection, Alarm)>,
 }
 
-struct Session {
-    connection: Connection,
-    idle: Mutex<Vec<Channel>>,
-    /// The server tells its limit only by closing the channel of a message above it.
-    max_body: AtomicUsize,
+struct Line {
+    session: Arc<Session>,
+    held: tokio::sync::Mutex<Held>,
 }
 
-/// A message with the number of its event in the batch.
-struct Outgoing<'a> {
-    index: usize,
-    message: Message<'a>,
-    properties: BasicProperties,
+struct Answered {
+    events: Vec<Arc<Event>>,
+    outcomes: Vec<Outcome>,
+    ended: Result<(), Fault>,
 }
 
-impl Session {
-    async fn channel(&self) -> Result<Channel, Fault> {
-        let idle = locked(&self.idle).pop();
-        if let Some(channel) = idle.filter(|channel| channel.status().connected()) {
-            return Ok(channel);
+/// The batches that an alarm interrupted.
+#[derive(Default)]
+struct Held {
+    batches: FuturesUnordered<BoxFuture<'static, Answered>>,
+    /// The events that they went on to store, by address: a retry brings the same allocation, and
+    /// a replay does not. The weak reference keeps the address from being used again.
+    stored: HashMap<usize, Weak<Event>>,
+}
+
+impl Line {
+    /// Finishes the held batches, and answers those of `events` that they stored.
+    async fn resume(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+        let address = |event: &Arc<Event>| Arc::as_ptr(event).addr();
+        let Held { batches, stored } = &mut *self.held.lock().await;
+        while let Some(batch) = batches.next().await {
+            stored.retain(|_, event| event.strong_count() > 0);
+            for (event, outcome) in batch.events.iter().zip(batch.outcomes) {
+                if outcome == Outcome::Durable {
+                    stored.insert(address(event), Arc::downgrade(event));
+                }
+            }
         }
-        let channel = self.connection.channel().await?;
-        ask(channel.confirm_select(Default::default())).await?;
-        Ok(channel)
-    }
-
-    /// The error is the reason to reject the event.
-    fn properties(&self, event: &Event, message: &Message) -> Result<BasicProperties, String> {
-        let (size, most) = (message.bytes().len(), self.max_body.load(Relaxed));
-        if size > most {
-            return Err(format!(
-                "it has {size} bytes, and RabbitMQ takes {most}. Raise max_message_size on the server"
-            ));
-        }
-        let short = |what: &str, text: &str| {
-            short_string(text).ok_or_else(|| format!("its {what} is over 255 bytes or has a NUL"))
+        let answer = |event| match stored.remove(&address(event)) {
+            Some(_) => Outcome::Durable,
+            None => Outcome::NotTried,
         };
-        let (mut headers, mut bytes) = (FieldTable::default(), FRAME_RESERVE);
-        for (name, value) in message.present_headers() {
-            bytes += name.len() + value.len() + 6;
-            headers.insert(
-                short("header name", name)?,
-                AMQPValue::LongString(value.into()),
-            );
-        }
-        let frame = self.connection.0.configuration().frame_max() as usize;
-        if bytes > frame {
-            return Err(format!(
-                "its attributes do not fit in RabbitMQ's frame_max of {frame} bytes"
-            ));
-        }
-        let id = &event.id[..event.id.floor_char_boundary(255)];
-        let mut properties = BasicProperties::default()
-            .with_delivery_mode(PERSISTENT)
-            .with_message_id(id.replace('\0', " ").into())
-            .with_headers(headers);
-        if let Some(content_type) = message.content_type {
-            properties = properties.with_content_type(short("content type", content_type)?);
-        }
-        Ok(properties)
-    }
-
-    /// Learns the limit from "message size 5000 is larger than configured max size 4096".
-    fn learn_limit(&self, error: &lapin::Error) -> bool {
-        let words = refusal(error, AMQPSoftError::PRECONDITIONFAILED).unwrap_or_default();
-        let limit = words
-            .split_once("max size ")
-            .and_then(|(_, n)| n.trim().parse().ok());
-        limit
-            .inspect(|&limit| self.max_body.store(limit, Relaxed))
-            .is_some()
+        events.iter().map(answer).collect()
     }
 }
 
 impl RabbitSink {
-    async fn connect(&self) -> Result<Session, Fault> {
-        let connection = self.server.connect().await?;
-        if !self.exchange.is_empty() && !self.declare_exchange(&connection, true).await? {
-            if !self.create {
-                return Err(Fault::Outage(self.no_exchange()));
-            }
-            self.declare_exchange(&connection, false).await?;
-        }
-        Ok(Session {
-            connection,
-            idle: Mutex::default(),
-            max_body: usize::MAX.into(),
+    async fn connect(&self) -> Result<Line, Fault> {
+        let session = self.publisher.start(self.server.connect().await?).await?;
+        Ok(Line {
+            session: Arc::new(session),
+            held: Default::default(),
         })
     }
 
-    /// Whether the exchange exists afterwards.
-    async fn declare_exchange(
+    async fn deliver(&self, events: &[Arc<Event>]) -> Result<Vec<Outcome>, Fault> {
+        self.link.reset_if(|line| !line.session.is_open());
+        let line = self.link.get(|| self.connect()).await?;
+        let alarm = &line.session.alarm;
+        let mut outcomes = alarm.unless_raised(line.resume(events)).await?;
+        let (publisher, session) = (self.publisher.clone(), line.session.clone());
+        let events = events.to_vec();
+        let mut batch = async move {
+            let ended = publisher.deliver(&session, &events, &mut outcomes).await;
+            Answered {
+                events,
+                outcomes,
+                ended,
+            }
+        }
+        .boxed();
+        match alarm.unless_raised(&mut batch).await {
+            Ok(Answered {
+                mut outcomes,
+                ended,
+                ..
+            }) => {
+                if let Err(fault) = ended {
+                    self.link.discard(&line);
+                    let open = outcomes.iter_mut().filter(|o| **o == Outcome::NotTried);
+                    open.for_each(|outcome| *outcome = Outcome::unavailable(&fault));
+                }
+                Ok(outcomes)
+            }
+            Err(fault) => {
+                line.held.lock().await.batches.push(batch);
+                Err(fault)
+            }
+        }
+    }
+
+    /// The one queue that all events go to, if `topic` names it.
+    fn queue(&self) -> Option<&str> {
+        let Publisher {
+            exchange, encoder, ..
+        } = &*self.publisher;
+        encoder.topic.fixed().filter(|_| exchange.is_empty())
+    }
+
+    /// A `topic` with placeholders is tried on a sample, which no event may have.
+    fn about_topic(&self, fault: Fault) -> Finding {
+        match self.publisher.encoder.topic.fixed() {
+            Some(_) => Finding::fail(fault),
+            None => Finding::warn(format!(
+                "events will wait if `topic` gives them a name that this user may not use. {fault}"
+            )),
+        }
+    }
+
+    /// What would stop a message: a missing right or an alarm. The connection may end up blocked.
+    async fn try_message(
         &self,
         connection: &Connection,
-        passive: bool,
-    ) -> Result<bool, Fault> {
-        let channel = connection.channel().await?;
-        let options = ExchangeDeclareOptions {
-            passive,
-            durable: true,
-            ..Default::default()
-        };
-        let (name, kind) = (self.exchange.clone(), ExchangeKind::Topic);
-        let declare = channel.exchange_declare(name, kind, options, FieldTable::default());
-        Ok(ask_unless(AMQPSoftError::NOTFOUND, declare)
-            .await?
-            .is_some())
+        alarm: &Alarm,
+    ) -> Result<Option<Finding>, Fault> {
+        let key = self.publisher.encoder.topic.sample();
+        let keys = [key.as_str()];
+        let tried = connection.try_publishing(self.publisher.exchange.as_str(), &keys);
+        Ok(match alarm.unless_raised(tried).await {
+            Err(raised) => Some(Finding::fail(raised)),
+            Ok(tried) => tried?.map(|refusal| match refusal.words.contains("access to topic") {
+                true => self.about_topic(refusal.fault()),
+                false => Finding::fail(refusal.fault().about("no write access")),
+            }),
+        })
     }
 
-    fn no_exchange(&self) -> String {
-        let name = &self.exchange;
-        format!("RabbitMQ has no exchange {name}. Declare a durable one, or set create = true")
-    }
-
-    fn unroutable(&self, key: &str) -> String {
-        match self.exchange.as_str() {
-            "" => no_queue(key),
-            exchange => format!(
-                "no queue is bound to the exchange {exchange} for {key}. Bind a durable one, or set \
-                 create = true"
-            ),
-        }
-    }
-
-    async fn make_route(&self, connection: &Connection, key: &str) -> Result<(), Fault> {
-        connection.ensure_queue(key).await?;
-        if !self.exchange.is_empty() {
-            let (channel, exchange) = (connection.channel().await?, self.exchange.clone());
-            let bind = channel.queue_bind(
-                key.into(),
-                exchange,
-                key.into(),
-                Default::default(),
-                Default::default(),
-            );
-            ask(bind).await?;
-        }
-        Ok(())
-    }
-
-    /// Each message's confirmation. After an error on the channel there are no more.
-    async fn publish(
-        &self,
-        channel: &Channel,
-        batch: &[Outgoing<'_>],
-    ) -> Vec<lapin::Result<Confirmation>> {
-        let options = BasicPublishOptions {
-            mandatory: true,
-            immediate: false,
-        };
-        let mut confirmations = Vec::new();
-        for Outgoing {
-            message,
-            properties,
-            ..
-        } in batch
-        {
-            let (exchange, key) = (self.exchange.clone(), message.topic.as_str().into());
-            let sent =
-                channel.basic_publish(exchange, key, options, message.bytes(), properties.clone());
-            confirmations.push(async { sent.await?.await });
-        }
-        // It starts them in order, which an event's several messages must keep.
-        join_all(confirmations).await
-    }
-
-    /// Answers the events that are not tried yet. When `mend` is set, it may leave some for
-    /// another round, having made their queues or learnt the size limit.
-    async fn round(
-        &self,
-        session: &Session,
-        events: &[Arc<Event>],
-        outcomes: &mut [Outcome],
-        mend: bool,
-    ) -> Result<(), Fault> {
-        let channel = session.channel().await?;
-        let mut batch = Vec::new();
-        for (index, event) in events.iter().enumerate() {
-            if outcomes[index] != Outcome::NotTried {
-                continue;
-            }
-            let outgoing = |message| {
-                let properties = session.properties(event, &message)?;
-                Ok(Outgoing {
-                    index,
-                    message,
-                    properties,
-                })
+    /// Looks at the exchange or queue, and at the rights to make what is missing.
+    async fn inspect_route(&self, connection: &Connection) -> Result<Vec<Finding>, Fault> {
+        let (publisher, mut findings) = (&self.publisher, Vec::new());
+        let (exchange, key) = (
+            publisher.exchange.as_str(),
+            publisher.encoder.topic.sample(),
+        );
+        if let Some(name) = self.queue() {
+            let Some(queue) = connection.queue(name).await? else {
+                return Ok(vec![
+                    connection.inspect_missing(name, publisher.create).await?,
+                ]);
             };
-            let messages = self.encoder.messages(event);
-            match messages
-                .and_then(|all| all.into_iter().map(outgoing).collect::<Result<Vec<_>, _>>())
-            {
-                Ok(messages) => {
-                    batch.extend(messages);
-                    outcomes[index] = Outcome::Durable;
-                }
-                Err(reason) => outcomes[index] = Outcome::Rejected(reason),
-            }
+            let declared = connection.declared(name).await?;
+            findings.push(counts(&queue));
+            findings.extend(declared.into_iter().flat_map(|queue| queue.risks(name)));
+            return Ok(findings);
         }
-        let answers = self.publish(&channel, &batch).await;
-        let returns = answers.iter().filter_map(|answer| match answer {
-            Ok(Confirmation::Ack(back) | Confirmation::Nack(back)) => back.as_ref(),
-            Ok(Confirmation::NotRequested) | Err(_) => None,
-        });
-        let returned: HashSet<_> = returns
-            .map(|back| {
-                (
-                    back.routing_key.as_str(),
-                    back.properties.message_id().clone(),
-                )
-            })
-            .collect();
-        // A return may be lost with the confirmation that it was to be pinned on.
-        let errors = || answers.iter().filter_map(|answer| answer.as_ref().err());
-        let broken =
-            errors().next().map(
-                |first| match mend && errors().any(|e| session.learn_limit(e)) {
-                    true => Outcome::NotTried,
-                    false => Outcome::unavailable(failed(first.clone())),
-                },
-            );
-        let mut missing = BTreeSet::new();
-        for (sent, answer) in batch.iter().zip(&answers) {
-            let key = sent.message.topic.as_str();
-            outcomes[sent.index] = if let Some(outcome) = &broken {
-                outcome.clone()
-            } else if returned.contains(&(key, sent.properties.message_id().clone())) {
-                if mend && self.create {
-                    missing.insert(key);
-                    Outcome::NotTried
-                } else {
-                    Outcome::unavailable(self.unroutable(key))
-                }
-            } else if !answer.as_ref().is_ok_and(Confirmation::is_ack) {
-                Outcome::unavailable(format!(
-                    "a queue for {key} refused the message. It may be full, or lack a quorum"
-                ))
-            } else {
-                continue;
-            };
+        let mut needs = vec![(Right::Configure, &*key)];
+        let mut is_new = false;
+        if !exchange.is_empty() {
+            needs.extend([(Right::Write, &*key), (Right::Read, exchange)]);
+            is_new = !publisher.declare_exchange(connection, true).await?;
         }
-        locked(&session.idle).push(channel);
-        for key in missing {
-            self.make_route(&session.connection, key).await?;
+        if is_new && !publisher.create {
+            findings.push(Finding::fail(publisher.no_exchange()));
+        } else if is_new {
+            let lack = connection.lacks(Right::Configure, exchange).await?;
+            findings.extend(lack.map(Finding::fail));
         }
-        Ok(())
-    }
-
-    async fn deliver(&self, events: &[Arc<Event>], outcomes: &mut [Outcome]) -> Result<(), Fault> {
-        let mut session = self.link.get(|| self.connect()).await?;
-        if !session.connection.0.status().connected() {
-            self.link.discard(&session);
-            session = self.link.get(|| self.connect()).await?;
+        if !publisher.create {
+            return Ok(findings);
         }
-        for mend in [true, true, false] {
-            if outcomes.contains(&Outcome::NotTried) {
-                let round = self.round(&session, events, outcomes, mend).await;
-                round.inspect_err(|_| self.link.discard(&session))?;
-            }
+        for (right, name) in needs {
+            findings.extend(connection.lacks(right, name).await?.map(|fault| match is_new {
+                true if name == exchange => Finding::fail(fault),
+                true => self.about_topic(fault),
+                false => Finding::warn(format!(
+                    "events that reach no queue will wait, since `create` cannot make one. {fault}"
+                )),
+            }));
         }
-        Ok(())
+        Ok(findings)
     }
 }
 
@@ -346,30 +221,35 @@ impl Sink for RabbitSink {
     }
 
     async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
-        let mut outcomes = vec![Outcome::NotTried; events.len()];
-        if let Err(fault) = self.deliver(events, &mut outcomes).await {
-            let open = outcomes.iter_mut().filter(|o| **o == Outcome::NotTried);
-            open.for_each(|outcome| *outcome = Outcome::unavailable(&fault));
-        }
-        outcomes
+        let failed = |fault| vec![Outcome::unavailable(fault); events.len()];
+        self.deliver(events).await.unwrap_or_else(failed)
     }
 
     fn reset(&self) {
-        self.link.reset();
+        self.link
+            .reset_if(|line| line.session.alarm.current().is_none());
     }
 
     async fn inspect(&self) -> Vec<Finding> {
         let look = async {
-            let connection = self.server.connect().await?;
-            let mut findings = vec![Finding::ok(
+            let (connection, mut findings) = self.server.inspect().await?;
+            findings.push(Finding::ok(
                 "RabbitMQ confirms each persistent message. That means disk only in a durable or \
                  quorum queue: check with `rabbitmqctl list_queues name type durable`",
-            )];
-            if !self.exchange.is_empty() {
-                let missing = !self.create && !self.declare_exchange(&connection, true).await?;
-                findings.extend(missing.then(|| Finding::fail(self.no_exchange())));
-            } else if let Some(name) = self.encoder.topic.fixed() {
-                findings.push(connection.inspect_queue(name, self.create).await?);
+            ));
+            let (alarm, exchange) = (Alarm::new(&connection), self.publisher.exchange.as_str());
+            match alarm.unless_raised(self.inspect_route(&connection)).await {
+                Ok(found) => findings.extend(found?),
+                Err(raised) => findings.push(Finding::fail(raised)),
+            }
+            if alarm.current().is_some() {
+                return Ok(findings);
+            }
+            if exchange.is_empty() || self.publisher.declare_exchange(&connection, true).await? {
+                findings.extend(self.try_message(&connection, &alarm).await?);
+            } else {
+                let lack = alarm.unless_raised(connection.lacks(Right::Write, exchange));
+                findings.extend(lack.await??.map(Finding::fail));
             }
             Ok(findings)
         };
@@ -378,21 +258,35 @@ impl Sink for RabbitSink {
     }
 
     async fn report(&self) -> Result<Report, Fault> {
-        let connection = self.server.connect().await?;
-        let mut report = Report::default();
-        if let Some(name) = self
-            .encoder
-            .topic
-            .fixed()
-            .filter(|_| self.exchange.is_empty())
-        {
-            match connection.queue(name).await? {
-                Some(queue) => report.fact("ready_messages", queue.message_count()),
-                None => report
-                    .problems
-                    .extend((!self.create).then(|| no_queue(name))),
+        let is_clear = |(_, alarm): &(Connection, Alarm)| alarm.current().is_none();
+        self.reporting.reset_if(is_clear);
+        let connect = || async {
+            let connection = self.server.connect().await?;
+            let alarm = Alarm::new(&connection);
+            Ok((connection, alarm))
+        };
+        let (connection, alarm) = &*self.reporting.get(connect).await?;
+        let (publisher, mut report) = (&self.publisher, Report::default());
+        let look = async {
+            if let Some(name) = self.queue() {
+                match connection.queue(name).await? {
+                    Some(queue) => report.fact("ready_messages", queue.message_count()),
+                    None if publisher.create => {}
+                    None => report.problems.push(no_queue(name)),
+                }
             }
-        }
+            if publisher.exchange.is_empty() || publisher.declare_exchange(connection, true).await?
+            {
+                self.try_message(connection, alarm).await
+            } else {
+                Ok((!publisher.create).then(|| Finding::fail(publisher.no_exchange())))
+            }
+        };
+        let found = alarm.unless_raised(look).await;
+        self.reporting.reset_if(is_clear);
+        let found = found.unwrap_or_else(|raised| Ok(Some(Finding::fail(raised))))?;
+        let failure = found.filter(|finding| finding.level == Level::Fail);
+        report.problems.extend(failure.map(|finding| finding.text));
         Ok(report)
     }
 }

@@ -1,10 +1,4 @@
 //! The RabbitMQ source: the only consumer of its queues.
-//!
-//! While a former reader's connection lives, it holds the oldest unacknowledged messages, and a
-//! new consumer would be sent the ones behind them. Quorum queues ignore a consumer's claim to be
-//! exclusive, so a reader first declares an exclusive, empty queue as a lock. RabbitMQ removes it
-//! with the connection, which a short heartbeat ends within seconds of a freeze. The reader then
-//! waits until the queue has no consumer, by when the old messages are back at its head.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,8 +7,7 @@ use commitpost_core::{
     Context, Endpoint, Fault, Finding, Position, Read, Reader, Report, Room, Settings, Sharing,
     Source, Store, Term,
 };
-use futures_util::stream;
-use lapin::{options::QueueDeclareOptions, protocol::AMQPSoftError, types::FieldTable};
+use futures_util::{future::try_join_all, stream};
 use tokio::{
     sync::{OnceCell, mpsc},
     task::JoinSet,
@@ -23,17 +16,19 @@ use tokio::{
 
 use super::{
     QUEUE,
-    connection::{Connection, Server, ask_unless, no_queue},
+    claim::{Claimant, LOCK},
+    connection::{Connection, Server, counts, no_queue},
     intake::Intake,
+    lane::Lane,
+    priority,
+    probe::{Declared, Kind, Right},
     spool,
 };
 use crate::{
     feed::{self, Feed},
-    link::STEP,
     topic::Naming,
 };
 
-const LOCK: &str = ".commitpost-lock";
 /// Nobody but the reader can see unacknowledged messages. So a drain on another relay stores a
 /// question, which the reader removes when it next finds nothing left.
 const QUESTION: &str = "rabbitmq.drain";
@@ -49,7 +44,11 @@ pub fn source(
     };
     Ok(Arc::new(RabbitSource {
         server: Server::new(url, settings, 2)?,
-        queues: feed::topics(settings, naming)?,
+        queues: feed::topics(settings, naming)?
+            .into_iter()
+            .map(Claimant::new)
+            .collect(),
+        allow_priorities: settings.flag("allow_priorities")?.unwrap_or(false),
         create: settings.flag("create")?.unwrap_or(false),
         prefetch: settings.number("prefetch", 1, 2000)?.unwrap_or(512) as u16,
         context: context.clone(),
@@ -59,47 +58,88 @@ pub fn source(
 
 struct RabbitSource {
     server: Server,
-    queues: Vec<String>,
+    queues: Vec<Claimant>,
+    allow_priorities: bool,
     create: bool,
     prefetch: u16,
     context: Context,
     asked: OnceCell<()>,
 }
 
-/// Waits until this connection is the queue's only reader, and says how many messages it has.
-async fn claim(connection: &Connection, queue: &str) -> Result<u32, Fault> {
-    let started = Instant::now();
-    while started.elapsed() < STEP {
+/// What can be known of a queue that exists. It refuses one that would lose events between terms.
+async fn examine(connection: &Connection, queue: &str) -> Result<(Kind, Option<Declared>), Fault> {
+    let kind = connection.kind(queue).await?;
+    if kind == Kind::Stream {
+        return Err(Fault::fatal(format!(
+            "the queue {queue} is a stream, which keeps no place for a reader, so whatever arrived \
+             between two runs would be skipped. Bind a quorum queue to the same exchange, and name \
+             that in `topics`"
+        )));
+    }
+    let declared = connection.declared(queue).await?;
+    if declared.as_ref().is_some_and(|queue| queue.auto_delete) {
+        return Err(Fault::fatal(format!(
+            "the queue {queue} is auto-delete, so it would vanish with its messages whenever the \
+             relay lets go of it. Name a durable queue without auto-delete in `topics`"
+        )));
+    }
+    Ok((kind, declared))
+}
+
+impl RabbitSource {
+    async fn lane(&self, connection: &Connection, claimant: &Claimant) -> Result<Lane, Fault> {
+        let queue = &claimant.queue;
+        if self.create {
+            connection.ensure_queue(queue).await?;
+        } else if connection.queue(queue).await?.is_none() {
+            return Err(Fault::Outage(no_queue(queue)));
+        }
+        let (kind, declared) = examine(connection, queue).await?;
+        let top_priority = if self.allow_priorities {
+            u8::MAX
+        } else {
+            let stop = priority::stored(&*self.context.store, queue).await?;
+            stop.map_or(Ok(()), Err)?;
+            priority::highest_plain(kind, declared.as_ref())
+        };
+        let claim = claimant.claim(connection).await?;
+        Ok(Lane::new(queue.clone(), kind, claim, top_priority))
+    }
+
+    async fn inspect_queue(
+        &self,
+        connection: &Connection,
+        claimant: &Claimant,
+    ) -> Result<Vec<Finding>, Fault> {
+        let (queue, mut findings) = (&claimant.queue, Vec::new());
         let found = connection.queue(queue).await?;
-        let missing = || Fault::Outage(no_queue(queue));
-        if found.ok_or_else(missing)?.consumer_count() == 0 {
-            let channel = connection.channel().await?;
-            let options = QueueDeclareOptions {
-                exclusive: true,
-                ..Default::default()
-            };
-            let mut arguments = FieldTable::default();
-            arguments.insert(
-                "x-queue-type".into(),
-                lapin::types::AMQPValue::LongString("classic".into()),
-            );
-            let lock = channel.queue_declare(format!("{queue}{LOCK}").into(), options, arguments);
-            if ask_unless(AMQPSoftError::RESOURCELOCKED, lock)
-                .await?
-                .is_some()
-            {
-                let found = connection.queue(queue).await?.ok_or_else(missing)?;
-                if found.consumer_count() == 0 {
-                    return Ok(found.message_count());
-                }
+        findings.push(match &found {
+            Some(found) => counts(found),
+            None => connection.inspect_missing(queue, self.create).await?,
+        });
+        if let Some(fault) = connection.lacks(Right::Read, queue).await? {
+            findings.push(Finding::fail(fault));
+        } else if found.is_some()
+            && let (_, Some(declared)) = examine(connection, queue).await?
+        {
+            findings.extend(declared.risks(queue));
+            if declared.has("x-max-priority") && !self.allow_priorities {
+                findings.push(Finding::warn(format!(
+                    "the queue {queue} has x-max-priority. A message with a priority could \
+                     overtake earlier events of its key, so the first one stops the pipeline"
+                )));
             }
         }
-        sleep(Duration::from_millis(100)).await;
+        // The state database has its own findings, and may not be set up yet.
+        if !self.allow_priorities
+            && let Ok(Some(stop)) = priority::stored(&*self.context.store, queue).await
+        {
+            findings.push(Finding::fail(stop));
+        }
+        let consumers = found.map_or(0, |found| found.consumer_count());
+        findings.extend(claimant.inspect(connection, consumers).await?);
+        Ok(findings)
     }
-    Err(Fault::outage(format!(
-        "the queue {queue} has another consumer, and two would reorder a key's events. Stop it, or \
-         give this pipeline a queue of its own"
-    )))
 }
 
 #[async_trait]
@@ -110,25 +150,30 @@ impl Source for RabbitSource {
 
     async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
         let connection = self.server.connect().await?;
-        let mut lanes = Vec::new();
-        for queue in &self.queues {
-            if self.create {
-                connection.ensure_queue(queue).await?;
-            }
-            let waiting = claim(&connection, queue).await?;
-            lanes.push((queue.clone(), term.drain.then_some(waiting)));
+        if self.allow_priorities {
+            priority::forget(&*term.store).await?;
         }
-        let intake = Arc::new(Intake::new(connection, term.store.clone(), self.prefetch).await?);
+        let mut lanes = Vec::new();
+        // Several at once, since each may have to wait, but within the server's limit on channels.
+        for queues in self.queues.chunks(8) {
+            let claims = queues.iter().map(|queue| self.lane(&connection, queue));
+            lanes.extend(try_join_all(claims).await?);
+        }
+        let intake = Arc::new(Intake::new(
+            connection,
+            lanes,
+            term.store.clone(),
+            self.prefetch,
+        ));
         let (out, mut batches) = mpsc::unbounded_channel();
         let (mut taking, taker) = (JoinSet::new(), intake.clone());
         taking.spawn(async move {
-            if let Err(fault) = taker.run(&lanes, &out).await {
+            if let Err(fault) = taker.run(term.drain, &out).await {
                 let _ = out.send(Err(fault));
             }
         });
         Ok(Box::new(RabbitReader {
             feed: Feed::new(stream::poll_fn(move |task| batches.poll_recv(task))),
-            queues: self.queues.clone(),
             store: term.store,
             intake,
             _taking: taking,
@@ -146,9 +191,10 @@ impl Source for RabbitSource {
 
     async fn inspect(&self) -> Vec<Finding> {
         let look = async {
-            let (connection, mut findings) = (self.server.connect().await?, Vec::new());
+            let (connection, mut findings) = self.server.inspect().await?;
             for queue in &self.queues {
-                findings.push(connection.inspect_queue(queue, self.create).await?);
+                let found = self.inspect_queue(&connection, queue).await;
+                findings.extend(found.unwrap_or_else(|fault| vec![Finding::fail(fault)]));
             }
             Ok(findings)
         };
@@ -160,9 +206,14 @@ impl Source for RabbitSource {
         let connection = self.server.connect().await?;
         let mut report = Report::default();
         let mut backlog = spool::count(&*self.context.store).await?;
-        for name in &self.queues {
+        for claimant in &self.queues {
+            let name = &claimant.queue;
             match connection.queue(name).await? {
-                Some(queue) => backlog += queue.message_count() as usize,
+                Some(queue) => {
+                    backlog += queue.message_count() as usize;
+                    let rival = claimant.rival(&connection, queue.consumer_count()).await?;
+                    report.problems.extend(rival);
+                }
                 None => report
                     .problems
                     .extend((!self.create).then(|| no_queue(name))),
@@ -175,7 +226,9 @@ impl Source for RabbitSource {
     /// The queues are the user's, and stay.
     async fn remove(&self) -> Result<Vec<String>, Fault> {
         match spool::count(&*self.context.store).await? {
-            0 => Ok(Vec::new()),
+            0 => priority::forget(&*self.context.store)
+                .await
+                .map(|()| Vec::new()),
             count => Err(Fault::fatal(format!(
                 "{count} events were taken from RabbitMQ and exist only in the state database. \
                  Deliver them first, with `commitpost run --drain`"
@@ -186,21 +239,10 @@ impl Source for RabbitSource {
 
 struct RabbitReader {
     feed: Feed,
-    queues: Vec<String>,
     store: Arc<dyn Store>,
     intake: Arc<Intake>,
     /// Dropping it ends the task.
     _taking: JoinSet<()>,
-}
-
-impl RabbitReader {
-    async fn is_idle(&self) -> Result<bool, Fault> {
-        let mut idle = true;
-        for queue in &self.queues {
-            idle &= self.intake.is_idle(queue).await?;
-        }
-        Ok(idle && spool::count(&*self.store).await? == 0)
-    }
 }
 
 #[async_trait]
@@ -216,9 +258,17 @@ impl Reader for RabbitReader {
     async fn tend(&self) -> Result<(), Fault> {
         // A question is answered at the second idle look, when no delivery can be on its way.
         let mut idle_since = None;
+        let (mut looked, mut was_stalled) = (Instant::now(), false);
         while self.intake.is_open() {
+            // An election is over by the second look.
+            if looked.elapsed() >= Duration::from_secs(5) {
+                match self.intake.stall().await? {
+                    Some(fault) if was_stalled => return Err(fault),
+                    stall => (looked, was_stalled) = (Instant::now(), stall.is_some()),
+                }
+            }
             let question = self.store.get(QUESTION).await?;
-            if question.is_some() && self.is_idle().await? {
+            if question.is_some() && self.intake.is_idle().await? {
                 if idle_since == question {
                     self.store.swap(QUESTION, question.as_deref(), None).await?;
                 }

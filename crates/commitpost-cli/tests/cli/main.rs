@@ -35,6 +35,8 @@ mod mysql;
 mod nats;
 mod poison;
 mod polling;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
 mod readers;
 mod reconfigure;
 #[cfg(feature = "redis")]
