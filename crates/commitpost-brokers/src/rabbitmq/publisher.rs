@@ -386,7 +386,14 @@ impl Publisher {
                 continue;
             };
         }
-        locked(&session.idle).push(channel);
+        // On RabbitMQ 3.10, a channel that first used a quorum queue while its leader was down goes
+        // on refusing messages for it.
+        if !answers
+            .iter()
+            .any(|a| matches!(a, Ok(Confirmation::Nack(_))))
+        {
+            locked(&session.idle).push(channel);
+        }
         for key in missing {
             // One route that cannot be made must not keep the others from being made.
             if let Err(fault) = self.make_route(&session.connection, key).await {
