@@ -24,9 +24,10 @@ use super::{
     Checkpoint, Commit, Gtids, Item, Server, Watched, dump::Dump, transactions::Transactions,
 };
 
-/// How often the position is stored while events flow, and while they do not.
+/// How often the position is stored while events flow, and while they do not. A position that
+/// stays for ten seconds counts as a standstill, so `IDLE` must be well below that.
 const BUSY: Duration = Duration::from_millis(200);
-const IDLE: Duration = Duration::from_secs(10);
+const IDLE: Duration = Duration::from_secs(4);
 
 /// How long a broken stream waits for its events, one of which may need later ones to be judged.
 const LAST_CHANCE: Duration = Duration::from_secs(10);
