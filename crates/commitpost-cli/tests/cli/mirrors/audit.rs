@@ -89,6 +89,22 @@ async fn differing_rows_are_named_and_fail_status_until_a_rebuild_mends_them(pai
     assert_equal(project).await;
 }
 
+pairs!(a_binary_enum_in_the_key_hides_no_row: mysql_log to mysql as mysql);
+async fn a_binary_enum_in_the_key_hides_no_row(pair: Pair) {
+    pair.on_both(
+        "CREATE TABLE t (e enum('z', 'a') CHARSET binary, id int, note int, PRIMARY KEY (e, id))",
+    )
+    .await;
+    for label in ["z", "a"] {
+        let insert = format!("INSERT INTO t SELECT '{label}', n, 0 FROM {}", numbers(20));
+        pair.source.exec(&insert).await;
+    }
+    pair.project.drain().await;
+    pair.copy.exec("UPDATE t SET note = 1 WHERE id = 5").await;
+    let (passed, findings) = audit(&pair.project).await;
+    assert!(!passed && findings.len() == 2, "{findings:?}");
+}
+
 pairs!(live_writes_raise_no_alarm_and_hide_no_difference:
     postgres_log to postgres as postgres, mysql_log to mysql as mysql);
 async fn live_writes_raise_no_alarm_and_hide_no_difference(pair: Pair) {

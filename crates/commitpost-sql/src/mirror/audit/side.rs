@@ -178,11 +178,19 @@ impl Side<'_> {
 
     /// The key's values in the form that keeps their order.
     fn cursor(&self) -> String {
-        let part = |&at: &usize| match self.table.columns[at].kind {
-            Kind::Label | Kind::Bits => format!("CAST({} AS UNSIGNED)", self.table.column(at)),
-            _ => self.table.selected(at),
+        let part = |&at: &usize| match self.sorts_by_number(at) {
+            true => format!("CAST({} AS UNSIGNED)", self.table.column(at)),
+            false => self.table.selected(at),
         };
         Vec::from_iter(self.table.key.iter().map(part)).join(", ")
+    }
+
+    /// An `ENUM` or a `SET` does even in the character set `binary`, where its values are bytes.
+    fn sorts_by_number(&self, at: usize) -> bool {
+        let column = &self.table.columns[at];
+        let has_labels =
+            column.declared.starts_with("enum(") || column.declared.starts_with("set(");
+        column.kind == Kind::Bits || (self.table.dialect == Dialect::Mysql && has_labels)
     }
 
     /// A query's clauses from `FROM` to `ORDER BY`, and their parameters.
