@@ -122,10 +122,10 @@ impl Repeating {
     }
 }
 
-/// The payload's length tells apart most events of a table that uses its ids again.
+/// The payload tells apart the events of a table that uses its ids again.
 fn hash(sink: usize, event: &Event) -> u64 {
     let subject = event.subject.as_deref().unwrap_or_default();
-    let seed = (sink as u64) << 48 ^ event.data.len() as u64;
+    let seed = xxh3_64_with_seed(&event.data, sink as u64);
     let parts = [&*event.id, &event.source, subject];
     parts
         .iter()
