@@ -177,7 +177,20 @@ impl Source for FileSource {
         let length = self.path.metadata().map_or(0, |found| found.len());
         let mut report = Report::default();
         report.fact("position_bytes", place.offset);
-        report.fact("backlog_bytes", length.saturating_sub(place.offset));
+        // Blank lines, or a line that is still being written, are no event that could move.
+        let scanner = Scanner {
+            end: Some(length),
+            ..self.scanner(false)
+        };
+        let room = Room {
+            events: 1,
+            bytes: 1,
+        };
+        let left = match self.scan(&scanner, place, room).await {
+            Ok(scanned) if scanned.events.is_empty() => 0,
+            Ok(_) | Err(_) => length.saturating_sub(place.offset),
+        };
+        report.fact("backlog_bytes", left);
         let problem = self.open_at(place).err();
         report.problems.extend(problem.map(|f| f.to_string()));
         Ok(report)

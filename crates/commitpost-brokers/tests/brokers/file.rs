@@ -164,6 +164,20 @@ async fn events_that_an_append_has_joined_on_one_line_are_all_read_once() {
 }
 
 #[tokio::test]
+async fn blank_lines_and_an_unfinished_one_are_no_backlog() {
+    let events = history(1, 1..=1);
+    let line = json(&events[0]);
+    let file = File::with(format!("{line}\n\n"));
+    let input = file.input();
+    assert_eq!(input.drain().await, events);
+    for (more, waits) in [("", false), (&line[..30], false), (&line[30..], true)] {
+        file.append(more);
+        let facts = input.source.report().await.unwrap().facts;
+        assert_eq!(facts["backlog_bytes"] != 0, waits, "{more}");
+    }
+}
+
+#[tokio::test]
 async fn a_follower_waits_for_the_end_of_a_line() {
     let events = history(1, 1..=2);
     let (first, second) = (json(&events[0]), json(&events[1]));
