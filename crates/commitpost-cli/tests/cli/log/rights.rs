@@ -125,6 +125,12 @@ async fn row_security_is_refused_until_the_role_bypasses_it() {
     }
     db.exec("ALTER ROLE relay NOBYPASSRLS").await;
     assert_says(&complaint(&projects[0], CHECK).await, &["BYPASSRLS"]);
+
+    // Past its snapshot, this one reads only the stream.
+    db.exec(&row(2)).await;
+    projects[2].drain().await;
+    assert_eq!(projects[2].events(OUT).len(), 2);
+    projects[2].run(CHECK).await.ok();
 }
 
 #[tokio::test]

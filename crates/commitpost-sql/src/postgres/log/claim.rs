@@ -208,6 +208,16 @@ impl Slot {
         })
     }
 
+    /// Whether rows from before the slot can still be due. They are not once they have been read,
+    /// or if a named slot is about to be taken over.
+    pub async fn may_load(&self) -> Result<bool, Fault> {
+        let stored = Checkpoint::load(&*self.store).await?;
+        Ok(match stored {
+            Some(stored) => stored.backlog.is_some(),
+            None => !self.named || self.state().await?.is_none(),
+        })
+    }
+
     /// Runs a start. If it is the pipeline's first and is refused, what it has made is removed.
     pub async fn undo_if_refused<T>(
         &self,

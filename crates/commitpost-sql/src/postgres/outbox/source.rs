@@ -177,17 +177,19 @@ impl Tailing {
     }
 
     /// Why queries would miss rows. That is no matter to a pipeline that only reads the stream.
+    /// `loads` is [`Slot::may_load`].
     async fn row_security(
         &self,
         conn: &mut Conn,
         layout: &Layout,
+        loads: bool,
     ) -> Result<Option<String>, Error> {
         let changes_rows = matches!(&self.origin, Origin::Table(table) if table.delete.is_some());
         let row = conn
             .row(SQL, "row_security", &params![&layout.table])
             .await?;
         let (table, user) = (&layout.table, row.text(1)?);
-        let matters = row.int(0)? != 0 && (layout.own || self.backlog || changes_rows);
+        let matters = row.int(0)? != 0 && (layout.own || (self.backlog && loads) || changes_rows);
         Ok(matters.then(|| {
             format!("row security hides rows of {table} from the relay. Run ALTER ROLE {user} BYPASSRLS;")
         }))
@@ -199,10 +201,11 @@ impl Tailing {
         conn: &mut Conn,
         table: &Table,
         layout: &Layout,
+        loads: bool,
     ) -> Result<Option<AfterAck>, Error> {
         let hazards = Hazard::find(conn, std::slice::from_ref(&layout.table), false).await?;
         let hazard = hazards.first().map(Hazard::to_string);
-        if let Some(flaw) = hazard.or(self.row_security(conn, layout).await?) {
+        if let Some(flaw) = hazard.or(self.row_security(conn, layout, loads).await?) {
             return Err(Error::new(ErrorKind::Statement, flaw));
         }
         let select = format!("SELECT t.* FROM {} t LIMIT 0", layout.table);
@@ -307,7 +310,9 @@ impl Tailing {
         let mut rows = database.with(study).await?;
         let layout = &rows.layout().clone();
         (slot.contain_hazards(&*term.store, &self.needs(Some(layout)))).await?;
-        let check = |mut conn: Conn| async move { self.try_table(&mut conn, table, layout).await };
+        let loads = slot.may_load().await?;
+        let check =
+            |mut conn: Conn| async move { self.try_table(&mut conn, table, layout, loads).await };
         let after_ack = database.with(check).await?;
         proof::complete(database, &*term.store, &slot.pipeline).await?;
         let (claim, registered) = self.claim(table, layout, term).await?;
@@ -390,8 +395,9 @@ impl Source for Tailing {
         let same_tables = self.refuse_other_tables(&*self.slot.store, &needs).await;
         findings.extend(same_tables.err().map(Finding::fail));
         if let (Origin::Table(table), Some(layout)) = (&self.origin, &layout) {
+            let loads = self.slot.may_load().await.unwrap_or(true);
             let work = |mut conn: Conn| async move {
-                self.try_table(&mut conn, table, layout).await?;
+                self.try_table(&mut conn, table, layout, loads).await?;
                 self.try_upkeep(&mut conn, layout).await
             };
             findings.extend(self.slot.database.with(work).await.err().map(Finding::fail));
@@ -413,9 +419,10 @@ impl Source for Tailing {
         let Some(layout) = layout else {
             return Ok(report);
         };
+        let loads = self.slot.may_load().await?;
         // The fence lags behind an open transaction, which is no backlog while a relay keeps up.
         let work = |mut conn: Conn| async move {
-            let hidden = self.row_security(&mut conn, &layout).await?;
+            let hidden = self.row_security(&mut conn, &layout, loads).await?;
             if hidden.is_some() || !layout.own {
                 report.problems.extend(hidden);
                 return Ok(report);
