@@ -40,8 +40,8 @@ pub(super) fn mark(event: &mut Event) {
         .find_map(stray_byte)
     {
         event.defect = Some(format!(
-            "the row has text that is not UTF-8 (the byte {byte:#x}). Correct the row, and discard \
-             this event"
+            "the row has text that is not UTF-8 (the byte {byte:#x}). Correct the row, discard its \
+             events, and run `commitpost snapshot` for the table"
         ));
     }
 }
