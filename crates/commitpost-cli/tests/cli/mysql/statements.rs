@@ -115,15 +115,14 @@ async fn a_statement_on_a_hidden_table_waits_for_the_right_to_see_its_triggers()
     let source = url(&db.my().url_as("relay", "secret")) + "mode = 'log'\ntable = 'mail'";
     let project = Project::to_file(&source);
     project.drain().await;
-    // MariaDB shows a table's triggers to its writers. MySQL logs which databases were used.
-    let unrelated = either(
-        "INSERT INTO plain VALUES (1);",
-        "USE other; INSERT INTO quiet VALUES (1); USE app;",
-    );
+    // MariaDB shows a table's triggers to its writers. Another application needs no right.
+    let unrelated = either("INSERT INTO plain VALUES (1);", "");
+    let elsewhere = "USE other; INSERT INTO quiet VALUES (1); CREATE TABLE scratch (n int);
+        INSERT INTO scratch VALUES (1); DROP TABLE scratch; USE app;";
     db.exec("CREATE TABLE other.quiet (n int); CREATE TABLE mysql.heartbeat (n int)")
         .await;
     db.exec(&format!(
-        "{STATED} {unrelated} INSERT INTO mysql.heartbeat VALUES (1); {CHECKSUM}
+        "{STATED} {unrelated} {elsewhere} INSERT INTO mysql.heartbeat VALUES (1); {CHECKSUM}
          SET binlog_format = ROW; INSERT INTO mail VALUES (1, 'k', '1', NULL)"
     ))
     .await;

@@ -6,6 +6,9 @@
 //! cascades. Whatever is missing there, or hidden from this user, may lead anywhere. The catalog
 //! shows the present, so it counts only if no later transaction has dropped or replaced what was
 //! looked up in it.
+//!
+//! A relay's user cannot be expected to see into other applications' databases. So a statement that
+//! has no known tie to a watched database is passed with a warning where its trail ends in one.
 
 use std::collections::BTreeSet;
 
@@ -34,10 +37,19 @@ const STORED_FUNCTION: [&str; 4] = ["1305", "1630", "1370", "1318"];
 
 const REMEMBERED: usize = 16;
 
+/// A write that came without its rows.
+pub(super) struct Stated {
+    /// The session's default.
+    pub database: String,
+    pub sql: String,
+    /// Whether it ran in a watched table's database, names one, or is known to have used one.
+    pub is_near: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Reach {
-    /// Of recent statements that were harmless.
-    harmless: Vec<BTreeSet<Effect>>,
+    /// Of recent statements that were harmless, each with its `is_near`.
+    harmless: Vec<(BTreeSet<Effect>, bool)>,
     ahead: Option<Ahead>,
 }
 
@@ -53,18 +65,20 @@ impl Reach {
         server: &Server,
         watched: &[Watched],
         (commit, read): (&Commit, &Gtids),
-        (database, sql): (&str, &str),
+        write: &Stated,
     ) -> Result<(), Fault> {
-        let stated = effects(database, sql);
-        if self.harmless.contains(&stated) || tokens(sql).next().is_none() {
+        let is_near = write.is_near;
+        let stated = (effects(&write.database, &write.sql), is_near);
+        if self.harmless.contains(&stated) || tokens(&write.sql).next().is_none() {
             return Ok(());
         }
-        let due = Vec::from_iter(stated.iter().cloned());
+        let due = Vec::from_iter(stated.0.iter().cloned());
         let follow = |conn: Conn| async move {
             let mut search = Search {
                 conn,
                 mariadb: server.mariadb,
                 watched,
+                is_near,
                 due,
                 consulted: BTreeSet::new(),
             };
@@ -115,6 +129,7 @@ struct Search<'a> {
     conn: Conn,
     mariadb: bool,
     watched: &'a [Watched],
+    is_near: bool,
     due: Vec<Effect>,
     /// What the result depends on.
     consulted: BTreeSet<Name>,
@@ -142,6 +157,21 @@ impl Search<'_> {
         Ok(None)
     }
 
+    /// The trail ends at an object that the catalog does not show.
+    fn unseen(&mut self, object: &Name, what: &str, grant: &str) -> Option<String> {
+        let is_ours = (self.watched.iter()).any(|table| table.is_in(&object.database));
+        if self.is_near || is_ours {
+            return hidden(object, what, grant);
+        }
+        self.consulted.remove(object);
+        tracing::warn!(
+            "a change was logged as a statement, without its rows, and reaches {object}, {what}. \
+             It is taken to leave the pipeline's tables alone. To have that checked, GRANT {grant} \
+             to the relay's user"
+        );
+        None
+    }
+
     async fn rows(&mut self, statement: &str, object: &Name) -> Result<Vec<Row>, Error> {
         let named = params![&object.database, &object.name];
         self.conn.rows(SQL, statement, &named).await
@@ -157,9 +187,14 @@ impl Search<'_> {
         if table.database == "mysql" {
             return self.view(table, Some(action)).await;
         }
+        if action != Action::Insert
+            && let Some(child) = self.cascade(table).await?
+        {
+            return Ok(Some(format!("it can cascade from {table} to {child}")));
+        }
         let grant = format!("TRIGGER ON {}", everything_in(&table.database));
         let Some(found) = self.rows("table", table).await?.pop() else {
-            return Ok(hidden(table, "which is gone or hidden", &grant));
+            return Ok(self.unseen(table, "which is gone or hidden", &grant));
         };
         if found.text(0)? == "VIEW" {
             return self.view(table, Some(action)).await;
@@ -167,16 +202,11 @@ impl Search<'_> {
         if FORWARDING.contains(&found.text(1)?) {
             return Ok(Some(format!("{table} passes it on to other tables")));
         }
-        if action != Action::Insert
-            && let Some(child) = self.cascade(table).await?
-        {
-            return Ok(Some(format!("it can cascade from {table} to {child}")));
-        }
         // MariaDB lists a table's triggers to its writers too, without their bodies.
         let rights = ["TRIGGER", "INSERT", "UPDATE", "DELETE"];
         let rights = &rights[..if self.mariadb { 4 } else { 1 }];
         if !grants::has_any(&mut self.conn, rights, table).await? {
-            return Ok(hidden(table, "which may have triggers", &grant));
+            return Ok(self.unseen(table, "which may have triggers", &grant));
         }
         for trigger in self.rows("triggers", table).await? {
             if !trigger
@@ -203,7 +233,7 @@ impl Search<'_> {
         let found = self.rows("view", view).await?.pop();
         let Some(select) = found.as_ref().and_then(body) else {
             let grant = format!("SELECT, SHOW VIEW ON {}", everything_in(&view.database));
-            return Ok(hidden(view, "which is a view", &grant));
+            return Ok(self.unseen(view, "which is a view", &grant));
         };
         for effect in effects(&view.database, select) {
             self.due.push(match (effect, action) {
@@ -226,7 +256,7 @@ impl Search<'_> {
                 true => "SELECT ON mysql.proc",
                 false => "SHOW_ROUTINE ON *.*",
             };
-            return Ok(hidden(routine, "a routine that is gone or hidden", grant));
+            return Ok(self.unseen(routine, "a routine that is gone or hidden", grant));
         };
         for body in bodies {
             self.due.extend(effects(&routine.database, body));

@@ -22,7 +22,7 @@ use super::{
     ddl::Ddl,
     dump::{Dump, Event, Start},
     gtid::Gtid,
-    reach::Reach,
+    reach::{Reach, Stated},
     scanner::{Scanner, Step},
     statement::{Statement, mentions},
 };
@@ -84,8 +84,8 @@ pub(super) struct Transactions {
     /// Oldest first, each with the position before it.
     prepared: Vec<(Body, Checkpoint)>,
     giving: Option<Giving>,
-    /// A write that has just come without its rows: the session's database, and the statement.
-    stated: Option<(String, String)>,
+    /// One that has just come, and is not checked yet.
+    stated: Option<Stated>,
     reach: Reach,
 }
 
@@ -137,11 +137,11 @@ impl Transactions {
             };
             let step = self.scanner.step(&event).map_err(Unreadable::fault);
             let mut taken = step.and_then(|step| self.take(step, &event));
-            if let (Some((database, sql)), Some(body)) = (self.stated.take(), &self.open) {
-                let (place, statement) = ((&body.start, &self.reached.gtids), (&*database, &*sql));
+            if let (Some(stated), Some(body)) = (self.stated.take(), &self.open) {
+                let place = (&body.start, &self.reached.gtids);
                 taken = (self
                     .reach
-                    .check(&self.server, &self.watched, place, statement))
+                    .check(&self.server, &self.watched, place, &stated))
                 .await;
             }
             taken.map_err(|fault| match &self.open {
@@ -200,8 +200,11 @@ impl Transactions {
             } => {
                 self.take_statement(&database, sql, event)?;
                 let is_ours = |name: &String| self.watched.iter().any(|table| table.is_in(name));
-                self.stated
-                    .take_if(|_| used.is_some_and(|used| !used.iter().any(is_ours)));
+                let uses_ours = used.map(|used| used.iter().any(is_ours));
+                self.stated.take_if(|_| uses_ours == Some(false));
+                if let Some(stated) = &mut self.stated {
+                    stated.is_near |= uses_ours == Some(true);
+                }
             }
             Step::Commit => self.end(event, |body| body)?,
             Step::Prepare => {
@@ -259,7 +262,15 @@ impl Transactions {
                     self.end(event, |body| body)?;
                 }
             }
-            Statement::Other if !body.alone => self.stated = Some((database.to_owned(), sql)),
+            Statement::Other if !body.alone => {
+                let is_near = (watched.iter())
+                    .any(|table| table.is_in(database) || mentions(&sql, &table.database));
+                self.stated = Some(Stated {
+                    database: database.to_owned(),
+                    sql,
+                    is_near,
+                });
+            }
             Statement::Definition | Statement::Other => {
                 body.ddl = Ddl::of(database, &sql).or(body.ddl.take());
                 if body.alone {
