@@ -103,7 +103,17 @@ pub fn from_message<'h>(
     }
     let header = |wanted| attributes.iter().find(|(name, _)| name == wanted);
     // A binary-mode event whose payload is another event says so in `datacontenttype`.
-    let wraps = header("datacontenttype").is_some_and(|(_, media)| is_structured(media));
+    let mut wraps = header("datacontenttype").is_some_and(|(_, media)| is_structured(media));
+    // HTTP forbids that header, and the first release left it out. But an outbox's event has a
+    // version, and the event in its payload has another id or source.
+    if !wraps
+        && content_type.as_deref().is_some_and(is_structured)
+        && header("aggregateversion").is_some()
+        && let (Some((_, id)), Some((_, source))) = (header("id"), header("source"))
+    {
+        let inner = read_json(message.body, message.key);
+        wraps = !inner.is_ok_and(|inner| inner.id == *id && inner.source == *source);
+    }
     match (content_type.as_deref(), flaw) {
         (Some(media), _) if is_structured(media) && !wraps => read_json(message.body, message.key)
             .map_err(|cause| format!("the message's content type is {media:?}, but {cause}")),

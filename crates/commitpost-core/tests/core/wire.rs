@@ -3,7 +3,10 @@
 use cloudevents::AttributesReader;
 use commitpost_core::{
     Event, Fingerprint, Key, Version,
-    cloudevents::{attributes, extensions_from_headers, from_attributes, from_json, write_json},
+    cloudevents::{
+        Message, attributes, extensions_from_headers, from_attributes, from_json, from_message,
+        write_json,
+    },
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -92,6 +95,32 @@ fn serde_keeps_the_payload_and_the_stored_form_is_as_it_was() {
     assert_eq!(event.to_stored(), stored);
     assert_eq!(Event::from_stored(&stored).unwrap(), event);
     assert_eq!(serde_json::from_str::<Event>(attributes).unwrap().id, "1");
+}
+
+#[test]
+fn an_outbox_event_whose_payload_is_a_cloudevent_keeps_its_own_attributes() {
+    let body = r#"{"specversion":"1.0","id":"inner","source":"db","type":"T"}"#;
+    let read = |id: &'static str| {
+        let headers = [
+            ("content-type", "application/cloudevents+json"),
+            ("ce-specversion", "1.0"),
+            ("ce-id", id),
+            ("ce-source", "db"),
+            ("ce-type", "T"),
+            ("ce-aggregateversion", "1"),
+        ];
+        let message = Message {
+            headers: headers.map(|(name, value)| (name, value.as_bytes())),
+            escaped: true,
+            key: &[],
+            body: body.as_bytes(),
+        };
+        from_message(message).unwrap()
+    };
+    let outer = read("outer");
+    assert_eq!((&*outer.id, outer.version), ("outer", Some(Version(1))));
+    assert_eq!(outer.data, body.as_bytes());
+    assert!(read("inner").data.is_empty());
 }
 
 prop_compose! {
