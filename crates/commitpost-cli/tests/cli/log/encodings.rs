@@ -98,17 +98,18 @@ async fn a_captured_row_that_is_not_utf8_is_parked_alone() {
 }
 
 #[tokio::test]
-async fn a_message_is_read_in_the_databases_encoding_whatever_its_bytes() {
+async fn a_message_is_read_in_the_databases_encoding_or_as_utf8_bytes() {
     let db = server(&[]).await;
-    for (encoding, names) in [("LATIN1", ["Müller", "Ã¼"]), ("WIN1252", ["5 €", "Š"])] {
+    for (encoding, names) in [("LATIN1", ["Müller", "Åsa"]), ("WIN1252", ["5 €", "Š"])] {
         let (source, session) = database(&db.url(), encoding).await;
         let project = named("p", &(source + "message_prefix = 'outbox'"));
         project.drain().await;
-        for name in names {
+        for (name, form) in names.into_iter().zip(["", ", 'UTF8'"]) {
+            let convert = if form.is_empty() { "" } else { "convert_to" };
             session
                 .exec(&format!(
-                    "SELECT pg_logical_emit_message(true, 'outbox', json_build_object('aggregate_type', \
-                     'user', 'aggregate_id', 1, 'event_type', 'Named', 'payload', '{name}')::text)"
+                    "SELECT pg_logical_emit_message(true, 'outbox', {convert}(json_build_object('aggregate_type', \
+                     'user', 'aggregate_id', 1, 'event_type', 'Named', 'payload', '{name}')::text{form}))"
                 ))
                 .await;
         }

@@ -42,12 +42,13 @@ impl Charset {
         Ok(Self::Other { name, upper })
     }
 
-    /// The error says why the bytes are no text.
+    /// The error says why the bytes are no text. A `bytea` message is in whatever encoding its
+    /// writer chose, and the log does not tell it from text. So valid UTF-8 is always taken as that.
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, str>, String> {
-        let Self::Other { name, upper } = self else {
-            return str::from_utf8(bytes)
-                .map(Cow::from)
-                .map_err(|_| "it is not UTF-8".into());
+        let (name, upper) = match (str::from_utf8(bytes), self) {
+            (Ok(text), _) => return Ok(text.into()),
+            (Err(_), Self::Utf8) => return Err("it is not UTF-8".into()),
+            (Err(_), Self::Other { name, upper }) => (name, upper),
         };
         let mut text = String::with_capacity(bytes.len());
         for &byte in bytes {
