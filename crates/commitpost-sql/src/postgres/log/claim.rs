@@ -118,6 +118,8 @@ impl Slot {
         let prepare = |mut conn: Conn| async move {
             // A table that nobody reads would only be kept from losing its key.
             if !self.shares_publication {
+                // A start that is refused must not have withdrawn any.
+                publication::ensure(&mut conn, &self.publication, needs_ref).await?;
                 let is_spare = |table: &str| needs_ref.tables.iter().all(|read| read != table);
                 publication::withdraw(&mut conn, &self.publication, is_spare).await?;
             }
