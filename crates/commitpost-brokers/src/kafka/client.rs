@@ -77,6 +77,8 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(url: &Endpoint, settings: &mut Settings, role: Role) -> Result<Self, Fault> {
+        // Left to librdkafka, OpenSSL frees its state at exit, under the clients' running threads.
+        openssl_sys::init();
         let mut config = ClientConfig::new();
         let own = if role == Role::Sink { SINK } else { SOURCE };
         for (name, value) in COMMON.iter().chain(own) {
