@@ -31,7 +31,11 @@ pub enum Format {
 pub fn start(format: Format) {
     let ours = Targets::new().with_target("commitpost", Level::INFO);
     let steps = Targets::new().with_target(commitpost_sql::PROGRESS, Level::TRACE);
-    let registry = tracing_subscriber::registry().with(summary::start());
+    // Without a filter for all layers, other crates would build each of their events for nothing.
+    let any_of_ours = Targets::new().with_target("commitpost", Level::TRACE);
+    let registry = tracing_subscriber::registry()
+        .with(any_of_ours)
+        .with(summary::start());
     let layer = tracing_subscriber::fmt::layer()
         .with_writer(|| queue::Queue)
         .with_target(false)
