@@ -10,12 +10,20 @@ use crate::{
 on!(postgres, mysql: an_abandoned_reader_fails_the_check_of_the_others);
 async fn an_abandoned_reader_fails_the_check_of_the_others(db: Db) {
     db.init().await;
-    let project = |name: &str, mode: &str| {
-        let source = format!("{}mode = '{mode}'\nretention = '1h'", url(&db.url()));
+    let project = |name: &str, mode: &str, retention: &str| {
+        let source = format!(
+            "{}mode = '{mode}'\nretention = '{retention}'",
+            url(&db.url())
+        );
         Project::new(&pipeline(name, "", &source, &[&url("stdout:")]))
     };
     for (kept, abandoned) in [("poll", "log"), ("log", "poll"), ("log", "log")] {
-        let (kept, old) = (project("kept", kept), project("old", abandoned));
+        // An unknown log reader is found by max_lag, long before the retention is over.
+        let retention = if abandoned == "log" { "20000d" } else { "1h" };
+        let (kept, old) = (
+            project("kept", kept, retention),
+            project("old", abandoned, retention),
+        );
         old.drain().await;
         kept.drain().await;
         db.exec(&format!(

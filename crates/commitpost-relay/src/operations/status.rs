@@ -77,6 +77,13 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
     if let Some(database) = &pipeline.source_database {
         let slots = commitpost_sql::abandoned_slots(database, &pipeline.tailing, pipeline.max_lag);
         status.absorb("source", slots, PATIENCE).await;
+        // A source that gave no backlog has a problem already, which this would only repeat.
+        if pipeline.archived && status.source.contains_key("backlog") {
+            let (name, known) = (&pipeline.name, &pipeline.tailing);
+            let readers =
+                commitpost_sql::outbox::readers::abandoned(database, name, known, pipeline.max_lag);
+            status.absorb("source", readers, PATIENCE).await;
+        }
     }
     let backlog = Backlog(&status.source);
     let lagging = backlog

@@ -211,7 +211,7 @@ impl Source for Polling {
             if let Err(error) = trial::check_writable(&mut conn, &queries).await {
                 report.problems.push(self.database.fault(error).to_string());
             }
-            readers::report(&mut conn, &layout, &self.pipeline, &mut report).await?;
+            readers::report(&mut conn, &layout, &mut report).await?;
             Ok(report)
         };
         self.database.with(work).await

@@ -8,7 +8,7 @@ use commitpost::{
 };
 use commitpost_core::{AD_HOC_PIPELINE, Fault, Report, Settings};
 
-use super::Layout;
+use super::{Layout, Mapping};
 use crate::{Conn, Database, lease, mysql::outbox::ids, postgres::outbox::proof};
 
 const SQL: Statements = Statements(include_str!("readers.sql"));
@@ -133,13 +133,7 @@ pub(super) async fn join_as_poller(
 }
 
 /// Names the log pipeline that is furthest behind, since pruning goes no further than it has.
-/// Another reader is a problem if no relay runs it and it keeps rows past this one's retention.
-pub async fn report(
-    conn: &mut Conn,
-    layout: &Layout,
-    pipeline: &str,
-    report: &mut Report,
-) -> Result<(), Error> {
+pub async fn report(conn: &mut Conn, layout: &Layout, report: &mut Report) -> Result<(), Error> {
     if !layout.own {
         return Ok(());
     }
@@ -148,31 +142,52 @@ pub async fn report(
     if let Some(last) = tailing.min_by_key(|reader| reader.settled_id) {
         report.fact("pruning_waits_for", last.pipeline.as_str());
     }
-    for reader in readers.iter().filter(|other| other.pipeline != pipeline) {
-        let other = &reader.pipeline;
-        if is_overdue(conn, layout, reader, pipeline).await?
-            && lease::live(conn, other).await?.is_empty()
-        {
-            report.problems.push(format!(
-                "the outbox cannot be pruned: the pipeline {other:?} has not read events that are \
-                 past their retention. Get its relay going or, if it is no longer used, run \
-                 `commitpost drop {other} --from URL`"
-            ));
-        }
-    }
     if conn.dialect() == Dialect::Mysql {
         report.problems.extend(ids::lagging_counter(conn).await?);
     }
     Ok(())
 }
 
-/// Whether the first row that a reader has not settled is past `pipeline`'s retention.
-async fn is_overdue(
-    conn: &mut Conn,
-    layout: &Layout,
-    reader: &Registered,
+/// Another reader of our outbox is a problem if no relay runs it and it keeps rows past this one's
+/// retention. A log reader that is not among the `known` is one after `max_lag` already.
+pub async fn abandoned(
+    database: &Database,
     pipeline: &str,
-) -> Result<bool, Error> {
+    known: &[String],
+    max_lag: Duration,
+) -> Result<Report, Fault> {
+    let work = |mut conn: Conn| async move {
+        let layout = Layout::discover(&mut conn, &Mapping::default()).await?;
+        let (own, mut report) = (params![&layout.table, pipeline], Report::default());
+        let retention = conn
+            .row(SQL, "retention", &own)
+            .await?
+            .opt_int(0)?
+            .unwrap_or(0);
+        for reader in list(&mut conn, &layout).await? {
+            let other = &reader.pipeline;
+            let patience = match reader.polls || known.contains(other) {
+                true => retention,
+                false => retention.min(max_lag.as_millis().try_into().unwrap_or(i64::MAX)),
+            };
+            if other != pipeline
+                && is_overdue(&mut conn, &reader, patience).await?
+                && lease::live(&mut conn, other).await?.is_empty()
+            {
+                report.problems.push(format!(
+                    "pruning waits for the pipeline {other:?}, which has old events to read and no \
+                     relay. Get its relay going or, if it is no longer used, run \
+                     `commitpost drop {other} --from URL`"
+                ));
+            }
+        }
+        Ok(report)
+    };
+    database.with(work).await
+}
+
+/// Whether the first row that a reader has not settled is older than this.
+async fn is_overdue(conn: &mut Conn, reader: &Registered, millis: i64) -> Result<bool, Error> {
     let first = match reader.polls {
         true => conn.rows(SQL, "first_unmarked", &[]).await?,
         false => (conn.rows(SQL, "first_after", &params![reader.settled_id])).await?,
@@ -180,9 +195,7 @@ async fn is_overdue(
     let Some(first) = first.first() else {
         return Ok(false);
     };
-    let own = params![&layout.table, pipeline];
-    let retention = conn.row(SQL, "retention", &own).await?.opt_int(0)?;
-    let bounds = params![first.int(0)?, retention.unwrap_or(0).max(GRACE_MILLIS)];
+    let bounds = params![first.int(0)?, millis.max(GRACE_MILLIS)];
     Ok(!conn.rows(SQL, "older_row", &bounds).await?.is_empty())
 }
 

@@ -440,7 +440,7 @@ impl Source for Tailing {
             if let Some(age) = row.opt_int(1)? {
                 report.fact("oldest_pending_seconds", age.max(0) as f64 / 1000.0);
             }
-            readers::report(&mut conn, &layout, &own.pipeline, &mut report).await?;
+            readers::report(&mut conn, &layout, &mut report).await?;
             Ok(report)
         };
         self.slot.database.with(work).await
