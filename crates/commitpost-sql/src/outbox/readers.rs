@@ -142,7 +142,8 @@ pub async fn report(conn: &mut Conn, layout: &Layout, report: &mut Report) -> Re
     if let Some(last) = tailing.min_by_key(|reader| reader.settled_id) {
         report.fact("pruning_waits_for", last.pipeline.as_str());
     }
-    if conn.dialect() == Dialect::Mysql {
+    // Without a log reader, the check of the schema says this, and needs no right on the tickets.
+    if conn.dialect() == Dialect::Mysql && readers.iter().any(|reader| !reader.polls) {
         report.problems.extend(ids::lagging_counter(conn).await?);
     }
     Ok(())
