@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 
 use commitpost_core::{Fault, Position, Read, Record, Room, Settings, Store};
+use commitpost_formats::topic::Naming;
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use serde::{Serialize, de::DeserializeOwned};
-
-use crate::topic::Naming;
 
 pub type Batch = Result<Vec<Record>, Fault>;
 

@@ -2,14 +2,10 @@
 //!
 //! This crate has no stable API. Applications depend on `commitpost` or `commitpost-relay`.
 
-pub mod binding;
 pub mod feed;
-pub mod format;
 pub mod link;
 pub mod tls;
-pub mod topic;
 
-mod debezium;
 mod file;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -24,7 +20,37 @@ mod webhook;
 
 use std::sync::Arc;
 
-use commitpost_core::{Context, Endpoint, Fault, Settings, Sink, Source};
+use commitpost_core::{Connector, Context, Endpoint, Fault, Settings, Sink, Source};
+
+/// A module's connector, if its feature is on.
+macro_rules! with {
+    ($feature:literal, $module:ident) => {{
+        #[cfg(feature = $feature)]
+        let connector = Some($module::CONNECTOR);
+        #[cfg(not(feature = $feature))]
+        let connector = None;
+        connector
+    }};
+}
+
+/// Each connector's kind, which is also its feature and its sinks' default name, and its schemes.
+const CONNECTORS: &[(&str, &[&str], Option<Connector>)] = &[
+    ("kafka", &["kafka"], with!("kafka", kafka)),
+    ("nats", &["nats", "tls"], with!("nats", nats)),
+    ("rabbitmq", &["amqp", "amqps"], with!("rabbitmq", rabbitmq)),
+    ("redis", &["redis", "rediss"], with!("redis", redis)),
+    ("webhook", &["http", "https"], with!("webhook", webhook)),
+    ("file", &["file"], Some(file::CONNECTOR)),
+    ("stdout", &["stdout"], Some(file::STDOUT)),
+];
+
+/// The same for every spelling of a scheme, with or without TLS.
+pub fn kind(url: &Endpoint) -> Option<&'static str> {
+    let found = CONNECTORS
+        .iter()
+        .find(|(_, schemes, _)| schemes.contains(&url.scheme()));
+    found.map(|(kind, ..)| *kind)
+}
 
 /// The sink that a URL names. It takes the keys that it knows out of `settings`.
 pub fn sink(
@@ -32,22 +58,7 @@ pub fn sink(
     settings: &mut Settings,
     context: &Context,
 ) -> Result<Arc<dyn Sink>, Fault> {
-    let make = match url.scheme() {
-        "file" => file::sink,
-        #[cfg(feature = "kafka")]
-        "kafka" => kafka::sink,
-        "stdout" => file::stdout,
-        #[cfg(feature = "nats")]
-        "nats" | "tls" => nats::sink,
-        #[cfg(feature = "rabbitmq")]
-        "amqp" | "amqps" => rabbitmq::sink,
-        #[cfg(feature = "redis")]
-        "redis" | "rediss" => redis::sink,
-        #[cfg(feature = "webhook")]
-        "http" | "https" => webhook::sink,
-        _ => return Err(unknown("sink", url, "http://, https://, stdout:, ")),
-    };
-    make(url, settings, context)
+    find(url, "sink", |connector| Some(connector.sink))?(url, settings, context)
 }
 
 /// The source that a URL names. It takes the keys that it knows out of `settings`.
@@ -56,36 +67,26 @@ pub fn source(
     settings: &mut Settings,
     context: &Context,
 ) -> Result<Arc<dyn Source>, Fault> {
-    let make = match url.scheme() {
-        "file" => file::source,
-        #[cfg(feature = "kafka")]
-        "kafka" => kafka::source,
-        #[cfg(feature = "nats")]
-        "nats" | "tls" => nats::source,
-        #[cfg(feature = "rabbitmq")]
-        "amqp" | "amqps" => rabbitmq::source,
-        #[cfg(feature = "redis")]
-        "redis" | "rediss" => redis::source,
-        _ => return Err(unknown("source", url, "")),
-    };
-    make(url, settings, context)
+    find(url, "source", |connector| connector.source)?(url, settings, context)
 }
 
-fn unknown(role: &str, url: &Endpoint, further: &str) -> Fault {
-    let feature = match url.scheme() {
-        "kafka" => "kafka",
-        "nats" | "tls" => "nats",
-        "amqp" | "amqps" => "rabbitmq",
-        "redis" | "rediss" => "redis",
-        "http" | "https" if role == "sink" => "webhook",
-        _ => {
-            return Fault::fatal(format!(
-                "{url} cannot be a {role}. Use kafka://, nats://, amqp://, redis://, file://, \
-                 {further}postgres://, mysql:// or sqlite://"
-            ));
+fn find<T>(url: &Endpoint, role: &str, part: fn(Connector) -> Option<T>) -> Result<T, Fault> {
+    let mut others = Vec::new();
+    for &(kind, schemes, connector) in CONNECTORS {
+        match (connector.map(part), schemes.contains(&url.scheme())) {
+            (Some(Some(make)), true) => return Ok(make),
+            (None, true) => {
+                return Err(Fault::fatal(format!(
+                    "this build cannot use {url}. Build commitpost with the Cargo feature `{kind}`"
+                )));
+            }
+            (Some(Some(_)), false) if kind == "stdout" => others.push("stdout:".to_owned()),
+            (Some(Some(_)), false) => others.push(format!("{}://", schemes[0])),
+            (Some(None), _) | (None, false) => {}
         }
-    };
-    Fault::fatal(format!(
-        "this build cannot use {url}. Build commitpost with the Cargo feature `{feature}`"
-    ))
+    }
+    Err(Fault::fatal(format!(
+        "{url} cannot be a {role}. Use {}, postgres://, mysql:// or sqlite://",
+        others.join(", ")
+    )))
 }

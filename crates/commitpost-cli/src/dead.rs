@@ -1,6 +1,7 @@
 //! `commitpost dead`
 
-use commitpost_core::{Fault, cloudevents};
+use commitpost_core::Fault;
+use commitpost_formats::cloudevents;
 use commitpost_relay::operations::{Shelf, shelves};
 use commitpost_sql::parking::letters::{Choice, DeadLetter, Request};
 use serde_json::json;

@@ -12,7 +12,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut failures = 0;
     for pipeline in &config.pipelines {
         say!("pipeline {:?}", pipeline.name);
-        for (heading, findings) in operations::doctor(pipeline).await {
+        for (heading, findings) in operations::doctor(pipeline, &config.pipelines).await {
             say!("  {heading}");
             for finding in findings {
                 failures += usize::from(finding.level == Level::Fail);

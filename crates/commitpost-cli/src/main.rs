@@ -38,9 +38,8 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     selection: Selection,
-    /// How to write logs and errors on standard error
-    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
-    log_format: logs::Format,
+    #[command(flatten, next_help_heading = "Logs")]
+    logs: logs::Options,
 }
 
 #[derive(Subcommand)]
@@ -88,8 +87,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| output::refuse_arguments(&error));
-    let log_format = cli.log_format;
-    logs::start(log_format);
+    let log_options = cli.logs;
+    logs::start(log_options);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     // A pipeline is one task, and each further thread costs megabytes of allocator arena.
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
@@ -106,7 +105,7 @@ fn main() -> ExitCode {
             result
         });
     if let Err(error) = &result {
-        logs::complain(log_format, error);
+        logs::complain(log_options, error);
     }
     logs::finish();
     result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

@@ -6,6 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
+/// The attribute that marks a stub.
+const STUB: &str = "commitpoststub";
+
 /// One event. The fields are its CloudEvents attributes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -104,6 +107,30 @@ impl Event {
     #[doc(hidden)]
     pub fn key(&self) -> Option<&String> {
         self.partition_key.as_ref().or(self.subject.as_ref())
+    }
+
+    /// Whether it only keeps the place of an event that a sink's filter left out. It has no payload,
+    /// and an inbox passes over it.
+    pub fn is_stub(&self) -> bool {
+        self.extension(STUB) == Some("true")
+    }
+
+    /// What is left of the event when a filter leaves it out: its identity and its place in order.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn stub(&self) -> Self {
+        Self {
+            aggregate_type: self.aggregate_type.clone(),
+            subject: self.subject.clone(),
+            partition_key: self.partition_key.clone(),
+            binary_key: self.binary_key.clone(),
+            version: self.version,
+            previous: self.previous,
+            time: self.time,
+            extensions: vec![(STUB.to_owned(), "true".to_owned())],
+            replay: self.replay,
+            ..Self::new(&self.id, &self.source, &self.event_type)
+        }
     }
 
     /// Stands in for a message that is not an event, so that it can be parked with its cause.

@@ -1,16 +1,18 @@
-//! Internal to commitpost: events, wire formats and the delivery engine. Nothing here does I/O.
+//! Internal to commitpost: events and the delivery engine. Nothing here does I/O.
 //!
 //! This crate has no stable API. Applications depend on `commitpost` or `commitpost-relay`.
 
 pub mod change;
-pub mod cloudevents;
+mod connector;
 mod endpoint;
 pub mod engine;
 mod event;
 mod fault;
 mod health;
 mod journal;
+mod message;
 mod origin;
+mod screen;
 mod settings;
 mod sink;
 mod source;
@@ -19,12 +21,15 @@ mod store;
 mod tracker;
 mod words;
 
+pub use connector::{Connector, Make};
 pub use endpoint::Endpoint;
 pub use event::{Column, Event, Fingerprint, Key, Version};
 pub use fault::{Fault, describe};
 pub use health::{Finding, Level, Report};
 pub use journal::{Expiry, Journal, Stored, Visitor};
+pub use message::{Encoded, Format, Message};
 pub use origin::{Binlog, Field, Origin, Table};
+pub use screen::Screen;
 pub use settings::{Settings, parse_duration};
 pub use sink::{Limits, Moves, Order, Outcome, Repartition, Sink, bisect};
 pub use source::{

@@ -4,13 +4,15 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use crate::{Event, Fault, Finding, Journal, Key, Report};
+use crate::{Encoded, Event, Fault, Finding, Format, Journal, Key, Report, Screen};
 
 /// A sink's answer about one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// The sink has it, as durably as it ever will.
     Durable,
+    /// The sink's filter left it out. That settles it, and says nothing about the sink's health.
+    Filtered,
     /// Not this event's fault. It is retried for ever.
     Unavailable {
         reason: String,
@@ -31,7 +33,7 @@ impl Outcome {
             Self::Unavailable { reason, .. } | Self::Rejected(reason) | Self::Unclear(reason) => {
                 Some(reason)
             }
-            Self::Durable | Self::NotTried => None,
+            Self::Durable | Self::Filtered | Self::NotTried => None,
         }
     }
 
@@ -55,9 +57,9 @@ pub enum Order {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub order: Order,
-    /// Events in one call of [`Sink::send`].
+    /// Events in one call of [`Sink::write`].
     pub batch: usize,
-    /// Calls of [`Sink::send`] at once. They never share a key. A replay makes one more call,
+    /// Calls of [`Sink::write`] at once. They never share a key. A replay makes one more call,
     /// of events that were delivered before.
     pub concurrency: usize,
     /// How long a call may take, unless the config's `timeout` says otherwise. `None` suits a
@@ -70,8 +72,13 @@ pub struct Limits {
 pub trait Sink: std::any::Any + Send + Sync {
     fn limits(&self) -> Limits;
 
+    /// What makes its messages. Nothing for a sink that takes events as they are.
+    fn format(&self) -> Option<&dyn Format> {
+        None
+    }
+
     /// Answers each event, in the order given. The future is dropped at the deadline.
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome>;
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome>;
 
     /// A call missed its deadline: forget the connection, so that the next makes a new one.
     fn reset(&self) {}
@@ -98,6 +105,23 @@ pub trait Sink: std::any::Any + Send + Sync {
     /// For `repartition`. Nothing from a sink that does not pin its routing.
     async fn repartition(&self, _: &Repartition) -> Result<Option<Moves>, Fault> {
         Ok(None)
+    }
+}
+
+impl dyn Sink {
+    /// A route's last step: encodes the events in the sink's format, and writes those that it can.
+    pub async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+        let messages = match self.format() {
+            Some(format) => format.encode(events).await,
+            None => vec![Ok(Vec::new()); events.len()],
+        };
+        let mut encoded = Vec::with_capacity(events.len());
+        for (event, messages) in events.iter().zip(messages) {
+            let event = event.clone();
+            encoded.push(messages.map(|messages| Encoded { event, messages }));
+        }
+        let (batch, screen) = Screen::new(events, encoded);
+        screen.merge(self.write(batch).await)
     }
 }
 
@@ -129,9 +153,9 @@ pub struct Moves {
 
 /// Answers for a sink that takes a batch whole or not at all, by halving a batch that fails until
 /// the event at fault stands alone. Later events of that event's key are not tried.
-pub async fn bisect<F>(
-    events: &[Arc<Event>],
-    mut attempt: impl FnMut(Vec<Arc<Event>>) -> F,
+pub async fn bisect<T: AsRef<Event> + Clone, F>(
+    events: &[T],
+    mut attempt: impl FnMut(Vec<T>) -> F,
 ) -> Vec<Outcome>
 where
     F: Future<Output = Outcome>,
@@ -141,7 +165,9 @@ where
     let mut ranges: Vec<Range<usize>> = Vec::new();
     ranges.push(0..events.len());
     while let Some(range) = ranges.pop() {
-        let open = |&index: &usize| failed.is_empty() || !failed.contains(&Key::of(&events[index]));
+        let open = |&index: &usize| {
+            failed.is_empty() || !failed.contains(&Key::of(events[index].as_ref()))
+        };
         let members: Vec<usize> = range.filter(open).collect();
         let (Some(&first), Some(&last)) = (members.first(), members.last()) else {
             continue;
@@ -153,9 +179,11 @@ where
                 ranges.extend([middle..last + 1, first..middle]);
                 continue;
             }
-            Outcome::Rejected(_) | Outcome::Unclear(_) => failed.push(Key::of(&events[first])),
+            Outcome::Rejected(_) | Outcome::Unclear(_) => {
+                failed.push(Key::of(events[first].as_ref()))
+            }
             Outcome::Unavailable { .. } | Outcome::NotTried => ranges.clear(),
-            Outcome::Durable => {}
+            Outcome::Durable | Outcome::Filtered => {}
         }
         for index in members {
             outcomes[index] = outcome.clone();

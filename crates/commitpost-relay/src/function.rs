@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 
 type Boxed = Box<dyn std::error::Error + Send + Sync>;
 
-/// What a handler returns: `Box::pin(async move { .. })`.
+/// What a handler or a sink returns: `Box::pin(async move { .. })`.
 pub type Handling<'a> = Pin<Box<dyn Future<Output = Result<(), Boxed>> + Send + 'a>>;
 
 /// The transaction that holds the inbox's record of the event. Only the relay can commit it.
@@ -86,7 +86,7 @@ impl Executor for Transaction<'_> {
     }
 }
 
-/// The error for a handler to return when the event is not at fault, such as when a service that it
+/// The error for a handler or a sink to return when the event is not at fault, such as when a service that it
 /// needs is down. The event is then tried again for ever, and never becomes a dead letter.
 #[derive(Debug)]
 pub struct Unavailable(pub String);
@@ -98,6 +98,12 @@ impl fmt::Display for Unavailable {
 }
 
 impl std::error::Error for Unavailable {}
+
+pub(crate) fn panic_text(panic: &(dyn std::any::Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or_default()
+}
 
 pub(crate) type Handler = dyn for<'a> Fn(Transaction<'a>, &'a Event) -> Handling<'a> + Send + Sync;
 
@@ -124,9 +130,7 @@ impl Effect for Function {
                 }
                 Ok(Ok(Err(error))) => Some((ErrorKind::Data, describe(&*error))),
                 Ok(Err(panic)) => {
-                    let text = panic.downcast_ref::<String>().map(String::as_str);
-                    let text = text.or(panic.downcast_ref::<&str>().copied());
-                    let text = format!("the handler panicked: {}", text.unwrap_or_default());
+                    let text = format!("the handler panicked: {}", panic_text(&*panic));
                     Some((ErrorKind::Data, text))
                 }
                 Err(_) => {

@@ -10,30 +10,37 @@
 //! Modules that this documentation does not show serve the `commitpost` command and have no stable
 //! API.
 
+mod app_sink;
 mod backlog;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
 pub mod contracts;
+mod error;
 mod function;
 #[doc(hidden)]
 pub mod operations;
 #[doc(hidden)]
 pub mod pipeline;
+#[doc(hidden)]
+pub mod route;
 mod run;
 mod schema;
 #[doc(hidden)]
 pub mod vitals;
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{panic::AssertUnwindSafe, path::Path, sync::Arc};
 
 #[doc(inline)]
 pub use commitpost::sql::Value;
 pub use commitpost_core::Event;
 use commitpost_core::Fault;
+pub use error::{Error, ErrorKind};
 pub use function::{Handling, Transaction, Unavailable};
+use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::{config::Config, run::Goal};
 
@@ -99,8 +106,55 @@ impl Relay {
             }
         }
         let unused = || {
-            Error(format!(
+            Error::config(format!(
                 "no sink waits for this handler. Give one function = {name:?}"
+            ))
+        };
+        used.then_some(self).ok_or_else(unused)
+    }
+
+    /// Makes a Rust function each sink that has `url = "app://NAME"`.
+    ///
+    /// It gets each event at least once, and a key's next event only after it has returned `Ok` for
+    /// the last. Return only once the event is safe. An error or a panic counts against the event,
+    /// unless the error is [`Unavailable`]. A call is dropped after the sink's `timeout`.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), commitpost_relay::Error> {
+    /// let config = r#"
+    ///     [pipelines.orders.source]
+    ///     url = "postgres://app@localhost/shop"
+    ///     [[pipelines.orders.sinks]]
+    ///     url = "app://search"
+    /// "#;
+    /// let relay = commitpost_relay::Relay::from_toml(config)?.sink("search", |event| {
+    ///     Box::pin(async move {
+    ///         println!("indexing {:?}", event.subject);
+    ///         Ok(())
+    ///     })
+    /// })?;
+    /// # Ok(()) }
+    /// ```
+    pub fn sink(
+        self,
+        name: &str,
+        deliver: impl for<'a> Fn(&'a Event) -> Handling<'a> + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let (deliver, mut used): (Arc<app_sink::Deliver>, _) = (Arc::new(deliver), false);
+        let routes = self
+            .0
+            .pipelines
+            .iter()
+            .flat_map(|pipeline| &pipeline.routes);
+        for sink in routes
+            .filter_map(route::Route::app)
+            .filter(|sink| sink.name == name)
+        {
+            used |= sink.deliver.set(deliver.clone()).is_ok();
+        }
+        let unused = || {
+            Error::config(format!(
+                "no sink waits for this function. Give one url = \"app://{name}\""
             ))
         };
         used.then_some(self).ok_or_else(unused)
@@ -136,14 +190,10 @@ impl Relay {
     ) -> Result<(), Error> {
         let goal = if drain { Goal::Drain } else { Goal::Follow };
         for pipeline in &pipelines {
-            if let Some(name) = pipeline
-                .routes
-                .iter()
-                .find_map(|route| route.inbox()?.lacks())
-            {
-                return Err(Error(format!(
-                    "pipeline {:?} has function = {name:?}, so only an application that gives that \
-                     function to `Relay::handler` can run it. Choose another with --pipeline",
+            if let Some((setting, method)) = pipeline.routes.iter().find_map(lacking) {
+                return Err(Error::config(format!(
+                    "pipeline {:?} has {setting}, so only an application that gives that function \
+                     to `Relay::{method}` can run it. Choose another with --pipeline",
                     pipeline.name
                 )));
             }
@@ -151,45 +201,46 @@ impl Relay {
         let stop = CancellationToken::new();
         let mut running = JoinSet::new();
         for pipeline in pipelines {
-            running.spawn(run::supervise(pipeline, goal, stop.clone()));
+            let (name, stop) = (pipeline.name.clone(), stop.clone());
+            let span = tracing::error_span!("pipeline", pipeline = name);
+            let run = async move {
+                let run = AssertUnwindSafe(run::supervise(pipeline, goal, stop.clone()));
+                let ended = run.catch_unwind().await.unwrap_or_else(|panic| {
+                    Err(Fault::fatal(format!(
+                        "it panicked: {}",
+                        function::panic_text(&*panic)
+                    )))
+                });
+                ended
+                    .map_err(|fault| Error::of_pipeline(&name, fault, drain && stop.is_cancelled()))
+            };
+            running.spawn(run.instrument(span));
         }
-        let (mut faults, mut shutdown) = (Vec::new(), std::pin::pin!(shutdown));
+        let (mut errors, mut shutdown) = (Vec::new(), std::pin::pin!(shutdown));
         while !running.is_empty() {
             tokio::select! {
                 () = &mut shutdown, if !stop.is_cancelled() => stop.cancel(),
                 Some(ended) = running.join_next() => {
-                    if let Err(fault) = ended.unwrap_or_else(|panic| Err(Fault::fatal(panic))) {
+                    if let Ok(Err(error)) = ended {
                         if !running.is_empty() {
-                            tracing::error!("{fault}");
+                            let span = tracing::error_span!("pipeline", pipeline = error.pipeline());
+                            tracing::error!(parent: &span, "{error}");
                         }
-                        faults.push(fault.to_string());
+                        errors.push(error);
                     }
                 }
             }
         }
-        if faults.is_empty() {
-            Ok(())
-        } else {
-            Err(Error(faults.join("\n")))
-        }
+        errors.into_iter().reduce(Error::and).map_or(Ok(()), Err)
     }
 }
 
-/// Why a config was refused or a pipeline stopped. Its text names the remedy and holds no secret.
-#[derive(Debug)]
-pub struct Error(String);
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}
-
-#[doc(hidden)]
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        Self(fault.to_string())
-    }
+/// The setting that names a function which the application has not given, and the method for that.
+fn lacking(route: &route::Route) -> Option<(String, &'static str)> {
+    let handler = route.inbox().and_then(|inbox| inbox.lacks());
+    let sink = route.app().filter(|sink| sink.deliver.get().is_none());
+    let sink = sink.map(|_| (format!("url = \"{}\"", route.url), "sink"));
+    handler
+        .map(|name| (format!("function = {name:?}"), "handler"))
+        .or(sink)
 }

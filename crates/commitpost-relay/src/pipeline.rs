@@ -1,16 +1,15 @@
 //! A pipeline as its config describes it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use commitpost_core::{Endpoint, Event, Lease, Sharing, Sink, Source, engine::Policy};
-use commitpost_sql::{Database, SqlStore, inbox::InboxSink, lease::Setup, parking::Parking};
+use commitpost_core::{Endpoint, Lease, Sharing, Source, engine::Policy};
+use commitpost_sql::{Database, SqlStore, lease::Setup, parking::Parking};
 use serde_json::{Value, json};
 
-use crate::{contracts::Contracts, vitals::Vitals};
+use crate::{
+    route::{Route, address},
+    vitals::Vitals,
+};
 
 /// The name in the store of the fault that last stopped the pipeline.
 pub(crate) const STOPPED: &str = "stopped";
@@ -23,8 +22,6 @@ pub struct Pipeline {
     /// Its name in the state tables.
     pub scope: String,
     pub policy: Policy,
-    pub max_event_size: u64,
-    pub contracts: Contracts,
     /// An older pending event fails `status --check`.
     pub max_lag: Duration,
     /// With no relay running, an older pending event fails `status --check`.
@@ -49,20 +46,6 @@ pub struct Pipeline {
     pub vitals: Vitals,
 }
 
-/// A sink and what the pipeline knows about it.
-pub struct Route {
-    pub name: String,
-    /// For a sink that is named by its place in the config: a hash that tells it from the others.
-    pub identity: Option<String>,
-    /// Those of its settings that say where events go, and in what form. It can hold a secret.
-    pub place: Value,
-    pub url: Endpoint,
-    pub database: Option<Database>,
-    pub aggregate_types: Option<Vec<String>>,
-    pub deadline: Option<Duration>,
-    pub sink: Arc<dyn Sink>,
-}
-
 impl Pipeline {
     /// Polling leases stay in the source, where they fence the rows' marks.
     pub fn lease_database(&self) -> &Database {
@@ -76,12 +59,16 @@ impl Pipeline {
     /// The order of the sinks does not count.
     pub(crate) fn setup(&self) -> Setup {
         let hash = |value: Value| xxhash_rust::xxh3::xxh3_64(value.to_string().as_bytes()) as u32;
-        let filters = BTreeMap::from_iter(self.routes.iter().map(|route| {
-            let types = route.aggregate_types.as_ref();
-            (&route.name, types.map(BTreeSet::from_iter))
-        }));
-        let places =
-            BTreeMap::from_iter(self.routes.iter().map(|route| (&route.name, &route.place)));
+        let filters = BTreeMap::from_iter(
+            self.routes
+                .iter()
+                .map(|route| (&route.name, route.selection())),
+        );
+        let places = BTreeMap::from_iter(
+            self.routes
+                .iter()
+                .map(|route| (&route.name, &route.identity.place)),
+        );
         // Relays that find each other's leases in the source have the same one, by any address.
         let holds_leases =
             (self.source_database.as_ref()).is_some_and(|source| source.is(self.lease_database()));
@@ -121,48 +108,6 @@ impl Pipeline {
             sinks,
             lease,
             retrying: Default::default(),
-        }
-    }
-}
-
-impl Route {
-    /// The sink, if it is a database's inbox.
-    pub fn inbox(&self) -> Option<&InboxSink> {
-        (&*self.sink as &dyn std::any::Any).downcast_ref()
-    }
-
-    pub fn mirror(&self) -> Option<&commitpost_sql::mirror::Mirror> {
-        self.inbox()?.mirror()
-    }
-
-    /// A message that could not be read has no type, and every sink parks it.
-    pub fn wants(&self, event: &Event) -> bool {
-        self.aggregate_types.as_ref().is_none_or(|types| {
-            event.defect.is_some()
-                || event
-                    .aggregate_type
-                    .as_ref()
-                    .is_some_and(|kind| types.contains(kind))
-        })
-    }
-}
-
-/// The same for two URLs that differ only in credentials, or in the order of their hosts.
-pub(crate) fn address(url: &Endpoint) -> Value {
-    match (url.scheme(), url.url()) {
-        ("file" | "sqlite", _) => {
-            let path = url
-                .path()
-                .ok()
-                .and_then(|path| std::path::absolute(path).ok());
-            json!(path.map(|path| path.to_string_lossy().into_owned()))
-        }
-        ("http" | "https", Ok(whole)) => json!([url.to_string(), whole.path(), whole.query()]),
-        _ => {
-            let shown = url.to_string();
-            let place = shown.split_once("://").map_or(&*shown, |(_, place)| place);
-            let (hosts, path) = place.split_once('/').unwrap_or((place, ""));
-            json!([BTreeSet::from_iter(hosts.split(',')), path])
         }
     }
 }

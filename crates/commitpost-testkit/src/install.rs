@@ -9,6 +9,14 @@ pub async fn conda(package: &str, version: &str) -> PathBuf {
     installed_by("conda", &[package, version]).await
 }
 
+/// The binary of the first release. `$COMMITPOST_TEST_RELEASED` names one that is built already.
+pub async fn released() -> PathBuf {
+    match std::env::var_os("COMMITPOST_TEST_RELEASED") {
+        Some(path) => path.into(),
+        None => installed_by("released", &[]).await,
+    }
+}
+
 /// The path that a script in `scripts/` prints.
 pub(crate) async fn installed_by(script: &str, args: &[&str]) -> PathBuf {
     let script = format!("{}/../../scripts/{script}", env!("CARGO_MANIFEST_DIR"));

@@ -26,7 +26,7 @@ pub use async_nats;
 pub use browser::{Browser, Page, fetch, http_client};
 pub use certificates::Certificates;
 pub use http::{HttpReceiver, Reply, Request};
-pub use install::conda;
+pub use install::{conda, released};
 pub use kafka::{Kafka, KafkaRecord};
 pub use kafka_cluster::KafkaCluster;
 pub use lapin;

@@ -16,7 +16,7 @@
 //! # Ok(()) }
 //! ```
 
-use commitpost_core::cloudevents;
+use commitpost_formats::cloudevents;
 
 use crate::{
     Error, Event, Transaction, Version, schema,

@@ -3,6 +3,7 @@
 use std::{fs::File, io, path::Path, sync::Arc};
 
 use commitpost_core::{Fault, Room, Stored, Visitor};
+use commitpost_formats::Decoder;
 
 use super::{blocking, scan::Scanner};
 
@@ -12,7 +13,7 @@ const CHUNK: Room = Room {
 };
 const MAX_LINE: u64 = 1 << 30;
 
-pub(super) async fn read(path: &Path, visit: Visitor<'_>) -> Result<(), Fault> {
+pub(super) async fn read(path: &Path, decoder: Decoder, visit: Visitor<'_>) -> Result<(), Fault> {
     let name = path.display().to_string();
     let unreadable = |error| Fault::outage(format!("cannot read {name}: {error}"));
     let file = match File::open(path) {
@@ -35,7 +36,7 @@ pub(super) async fn read(path: &Path, visit: Visitor<'_>) -> Result<(), Fault> {
         for (event, after) in events {
             let place = format!("byte {offset}");
             visit(Stored {
-                event,
+                event: decoder.decode_line(event),
                 partition: 0,
                 place,
             });

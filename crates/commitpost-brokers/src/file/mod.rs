@@ -7,12 +7,18 @@ mod sink;
 mod source;
 mod stdout;
 
-use std::{collections::HashSet, sync::Arc};
+use commitpost_core::{Connector, Encoded, Fault, Limits, Order, Outcome, Settings};
+use commitpost_formats::{Binding, Encoder, topic::Naming};
 
-use commitpost_core::{Event, Fault, Key, Limits, Order, Outcome, Settings};
+pub const CONNECTOR: Connector = Connector {
+    sink: sink::sink,
+    source: Some(source::source),
+};
 
-pub use self::{sink::sink, source::source, stdout::stdout};
-use crate::{binding::Binding, format::Encoder, topic::Naming};
+pub const STDOUT: Connector = Connector {
+    sink: stdout::stdout,
+    source: None,
+};
 
 /// A write cannot be called back, so it has no deadline.
 const LIMITS: Limits = Limits {
@@ -22,37 +28,23 @@ const LIMITS: Limits = Limits {
     deadline: None,
 };
 
-fn encoder(settings: &mut Settings) -> Result<Arc<Encoder>, Fault> {
-    Encoder::new(settings, Binding::Bytes, Naming::ANY).map(Arc::new)
+fn encoder(settings: &mut Settings) -> Result<Encoder, Fault> {
+    Encoder::new(settings, Binding::Bytes, Naming::ANY).map(Encoder::in_lines)
 }
 
-/// Encodes a batch and gives all its lines to one call of `write`, off the runtime's threads.
+/// Gives all of a batch's lines to one call of `write`, off the runtime's threads.
 async fn send_lines(
-    encoder: &Arc<Encoder>,
-    events: &[Arc<Event>],
+    batch: Vec<Encoded<'_>>,
     write: impl FnOnce(&[u8]) -> Result<(), Fault> + Send + 'static,
 ) -> Vec<Outcome> {
-    let (encoder, batch) = (encoder.clone(), events.to_vec());
-    let work = blocking(move || {
-        let mut lines = Vec::with_capacity(batch.iter().map(|e| e.data.len() + 512).sum());
-        let mut rejected = HashSet::new();
-        let encode = |event: &Arc<Event>| {
-            if !rejected.is_empty() && rejected.contains(&Key::of(event)) {
-                return Outcome::NotTried;
-            }
-            let start = lines.len();
-            let Err(reason) = encoder.lines(event, &mut lines) else {
-                return Outcome::Durable;
-            };
-            lines.truncate(start);
-            rejected.insert(Key::of(event));
-            Outcome::Rejected(reason)
-        };
-        let outcomes = batch.iter().map(encode).collect();
-        write(&lines).map(|()| outcomes)
-    });
-    let failed = |fault| vec![Outcome::unavailable(fault); events.len()];
-    work.await.unwrap_or_else(failed)
+    let (count, lines) = (batch.len(), joined(batch));
+    let written = blocking(move || write(&lines)).await;
+    vec![written.map_or_else(Outcome::unavailable, |()| Outcome::Durable); count]
+}
+
+fn joined(batch: Vec<Encoded<'_>>) -> Vec<u8> {
+    let messages = batch.iter().flat_map(|encoded| &encoded.messages);
+    Vec::from_iter(messages.map(|message| message.bytes())).concat()
 }
 
 async fn blocking<T: Send + 'static>(

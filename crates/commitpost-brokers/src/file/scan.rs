@@ -6,7 +6,8 @@ use std::{
     os::unix::fs::FileExt,
 };
 
-use commitpost_core::{Event, Room, cloudevents};
+use commitpost_core::{Event, Room};
+use commitpost_formats::cloudevents;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use xxhash_rust::xxh3::xxh3_64;
 

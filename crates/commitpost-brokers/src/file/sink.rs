@@ -9,13 +9,14 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Expiry, Fault, Finding, Journal, Limits, Outcome, Report, Settings,
-    Sink, Visitor,
+    Context, Encoded, Endpoint, Event, Expiry, Fault, Finding, Format, Journal, Limits, Outcome,
+    Report, Settings, Sink, Visitor,
 };
+use commitpost_formats::Encoder;
 use jiff::Timestamp;
 
 use super::append::{append, folder};
-use crate::{format::Encoder, link::locked};
+use crate::link::locked;
 
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
     Ok(Arc::new(FileSink {
@@ -27,7 +28,7 @@ pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<
 
 struct FileSink {
     path: PathBuf,
-    encoder: Arc<Encoder>,
+    encoder: Encoder,
     inode: Arc<Mutex<Option<u64>>>,
 }
 
@@ -37,9 +38,13 @@ impl Sink for FileSink {
         super::LIMITS
     }
 
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+    fn format(&self) -> Option<&dyn Format> {
+        Some(&self.encoder)
+    }
+
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
         let (path, inode) = (self.path.clone(), self.inode.clone());
-        super::send_lines(&self.encoder, events, move |lines| {
+        super::send_lines(batch, move |lines| {
             append(&path, lines, &mut locked(&inode)).map_err(|error| unwritable(&path, &error))
         })
         .await
@@ -48,13 +53,13 @@ impl Sink for FileSink {
     /// Makes the file before the first event, for a reader that waits for it.
     async fn tend(&self) -> Result<(), Fault> {
         if self.inode.try_lock().is_ok_and(|inode| inode.is_none()) {
-            self.send(&[]).await;
+            self.write(Vec::new()).await;
         }
         Ok(())
     }
 
     fn journal(&self) -> Option<&dyn Journal> {
-        self.encoder.is_reversible().then_some(self)
+        Some(self)
     }
 
     async fn inspect(&self) -> Vec<Finding> {
@@ -89,7 +94,9 @@ impl Journal for FileSink {
         _: Option<Timestamp>,
         visit: Visitor<'_>,
     ) -> Result<Option<Expiry>, Fault> {
-        super::journal::read(&self.path, visit).await.map(|()| None)
+        super::journal::read(&self.path, self.encoder.decoder(), visit)
+            .await
+            .map(|()| None)
     }
 }
 

@@ -9,9 +9,10 @@ use std::{
 };
 
 use async_trait::async_trait;
-use commitpost_core::{Context, Endpoint, Event, Fault, Finding, Limits, Outcome, Settings, Sink};
-
-use crate::format::Encoder;
+use commitpost_core::{
+    Context, Encoded, Endpoint, Fault, Finding, Format, Limits, Outcome, Settings, Sink,
+};
+use commitpost_formats::Encoder;
 
 const CLOSED: &str = "standard output was closed. What was not written stays pending";
 
@@ -23,7 +24,7 @@ pub fn stdout(_: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<
     Ok(Arc::new(Stdout(super::encoder(settings)?)))
 }
 
-struct Stdout(Arc<Encoder>);
+struct Stdout(Encoder);
 
 #[async_trait]
 impl Sink for Stdout {
@@ -35,8 +36,12 @@ impl Sink for Stdout {
         }
     }
 
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
-        super::send_lines(&self.0, events, |lines| {
+    fn format(&self) -> Option<&dyn Format> {
+        Some(&self.0)
+    }
+
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
+        super::send_lines(batch, |lines| {
             write(lines).map_err(|error| match error.kind() {
                 io::ErrorKind::BrokenPipe => {
                     BROKEN.store(true, Relaxed);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use commitpost_core::{Expiry, Fault, Stored, Visitor};
+use commitpost_formats::Decoder;
 use jiff::Timestamp;
 use rdkafka::{
     Message, Offset, TopicPartitionList,
@@ -42,6 +43,7 @@ pub(super) async fn read(
     cluster: &Cluster,
     topic: &str,
     since: Option<Timestamp>,
+    decoder: Decoder,
     visit: Visitor<'_>,
 ) -> Result<Option<Expiry>, Fault> {
     let Some(partitions) = cluster.partitions(topic).await? else {
@@ -58,7 +60,7 @@ pub(super) async fn read(
     let reading = aside(
         client.map_err(unusable)?,
         move |client: &BaseConsumer<Watch>| {
-            let read = consume(client, &name, &spans, since, &sender);
+            let read = consume(client, &name, &spans, since, decoder, &sender);
             read.map_err(|error| Fault::Outage(client.context().explain(&error)))
         },
     );
@@ -77,6 +79,7 @@ fn consume(
     topic: &str,
     spans: &[Span],
     since: Option<Timestamp>,
+    decoder: Decoder,
     chunks: &mpsc::Sender<Vec<Stored>>,
 ) -> KafkaResult<Option<Timestamp>> {
     let (mut list, mut open, mut first_kept) = (TopicPartitionList::new(), BTreeMap::new(), None);
@@ -125,7 +128,7 @@ fn consume(
         if offset + 1 >= span.end {
             open.remove(&partition);
         }
-        let event = decode(&message);
+        let event = decode(&message, decoder);
         bytes += event.weight();
         chunk.push(Stored {
             event,

@@ -17,6 +17,7 @@ use std::{
 };
 
 use commitpost_core::{Event, Fault, Position, Record, Tracker};
+use commitpost_formats::{Binding, Decoder};
 use rdkafka::{
     ClientConfig, ClientContext, Message, Offset, TopicPartitionList,
     config::RDKafkaLogLevel,
@@ -31,7 +32,7 @@ use super::{
     client::{Watch, unusable},
     cluster::{self, PATIENCE},
 };
-use crate::{binding::Binding, link::locked};
+use crate::link::locked;
 
 /// Decoded records that may wait for a reader.
 const READY_BYTES: usize = 2 << 20;
@@ -204,7 +205,7 @@ impl Member {
     }
 
     fn take(&self, message: &BorrowedMessage<'_>) {
-        let event = decode(message);
+        let event = decode(message, Decoder::CloudEvents(Binding::Bytes));
         let (topic, number) = (message.topic(), message.partition());
         let mut state = self.state();
         let mut partitions = state.partitions.iter_mut().zip(0_u64..);
@@ -378,7 +379,7 @@ impl Member {
     }
 }
 
-pub fn decode(message: &BorrowedMessage<'_>) -> Event {
+pub fn decode(message: &BorrowedMessage<'_>, decoder: Decoder) -> Event {
     let body = message.payload().unwrap_or_default();
     let place = || {
         let (topic, partition) = (message.topic(), message.partition());
@@ -392,7 +393,7 @@ pub fn decode(message: &BorrowedMessage<'_>) -> Event {
     match headers {
         Ok(headers) => {
             let key = message.key().unwrap_or_default();
-            Binding::Bytes.decode_keyed(headers, key, body, place)
+            decoder.decode(headers, key, body, place)
         }
         Err(_) => Event::malformed(place(), body.to_vec(), "a header's name is not UTF-8"),
     }

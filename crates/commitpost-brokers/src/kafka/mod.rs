@@ -14,9 +14,13 @@ mod source;
 
 use std::sync::Arc;
 
-use commitpost_core::{Context, Endpoint, Fault, Settings, Sink, Source};
+use commitpost_core::{Connector, Context, Endpoint, Fault, Settings, Sink, Source};
+use commitpost_formats::topic::Naming;
 
-use crate::topic::Naming;
+pub const CONNECTOR: Connector = Connector {
+    sink,
+    source: Some(source),
+};
 
 const NAMING: Naming = Naming {
     noun: "Kafka topic",
@@ -28,7 +32,7 @@ const NAMING: Naming = Naming {
 /// Bounds the caches, since a template can make a topic of every key.
 const TOPICS_REMEMBERED: usize = 10_000;
 
-pub fn sink(
+fn sink(
     url: &Endpoint,
     settings: &mut Settings,
     context: &Context,
@@ -36,7 +40,7 @@ pub fn sink(
     Ok(Arc::new(sink::KafkaSink::new(url, settings, context)?))
 }
 
-pub fn source(
+fn source(
     url: &Endpoint,
     settings: &mut Settings,
     context: &Context,

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use commitpost_core::Fault;
+use commitpost_core::{Fault, Message};
 use rdkafka::{
     ClientConfig, ClientContext,
     config::RDKafkaLogLevel,
@@ -21,7 +21,7 @@ use super::{
     client::{Watch, unusable},
     cluster::{CAUSE_DELAY, Shape, aside, shape},
 };
-use crate::{format::Message, link::locked};
+use crate::link::locked;
 
 pub type Answer = Result<(), Code>;
 
@@ -113,6 +113,7 @@ impl Producer {
     fn enqueue(&self, message: &Message<'_>, slot: Box<(Arc<Answers>, usize)>) -> Answer {
         let content_type = message
             .content_type
+            .as_deref()
             .map(|value| ("content-type", Some(value)));
         let own = message.headers.iter();
         let own = own.map(|(name, value)| (name.as_str(), value.as_deref()));

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use commitpost_core::{Fault, Finding};
+use commitpost_core::{Fault, Finding, Message};
 use rdkafka::{
     ClientConfig, ClientContext, Offset, Statistics, TopicPartitionList,
     consumer::{BaseConsumer, CommitMode, Consumer},
@@ -20,7 +20,6 @@ use super::{
     cluster::{CAUSE_DELAY, Cluster, PATIENCE, aside},
     producer::Producer,
 };
-use crate::format::Message;
 
 /// Commits that wait for their answers at once.
 const AT_ONCE: usize = 64;

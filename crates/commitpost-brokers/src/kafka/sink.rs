@@ -11,9 +11,10 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Expiry, Fault, Finding, Journal, Limits, Moves, Order, Outcome,
-    Repartition, Report, Settings, Sink, Visitor,
+    Context, Encoded, Endpoint, Event, Expiry, Fault, Finding, Format, Journal, Limits, Message,
+    Moves, Order, Outcome, Repartition, Report, Settings, Sink, Visitor,
 };
+use commitpost_formats::{Binding, Encoder};
 use jiff::Timestamp;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -26,11 +27,7 @@ use super::{
     repartition, rights,
     routing::{Histories, Route, Routing, partition},
 };
-use crate::{
-    binding::Binding,
-    format::{Encoder, Message},
-    link::{Link, locked},
-};
+use crate::link::{Link, locked};
 
 /// How long a topic's partition count is believed.
 const FRESH: Duration = Duration::from_secs(5);
@@ -80,18 +77,21 @@ impl KafkaSink {
         })
     }
 
-    async fn attempt(&self, events: &[Arc<Event>]) -> Result<Vec<Outcome>, Fault> {
+    async fn attempt(&self, batch: Vec<Encoded<'_>>) -> Result<Vec<Outcome>, Fault> {
         let connect = async || Producer::new(&self.connection.config);
         let producer = self.producer.get(connect).await?;
         let before = self.histories().await?;
         let mut plans = HashMap::new();
-        let mut outcomes = vec![Outcome::Durable; events.len()];
-        let mut encoded = Vec::with_capacity(events.len());
-        for (event, outcome) in events.iter().zip(&mut outcomes) {
-            let mut messages = self.encoder.messages(event).unwrap_or_else(|reason| {
-                *outcome = Outcome::Rejected(reason);
-                Vec::new()
-            });
+        let mut outcomes = vec![Outcome::Durable; batch.len()];
+        let mut encoded = Vec::with_capacity(batch.len());
+        for (
+            Encoded {
+                event,
+                mut messages,
+            },
+            outcome,
+        ) in batch.into_iter().zip(&mut outcomes)
+        {
             for message in &mut messages {
                 if !plans.contains_key(&message.topic) {
                     let plan = self.plan(&producer, &before, &message.topic).await;
@@ -371,9 +371,14 @@ impl Sink for KafkaSink {
         }
     }
 
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
-        let all = |fault| vec![Outcome::unavailable(fault); events.len()];
-        self.attempt(events).await.unwrap_or_else(all)
+    fn format(&self) -> Option<&dyn Format> {
+        Some(&self.encoder)
+    }
+
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
+        let count = batch.len();
+        let all = |fault| vec![Outcome::unavailable(fault); count];
+        self.attempt(batch).await.unwrap_or_else(all)
     }
 
     fn reset(&self) {
@@ -392,7 +397,7 @@ impl Sink for KafkaSink {
     }
 
     fn journal(&self) -> Option<&dyn Journal> {
-        self.encoder.is_reversible().then_some(self)
+        Some(self)
     }
 
     async fn inspect(&self) -> Vec<Finding> {
@@ -441,6 +446,6 @@ impl Journal for KafkaSink {
         since: Option<Timestamp>,
         visit: Visitor<'_>,
     ) -> Result<Option<Expiry>, Fault> {
-        super::journal::read(&self.cluster, topic, since, visit).await
+        super::journal::read(&self.cluster, topic, since, self.encoder.decoder(), visit).await
     }
 }

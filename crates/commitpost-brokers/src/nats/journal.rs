@@ -8,6 +8,7 @@ use async_nats::jetstream::{
     stream::{DiscardPolicy, Info, RetentionPolicy, Stream},
 };
 use commitpost_core::{Expiry, Fault, Stored, Visitor};
+use commitpost_formats::Decoder;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
@@ -23,6 +24,7 @@ const WANTED_BYTES: usize = 2 << 20;
 pub(super) async fn read(
     connection: &Connection,
     filter: &str,
+    decoder: Decoder,
     visit: Visitor<'_>,
 ) -> Result<Option<Expiry>, Fault> {
     let context = jetstream::new(connection.client.clone());
@@ -32,7 +34,7 @@ pub(super) async fn read(
         // On any other kind, one more consumer would keep messages, or take them from the real one.
         if stream.cached_info().config.retention == RetentionPolicy::Limits {
             let config = connection.stream(&name).await?.config;
-            let reading = read_stream(&stream, &config, filter, partition, visit).await;
+            let reading = read_stream(&stream, &config, filter, partition, decoder, visit).await;
             reading.map_err(|fault| fault.about(format!("stream {name}")))?;
         }
         let info = stream.info().await.map_err(Fault::outage)?;
@@ -49,6 +51,7 @@ async fn read_stream(
     config: &StreamConfig,
     filter: &str,
     partition: u32,
+    decoder: Decoder,
     visit: Visitor<'_>,
 ) -> Result<(), Fault> {
     let state = &stream.cached_info().state;
@@ -108,7 +111,7 @@ async fn read_stream(
             if filters.iter().any(|one| matches(one, &message.subject)) {
                 let headers = super::headers(&message);
                 let place = format!("stream {} sequence {sequence}", config.name);
-                let event = super::decode(headers, &message.payload, || place.clone());
+                let event = super::decode(decoder, headers, &message.payload, || place.clone());
                 visit(Stored {
                     event,
                     partition,

@@ -22,6 +22,7 @@ use std::{
 use async_nats::{Message, Subscriber};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use commitpost_core::{Event, Fault, Position, Record, Store, Tracker, describe};
+use commitpost_formats::{Binding, Decoder};
 use futures_util::{FutureExt, StreamExt, future::try_join_all};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -443,7 +444,11 @@ impl Lane {
     ) -> Option<Event> {
         let Route { stream, topics, .. } = &self.ledger.route;
         let wanted = topics.iter().any(|topic| matches(topic, subject));
-        wanted.then(|| super::decode(headers, body, || format!("{stream}:{sequence}")))
+        wanted.then(|| {
+            super::decode(Decoder::CloudEvents(Binding::Text), headers, body, || {
+                format!("{stream}:{sequence}")
+            })
+        })
     }
 
     fn take(&mut self, event: Option<Event>, sequence: u64, time: i64, reply: String) {

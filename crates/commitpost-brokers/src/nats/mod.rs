@@ -10,10 +10,13 @@ mod sink;
 mod source;
 mod subjects;
 
-use commitpost_core::Event;
+use commitpost_core::{Connector, Event};
+use commitpost_formats::{Decoder, topic::Naming};
 
-pub use self::{sink::sink, source::source};
-use crate::{binding::Binding, topic::Naming};
+pub const CONNECTOR: Connector = Connector {
+    sink: sink::sink,
+    source: Some(source::source),
+};
 
 /// The server closes a connection whose protocol line is over 4096 bytes.
 const SUBJECT: Naming = Naming {
@@ -36,6 +39,7 @@ fn headers(message: &async_nats::Message) -> impl Iterator<Item = (&str, &[u8])>
 
 /// A stream that republishes only headers gives the size of the body that it left out.
 fn decode<'a>(
+    decoder: Decoder,
     headers: impl Iterator<Item = (&'a str, &'a [u8])>,
     body: &[u8],
     place: impl FnOnce() -> String,
@@ -44,7 +48,7 @@ fn decode<'a>(
     let headers = headers.inspect(|&(name, size)| {
         stripped |= body.is_empty() && name == "Nats-Msg-Size" && size != b"0";
     });
-    let mut event = Binding::Text.decode(headers, body, place);
+    let mut event = decoder.decode(headers, &[], body, place);
     if stripped {
         let cause = "NATS left its payload out. Turn headers_only off where it is republished";
         event.defect = Some(cause.to_owned());

@@ -7,9 +7,10 @@ use async_nats::{HeaderMap, HeaderName, HeaderValue, RequestErrorKind, header::N
 use async_trait::async_trait;
 use bytes::Bytes;
 use commitpost_core::{
-    Context, Endpoint, Event, Expiry, Fault, Finding, Fingerprint, Journal, Limits, Order, Outcome,
-    Report, Settings, Sink, Visitor, describe,
+    Context, Encoded, Endpoint, Event, Expiry, Fault, Finding, Fingerprint, Format, Journal,
+    Limits, Message, Order, Outcome, Report, Settings, Sink, Visitor, describe,
 };
+use commitpost_formats::{Binding, Encoder};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -23,11 +24,7 @@ use super::{
     inspect::Inspection,
     subjects::{has_wildcard, matches},
 };
-use crate::{
-    binding::Binding,
-    format::{Encoder, Message},
-    link::Link,
-};
+use crate::link::Link;
 
 /// JetStream's codes for a message, and for headers, above a limit.
 const TOO_LARGE: [u32; 2] = [10054, 10097];
@@ -70,6 +67,7 @@ fn headers(message: &Message, id: String) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
     let content_type = message
         .content_type
+        .as_deref()
         .map(|value| Binding::Text.escape(value.into()));
     let content_type = content_type
         .as_deref()
@@ -116,14 +114,18 @@ fn judge(subject: &str, reply: &[u8]) -> Outcome {
 
 impl NatsSink {
     /// The error is the reason to reject the event.
-    async fn publish(&self, connection: &Connection, event: &Event) -> Result<Answer, String> {
-        for (message, index) in self.encoder.messages(event)?.into_iter().zip(0..) {
+    async fn publish(
+        &self,
+        connection: &Connection,
+        encoded: &Encoded<'_>,
+    ) -> Result<Answer, String> {
+        for (message, index) in encoded.messages.iter().zip(0..) {
             let subject = &message.topic;
             let strays = |to: &&str| subject.starts_with(to) && !self.pattern.starts_with(to);
             if let Some(start) = RESERVED.into_iter().find(strays) {
                 return Err(format!("subjects that start with {start} belong to NATS"));
             }
-            let headers = headers(&message, message_id(event, &message, index))?;
+            let headers = headers(message, message_id(&encoded.event, message, index))?;
             let body = Bytes::copy_from_slice(message.bytes());
             let reply = connection
                 .client
@@ -131,7 +133,7 @@ impl NatsSink {
             let outcome = match reply.await {
                 Ok(reply) => judge(subject, &reply.payload),
                 Err(error) => match error.kind() {
-                    RequestErrorKind::NoResponders => return Ok(Answer::NoStream(message.topic)),
+                    RequestErrorKind::NoResponders => return Ok(Answer::NoStream(subject.clone())),
                     RequestErrorKind::InvalidSubject => return Err(describe(&error)),
                     RequestErrorKind::MaxPayloadExceeded => {
                         return Err(format!(
@@ -156,7 +158,7 @@ impl NatsSink {
     async fn round(
         &self,
         connection: &Connection,
-        events: &[Arc<Event>],
+        events: &[Encoded<'_>],
         outcomes: &mut [Outcome],
     ) -> Result<Vec<(usize, String)>, Fault> {
         let open = (0..events.len()).filter(|&index| outcomes[index] == Outcome::NotTried);
@@ -180,7 +182,7 @@ impl NatsSink {
         }
     }
 
-    async fn deliver(&self, events: &[Arc<Event>], outcomes: &mut [Outcome]) -> Result<(), Fault> {
+    async fn deliver(&self, events: &[Encoded<'_>], outcomes: &mut [Outcome]) -> Result<(), Fault> {
         let mut connection = self.link.get(|| self.server.connect()).await?;
         if connection.is_troubled() {
             self.link.discard(&connection);
@@ -190,7 +192,7 @@ impl NatsSink {
         if self.create && !homeless.is_empty() {
             let filters = homeless
                 .iter()
-                .map(|(index, subject)| self.filter_for(&events[*index], subject));
+                .map(|(index, subject)| self.filter_for(&events[*index].event, subject));
             for filter in filters.collect::<BTreeSet<_>>() {
                 connection.create_stream(&filter).await?;
             }
@@ -256,9 +258,13 @@ impl Sink for NatsSink {
         }
     }
 
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
-        let mut outcomes = vec![Outcome::NotTried; events.len()];
-        if let Err(fault) = self.deliver(events, &mut outcomes).await {
+    fn format(&self) -> Option<&dyn Format> {
+        Some(&self.encoder)
+    }
+
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
+        let mut outcomes = vec![Outcome::NotTried; batch.len()];
+        if let Err(fault) = self.deliver(&batch, &mut outcomes).await {
             let open = outcomes.iter_mut().filter(|o| **o == Outcome::NotTried);
             open.for_each(|outcome| *outcome = Outcome::unavailable(&fault));
         }
@@ -270,7 +276,7 @@ impl Sink for NatsSink {
     }
 
     fn journal(&self) -> Option<&dyn Journal> {
-        self.encoder.is_reversible().then_some(self)
+        Some(self)
     }
 
     async fn inspect(&self) -> Vec<Finding> {
@@ -313,6 +319,12 @@ impl Journal for NatsSink {
         _: Option<Timestamp>,
         visit: Visitor<'_>,
     ) -> Result<Option<Expiry>, Fault> {
-        super::journal::read(&self.server.connect().await?, topic, visit).await
+        super::journal::read(
+            &self.server.connect().await?,
+            topic,
+            self.encoder.decoder(),
+            visit,
+        )
+        .await
     }
 }

@@ -11,6 +11,7 @@ use std::{
 };
 
 use commitpost_core::{Event, Fault, Position, Record, Store};
+use commitpost_formats::Binding;
 use futures_util::{StreamExt, future::try_join_all};
 use lapin::{
     Channel,
@@ -27,7 +28,7 @@ use super::{
     probe::Kind,
     spool,
 };
-use crate::{binding::Binding, feed::Batch, link::locked};
+use crate::{feed::Batch, link::locked};
 
 /// The most messages in one batch, and so in one stored value.
 const CHUNK: usize = 64;

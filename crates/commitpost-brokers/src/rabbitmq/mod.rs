@@ -12,8 +12,13 @@ mod sink;
 mod source;
 mod spool;
 
-pub use self::{sink::sink, source::source};
-use crate::topic::Naming;
+use commitpost_core::Connector;
+use commitpost_formats::topic::Naming;
+
+pub const CONNECTOR: Connector = Connector {
+    sink: sink::sink,
+    source: Some(source::source),
+};
 
 /// Under the default exchange, a routing key is a queue's name.
 const QUEUE: Naming = Naming {

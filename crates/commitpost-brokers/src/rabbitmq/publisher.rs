@@ -8,12 +8,13 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     sync::{
-        Arc, Mutex,
+        Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
-use commitpost_core::{Event, Fault, Outcome, Settings};
+use commitpost_core::{Encoded, Event, Fault, Format, Message, Outcome, Settings};
+use commitpost_formats::{Binding, Encoder};
 use futures_util::future::{join_all, try_join_all};
 use lapin::{
     BasicProperties, Channel, Confirmation, ExchangeKind,
@@ -27,11 +28,7 @@ use super::{
     alarm::Alarm,
     connection::{Connection, ask, ask_unless, failed, no_queue, refused},
 };
-use crate::{
-    binding::Binding,
-    format::{Encoder, Message},
-    link::locked,
-};
+use crate::link::locked;
 
 const PERSISTENT: u8 = 2;
 /// Room in the header frame for all but our headers.
@@ -66,7 +63,7 @@ pub struct Session {
 /// A message with the number of its event in the batch.
 struct Outgoing<'a> {
     index: usize,
-    message: Message<'a>,
+    message: &'a Message<'static>,
     properties: BasicProperties,
 }
 
@@ -123,7 +120,7 @@ impl Session {
             .with_delivery_mode(PERSISTENT)
             .with_message_id(id.replace('\0', " ").into())
             .with_headers(headers);
-        if let Some(content_type) = message.content_type {
+        if let Some(content_type) = &message.content_type {
             properties = properties.with_content_type(short("content type", content_type)?);
         }
         Ok(properties)
@@ -307,27 +304,28 @@ impl Publisher {
     async fn round(
         &self,
         session: &Session,
-        events: &[Arc<Event>],
+        events: &[Encoded<'static>],
         outcomes: &mut [Outcome],
         mend: bool,
     ) -> Result<(), Fault> {
         let channel = session.channel().await?;
         let mut batch = Vec::new();
-        for (index, event) in events.iter().enumerate() {
+        for (index, Encoded { event, messages }) in events.iter().enumerate() {
             if outcomes[index] != Outcome::NotTried {
                 continue;
             }
             let outgoing = |message| {
-                let properties = session.properties(event, &message, self.header_prefix)?;
+                let properties = session.properties(event, message, self.header_prefix)?;
                 Ok(Outgoing {
                     index,
                     message,
                     properties,
                 })
             };
-            let messages = self.encoder.messages(event);
             match messages
-                .and_then(|all| all.into_iter().map(outgoing).collect::<Result<Vec<_>, _>>())
+                .iter()
+                .map(outgoing)
+                .collect::<Result<Vec<_>, String>>()
             {
                 Ok(messages) if messages.is_empty() => outcomes[index] = Outcome::Durable,
                 Ok(messages) => batch.extend(messages),
@@ -409,7 +407,7 @@ impl Publisher {
     pub async fn deliver(
         &self,
         session: &Session,
-        events: &[Arc<Event>],
+        events: &[Encoded<'static>],
         outcomes: &mut [Outcome],
     ) -> Result<(), Fault> {
         for mend in [true, true, false] {

@@ -12,7 +12,8 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Fault, Finding, Level, Limits, Order, Outcome, Report, Settings, Sink,
+    Context, Encoded, Endpoint, Event, Fault, Finding, Format, Level, Limits, Order, Outcome,
+    Report, Settings, Sink,
 };
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
@@ -91,15 +92,15 @@ impl RabbitSink {
         })
     }
 
-    async fn deliver(&self, events: &[Arc<Event>]) -> Result<Vec<Outcome>, Fault> {
+    async fn deliver(&self, encoded: Vec<Encoded<'static>>) -> Result<Vec<Outcome>, Fault> {
+        let events = Vec::from_iter(encoded.iter().map(|encoded| encoded.event.clone()));
         self.link.reset_if(|line| !line.session.is_open());
         let line = self.link.get(|| self.connect()).await?;
         let alarm = &line.session.alarm;
-        let mut outcomes = alarm.unless_raised(line.resume(events)).await?;
+        let mut outcomes = alarm.unless_raised(line.resume(&events)).await?;
         let (publisher, session) = (self.publisher.clone(), line.session.clone());
-        let events = events.to_vec();
         let mut batch = async move {
-            let ended = publisher.deliver(&session, &events, &mut outcomes).await;
+            let ended = publisher.deliver(&session, &encoded, &mut outcomes).await;
             Answered {
                 events,
                 outcomes,
@@ -220,9 +221,15 @@ impl Sink for RabbitSink {
         }
     }
 
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
-        let failed = |fault| vec![Outcome::unavailable(fault); events.len()];
-        self.deliver(events).await.unwrap_or_else(failed)
+    fn format(&self) -> Option<&dyn Format> {
+        Some(&self.publisher.encoder)
+    }
+
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
+        let batch = Vec::from_iter(batch.into_iter().map(Encoded::into_owned));
+        let count = batch.len();
+        let failed = |fault| vec![Outcome::unavailable(fault); count];
+        self.deliver(batch).await.unwrap_or_else(failed)
     }
 
     fn reset(&self) {

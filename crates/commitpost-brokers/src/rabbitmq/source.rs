@@ -7,6 +7,7 @@ use commitpost_core::{
     Context, Endpoint, Fault, Finding, Position, Read, Reader, Report, Room, Settings, Sharing,
     Source, Store, Term,
 };
+use commitpost_formats::topic::Naming;
 use futures_util::{future::try_join_all, stream};
 use tokio::{
     sync::{OnceCell, mpsc},
@@ -24,10 +25,7 @@ use super::{
     probe::{Declared, Kind, Right},
     spool,
 };
-use crate::{
-    feed::{self, Feed},
-    topic::Naming,
-};
+use crate::feed::{self, Feed};
 
 /// Nobody but the reader can see unacknowledged messages. So a drain on another relay stores a
 /// question, which the reader removes when it next finds nothing left.

@@ -1,6 +1,7 @@
 //! Reads a stream back by ranges, which no consumer group notices.
 
 use commitpost_core::{Expiry, Fault, Stored, Visitor};
+use commitpost_formats::Decoder;
 use jiff::Timestamp;
 
 use super::{
@@ -8,7 +9,6 @@ use super::{
     connection::Connection,
     lane::{Entries, Entry, Extent},
 };
-use crate::binding::Binding;
 
 const WANTED_BYTES: usize = 2 << 20;
 
@@ -18,6 +18,7 @@ pub(super) async fn read(
     stream: &str,
     since: Option<Timestamp>,
     max_len: Option<usize>,
+    decoder: Decoder,
     visit: Visitor<'_>,
 ) -> Result<Option<Expiry>, Fault> {
     if !connection
@@ -58,7 +59,7 @@ pub(super) async fn read(
                 .unwrap_or_default()
                 .1;
             let place = format!("{stream} entry {id}");
-            let event = Binding::Bytes.decode(pairs, body, || place.clone());
+            let event = decoder.decode(pairs, &[], body, || place.clone());
             visit(Stored {
                 event,
                 partition: 0,

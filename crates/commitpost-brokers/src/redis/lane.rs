@@ -16,6 +16,7 @@ use std::{
 };
 
 use commitpost_core::{Fault, Finding, Record, Tracker};
+use commitpost_formats::Binding;
 use redis::{Cmd, FromRedisValue, ParsingError, Value, cmd, pipe};
 
 use super::{
@@ -24,7 +25,6 @@ use super::{
     rights,
 };
 use crate::{
-    binding::Binding,
     feed::{hole, in_lane},
     link::locked,
 };

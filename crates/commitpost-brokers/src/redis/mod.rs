@@ -8,8 +8,13 @@ mod rights;
 mod sink;
 mod source;
 
-pub use self::{sink::sink, source::source};
-use crate::topic::Naming;
+use commitpost_core::Connector;
+use commitpost_formats::topic::Naming;
+
+pub const CONNECTOR: Connector = Connector {
+    sink: sink::sink,
+    source: Some(source::source),
+};
 
 const KEY: Naming = Naming {
     noun: "Redis stream name",

@@ -4,7 +4,7 @@
 //! without its earlier one. Each stream has its own, so one that fails leaves the others alone.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -14,9 +14,10 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Expiry, Fault, Finding, Journal, Key, Level, Limits, Order, Outcome,
-    Report, Settings, Sink, Visitor,
+    Context, Encoded, Endpoint, Event, Expiry, Fault, Finding, Format, Journal, Level, Limits,
+    Message, Order, Outcome, Report, Screen, Settings, Sink, Visitor,
 };
+use commitpost_formats::{Binding, Encoder};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use redis::{Cmd, Pipeline};
@@ -27,7 +28,7 @@ use super::{
     durability::{self, Confirmation},
     rights,
 };
-use crate::{binding::Binding, format::Encoder, link::Link};
+use crate::link::Link;
 
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
     // Redis makes streams on first use. The key is taken so that it can stand in every sink.
@@ -77,16 +78,23 @@ impl RedisSink {
     }
 
     /// The event's `XADD` commands with their streams, or the reason to reject it.
-    fn commands(&self, event: &Event, max_value: usize) -> Result<Vec<(String, Cmd)>, String> {
+    fn commands(
+        &self,
+        messages: Vec<Message>,
+        max_value: usize,
+    ) -> Result<Vec<(String, Cmd)>, String> {
         let mut commands = Vec::new();
-        for message in self.encoder.messages(event)? {
+        for message in messages {
             let mut command = Cmd::with_capacity(40, message.bytes().len() + 512);
             command.arg("XADD").arg(&message.topic);
             if let Some(length) = self.max_len {
                 command.arg("MAXLEN").arg("~").arg(length);
             }
             command.arg("*");
-            let content_type = message.content_type.map(|value| ("content-type", value));
+            let content_type = message
+                .content_type
+                .as_deref()
+                .map(|value| ("content-type", value));
             let fields = message.present_headers().chain(content_type);
             let fields = fields.map(|(name, value)| (name, value.as_bytes()));
             for (name, value) in fields.chain([(DATA, message.bytes())]) {
@@ -104,27 +112,24 @@ impl RedisSink {
         Ok(commands)
     }
 
-    async fn deliver(&self, events: &[Arc<Event>]) -> Result<Vec<Outcome>, Fault> {
+    async fn deliver(&self, batch: Vec<Encoded<'_>>) -> Result<Vec<Outcome>, Fault> {
         let session = self.link.get(|| self.connect()).await?;
         // Writing again before the last write is confirmed would only pile up duplicates.
         if session.unconfirmed.load(Relaxed) {
             self.confirm(&session).await?;
         }
-        let mut outcomes = vec![Outcome::Durable; events.len()];
+        let (mut events, mut commands) = (Vec::new(), Vec::new());
+        for Encoded { event, messages } in batch {
+            events.push(event);
+            commands.push(
+                self.commands(messages, session.max_value)
+                    .map_err(Outcome::Rejected),
+            );
+        }
+        let (commands, screen) = Screen::new(&events, commands);
+        let mut outcomes = vec![Outcome::Durable; commands.len()];
         let mut streams = BTreeMap::<String, (Pipeline, Vec<usize>)>::new();
-        let mut rejected = HashSet::new();
-        for (index, event) in events.iter().enumerate() {
-            if !rejected.is_empty() && rejected.contains(&Key::of(event)) {
-                outcomes[index] = Outcome::NotTried;
-                continue;
-            }
-            let commands = self
-                .commands(event, session.max_value)
-                .unwrap_or_else(|reason| {
-                    rejected.insert(Key::of(event));
-                    outcomes[index] = Outcome::Rejected(reason);
-                    Vec::new()
-                });
+        for (index, commands) in commands.into_iter().enumerate() {
             for (stream, command) in commands {
                 let (transaction, members) = streams.entry(stream).or_default();
                 transaction.atomic().add_command(command);
@@ -157,7 +162,7 @@ impl RedisSink {
         if outcomes.contains(&Outcome::Durable) {
             self.confirm(&session).await?;
         }
-        Ok(outcomes)
+        Ok(screen.merge(outcomes))
     }
 
     /// What would keep a write from its stream. A `topic` with placeholders is tried on a sample.
@@ -212,9 +217,14 @@ impl Sink for RedisSink {
         }
     }
 
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
-        let failed = |fault| vec![Outcome::unavailable(fault); events.len()];
-        self.deliver(events).await.unwrap_or_else(failed)
+    fn format(&self) -> Option<&dyn Format> {
+        Some(&self.encoder)
+    }
+
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
+        let count = batch.len();
+        let failed = |fault| vec![Outcome::unavailable(fault); count];
+        self.deliver(batch).await.unwrap_or_else(failed)
     }
 
     fn reset(&self) {
@@ -222,7 +232,7 @@ impl Sink for RedisSink {
     }
 
     fn journal(&self) -> Option<&dyn Journal> {
-        self.encoder.is_reversible().then_some(self)
+        Some(self)
     }
 
     async fn inspect(&self) -> Vec<Finding> {
@@ -274,6 +284,7 @@ impl Journal for RedisSink {
             topic,
             since,
             self.max_len,
+            self.encoder.decoder(),
             visit,
         )
         .await

@@ -13,9 +13,10 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{
-    Context, Endpoint, Event, Fault, Finding, Fingerprint, Limits, Order, Outcome, Settings, Sink,
-    bisect, describe,
+    Connector, Context, Encoded, Endpoint, Event, Fault, Finding, Fingerprint, Format, Limits,
+    Message, Order, Outcome, Settings, Sink, bisect, describe,
 };
+use commitpost_formats::{Binding, Encoder, topic::Naming};
 use reqwest::{
     Certificate, Client, Identity,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
@@ -26,29 +27,34 @@ use xxhash_rust::xxh3::Xxh3;
 
 use self::{answer::Secrets, signature::Signer};
 use crate::{
-    binding::Binding,
-    format::{Encoder, Message},
     link::{Link, STEP, step},
     tls::Tls,
-    topic::Naming,
 };
+
+pub const CONNECTOR: Connector = Connector { sink, source: None };
 
 /// A refused batch is halved for about this long, and the rest is left for the next call.
 const HALVING: Duration = Duration::from_secs(3);
 
-pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
+fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
     let pairs = settings.pairs("headers")?.unwrap_or_default();
     let signer = settings.text("secret")?.map(|secret| Signer::new(&secret));
     let address = url.url()?;
+    let batch = settings.number("batch", 1, 10_000)?.unwrap_or(1);
+    let encoder = Encoder::new(settings, Binding::Text, Naming::ANY)?;
     Ok(Arc::new(Webhook {
         shown: url.to_string(),
         secrets: Secrets::new(&address, pairs.iter().map(|(_, value)| value.as_str())),
         headers: pairs.iter().map(custom_header).collect::<Result<_, _>>()?,
         signer: signer.transpose()?,
-        batch: settings.number("batch", 1, 10_000)?.unwrap_or(1),
+        batch,
         concurrency: settings.number("concurrency", 1, 1024)?.unwrap_or(64),
         tls: Tls::for_scheme(settings, url.scheme(), "https")?,
-        encoder: Encoder::new(settings, Binding::Text, Naming::ANY)?,
+        encoder: if batch > 1 {
+            encoder.in_lines()
+        } else {
+            encoder
+        },
         client: Link::default(),
         address,
     }))
@@ -79,6 +85,26 @@ struct Webhook {
     tls: Tls,
     encoder: Encoder,
     client: Link<Client>,
+}
+
+/// An event's part of a JSON array.
+#[derive(Clone)]
+struct Element {
+    event: Arc<Event>,
+    lines: Arc<[u8]>,
+}
+
+impl Element {
+    fn new(Encoded { event, messages }: Encoded<'_>) -> Self {
+        let lines = messages.first().map_or(&[][..], Message::bytes).into();
+        Self { event, lines }
+    }
+}
+
+impl AsRef<Event> for Element {
+    fn as_ref(&self) -> &Event {
+        &self.event
+    }
 }
 
 impl Webhook {
@@ -123,8 +149,11 @@ impl Webhook {
         }
     }
 
-    async fn post_binary(&self, event: &Event) -> Result<Outcome, String> {
-        for (index, message) in self.encoder.messages(event)?.iter().enumerate() {
+    async fn post_binary(
+        &self,
+        Encoded { event, messages }: &Encoded<'_>,
+    ) -> Result<Outcome, String> {
+        for (index, message) in messages.iter().enumerate() {
             let id = match index {
                 0 => signature::webhook_id(event),
                 _ => format!("{}-{index}", signature::webhook_id(event)),
@@ -141,9 +170,9 @@ impl Webhook {
 
     /// A call that misses its deadline loses all its answers, and the same batch would miss it
     /// again. So this stops early, but not before it has an answer to keep.
-    async fn post_batch(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+    async fn post_batch(&self, events: &[Element]) -> Vec<Outcome> {
         let (started, answered) = (Instant::now(), &AtomicBool::new(false));
-        let attempt = |part: Vec<Arc<Event>>| async move {
+        let attempt = |part: Vec<Element>| async move {
             if answered.load(Relaxed) && started.elapsed() > HALVING {
                 return Outcome::NotTried;
             }
@@ -155,12 +184,10 @@ impl Webhook {
         bisect(events, attempt).await
     }
 
-    async fn post_array(&self, events: Vec<Arc<Event>>) -> Outcome {
+    async fn post_array(&self, events: Vec<Element>) -> Outcome {
         let (mut body, mut id) = (vec![b'['], Xxh3::new());
-        for event in &events {
-            if let Err(reason) = self.encoder.lines(event, &mut body) {
-                return Outcome::Rejected(reason);
-            }
+        for Element { event, lines } in &events {
+            body.extend_from_slice(lines);
             id.update(&Fingerprint::of(event).0.to_be_bytes());
         }
         if body.pop() != Some(b'\n') {
@@ -178,7 +205,10 @@ impl Webhook {
 }
 
 fn headers(message: &Message) -> Result<HeaderMap, String> {
-    let content_type = message.content_type.map(|value| ("content-type", value));
+    let content_type = message
+        .content_type
+        .as_deref()
+        .map(|value| ("content-type", value));
     let mut headers = HeaderMap::new();
     for (name, value) in message.present_headers().chain(content_type) {
         let pair = HeaderName::try_from(name)
@@ -201,12 +231,17 @@ impl Sink for Webhook {
         }
     }
 
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+    fn format(&self) -> Option<&dyn Format> {
+        Some(&self.encoder)
+    }
+
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
         if self.batch > 1 {
-            return self.post_batch(events).await;
+            let elements = Vec::from_iter(batch.into_iter().map(Element::new));
+            return self.post_batch(&elements).await;
         }
         let mut outcomes = Vec::new();
-        for event in events {
+        for event in &batch {
             outcomes.push(
                 self.post_binary(event)
                     .await

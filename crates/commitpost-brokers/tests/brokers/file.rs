@@ -3,7 +3,8 @@
 use std::{fs, io::Write, path::PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use commitpost_core::{Event, Fault, Level, Outcome, cloudevents};
+use commitpost_core::{Event, Fault, Level, Outcome};
+use commitpost_formats::cloudevents;
 use commitpost_testkit::{TempDir, temp_dir};
 use futures_util::future::join_all;
 use serde_json::{Value, json};

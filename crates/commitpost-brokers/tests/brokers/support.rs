@@ -230,7 +230,9 @@ pub async fn deliver(sink: &dyn Sink, events: &[Arc<Event>]) {
             match outcome {
                 Outcome::Durable => drop(durable.insert(Arc::as_ptr(event))),
                 Outcome::Unavailable { .. } | Outcome::NotTried => {}
-                Outcome::Rejected(_) | Outcome::Unclear(_) => panic!("{}: {outcome:?}", event.id),
+                Outcome::Rejected(_) | Outcome::Unclear(_) | Outcome::Filtered => {
+                    panic!("{}: {outcome:?}", event.id)
+                }
             }
         }
         open.retain(|event| !durable.contains(&Arc::as_ptr(event)));

@@ -1,53 +1,74 @@
 //! Logs and errors, which go to standard error as text or as JSON.
 
+mod line;
 mod queue;
+mod subject;
 mod summary;
 
-use std::{
-    fmt,
-    io::{ErrorKind, Write},
-};
+use std::io::{ErrorKind, Write};
 
-use serde_json::{Map, Value};
-use tracing::{Event, Level, Subscriber, field::Field};
+use commitpost_sql::PROGRESS;
+pub use line::Format;
+use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{
     Layer,
-    filter::Targets,
-    fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
+    filter::{Targets, filter_fn},
     layer::SubscriberExt,
-    registry::LookupSpan,
     util::SubscriberInitExt,
 };
 
 use crate::progress;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
+#[derive(Clone, Copy, clap::Args)]
+pub struct Options {
+    /// How to write logs and errors on standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+    /// The least to log: error, warn, info, debug or trace [default: RUST_LOG, or else info]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    log_level: Option<tracing::Level>,
 }
 
-/// Client libraries are left out: their logs can hold URLs with passwords.
-pub fn start(format: Format) {
-    let ours = Targets::new().with_target("commitpost", Level::INFO);
-    let steps = Targets::new().with_target(commitpost_sql::PROGRESS, Level::TRACE);
-    // Without a filter for all layers, other crates would build each of their events for nothing.
-    let any_of_ours = Targets::new().with_target("commitpost", Level::TRACE);
-    let registry = tracing_subscriber::registry()
-        .with(any_of_ours)
-        .with(summary::start());
-    let layer = tracing_subscriber::fmt::layer()
+/// Client libraries are left out at every level: their logs can hold URLs with passwords.
+pub fn start(options: Options) {
+    let asked = std::env::var("RUST_LOG")
+        .ok()
+        .filter(|text| !text.is_empty());
+    let asked = asked
+        .filter(|_| options.log_level.is_none())
+        .map(|text| text.parse::<Targets>());
+    let (levels, mistake) = match asked.transpose() {
+        Ok(levels) => (levels.unwrap_or_default(), None),
+        Err(mistake) => (Targets::new(), Some(mistake)),
+    };
+    let usual = options
+        .log_level
+        .map(LevelFilter::from)
+        .or(levels.default_level());
+    let levels = levels.with_default(usual.unwrap_or(LevelFilter::INFO));
+    let wanted = filter_fn(move |item| {
+        item.target().starts_with("commitpost")
+            && (item.is_span()
+                || item.target() == PROGRESS
+                || levels.would_enable(item.target(), item.level()))
+    });
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| queue::Queue)
-        .with_target(false)
-        .log_internal_errors(false);
-    match format {
-        Format::Text => registry
-            .with(layer.with_filter(ours))
-            .with(progress::Bars::default().with_filter(steps))
-            .init(),
-        Format::Json => registry
-            .with(layer.event_format(Json).with_filter(ours))
-            .init(),
+        .log_internal_errors(false)
+        .event_format(options.log_format);
+    let has_bars = matches!(options.log_format, Format::Text);
+    tracing_subscriber::registry()
+        .with(wanted)
+        .with(subject::Recorder)
+        .with(summary::start())
+        .with(lines.with_filter(filter_fn(|item| item.target() != PROGRESS)))
+        .with(
+            progress::Bars::default()
+                .with_filter(filter_fn(move |item| has_bars && item.target() == PROGRESS)),
+        )
+        .init();
+    if let Some(mistake) = mistake {
+        tracing::warn!("RUST_LOG is ignored: {mistake}");
     }
 }
 
@@ -57,49 +78,19 @@ pub fn finish() {
     queue::flush();
 }
 
-pub fn complain(format: Format, error: &anyhow::Error) {
+pub fn complain(options: Options, error: &anyhow::Error) {
     let io = error.downcast_ref::<std::io::Error>();
-    let message = crate::output::without_secrets(format!("{error:#}"));
-    match format {
+    let message = crate::output::without_secrets(commitpost_core::describe(error.as_ref()));
+    match options.log_format {
         _ if io.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {}
         Format::Text => drop(queue::Queue.write_all(format!("error: {message}\n").as_bytes())),
-        Format::Json => tracing::error!("{message}"),
-    }
-}
-
-struct Json;
-
-impl<S, N> FormatEvent<S, N> for Json
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    fn format_event(
-        &self,
-        _: &FmtContext<'_, S, N>,
-        mut out: Writer<'_>,
-        event: &Event<'_>,
-    ) -> fmt::Result {
-        let mut line = Map::new();
-        line.insert("time".into(), jiff::Timestamp::now().to_string().into());
-        let level = event.metadata().level().as_str().to_lowercase();
-        line.insert("level".into(), level.into());
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            line.insert(field.name().into(), format!("{value:?}").into());
-        });
-        // A message opens with what it is about: `pipeline "a": sink "b": ...`.
-        let message = line.get("message").and_then(Value::as_str);
-        let message = message.unwrap_or_default().to_owned();
-        let mut rest = message.as_str();
-        for subject in ["pipeline", "sink"] {
-            let named = rest
-                .strip_prefix(subject)
-                .and_then(|rest| rest.strip_prefix(" \""));
-            if let Some((name, after)) = named.and_then(|rest| rest.split_once('"')) {
-                line.insert(subject.into(), name.into());
-                rest = after.trim_start_matches(": ");
-            }
+        Format::Json => {
+            let stopped = error.downcast_ref::<commitpost_relay::Error>();
+            let span = tracing::error_span!(
+                "pipeline",
+                pipeline = stopped.and_then(|error| error.pipeline())
+            );
+            tracing::error!(parent: &span, "{message}");
         }
-        writeln!(out, "{}", Value::Object(line))
     }
 }

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use commitpost_core::{Event, Fault, cloudevents};
+use commitpost_core::{Event, Fault};
+use commitpost_formats::cloudevents;
 use commitpost_relay::{
     operations::{
         self, Inbox, Shelf,

@@ -166,7 +166,10 @@ fn span(
     let status = match outcome {
         Outcome::Durable => json!({}),
         Outcome::Rejected(error) => json!({ "code": STATUS_ERROR, "message": clip(error) }),
-        Outcome::Unavailable { .. } | Outcome::Unclear(_) | Outcome::NotTried => return None,
+        Outcome::Unavailable { .. }
+        | Outcome::Unclear(_)
+        | Outcome::NotTried
+        | Outcome::Filtered => return None,
     };
     let route = &pipeline.routes[sink];
     let (kind, verb) = match route.database {

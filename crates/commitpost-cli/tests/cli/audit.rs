@@ -394,3 +394,49 @@ async fn raises_no_false_alarm_under_live_traffic(db: Db) {
         () = check => {}
     }
 }
+
+#[tokio::test]
+async fn the_debezium_format_is_read_back_from_every_broker_that_can_be() {
+    let (kafka, nats, redis) = tokio::join!(Kafka::shared(), Nats::new(), Redis::new());
+    kafka.create_topic("audited.debezium", 2, &[]).await;
+    for address in [kafka.url(), nats.url(), redis.url()] {
+        let sink = url(&address) + "format = 'debezium'\ntopic = 'audited.debezium'\ncreate = true";
+        let project = delivered(&Db::sqlite().await, &sink).await;
+        let trace = project.run(&["trace", "--key", "k0"]).await.ok().stdout;
+        assert_eq!(trace.matches("stored").count(), 3, "{trace}");
+    }
+}
+
+#[tokio::test]
+async fn tampering_with_debezium_records_is_found() {
+    let db = Db::sqlite().await;
+    let project = delivered(&db, &format!("{FILE}\nformat = 'debezium'")).await;
+    let text = fs::read_to_string(project.path(OUT)).unwrap();
+    let line = |n: usize| {
+        *text
+            .split_inclusive('\n')
+            .collect::<Vec<_>>()
+            .get(n)
+            .unwrap()
+    };
+    let (altered, id) = (
+        line(3).replace("outbox.event", "elsewhere"),
+        &db.committed().await[0].id,
+    );
+    let forged = line(0).replace(id, "forged");
+    fs::write(
+        project.path(OUT),
+        [line(2), line(0), line(1), &altered, line(5), &forged].concat(),
+    )
+    .unwrap();
+    assert_eq!(
+        findings(&audit(&project, &[]).await[0]),
+        [
+            "altered k1 2",
+            "missing k0 3",
+            "missing k1 2",
+            "out_of_order k0 1",
+            "unknown - -"
+        ]
+    );
+}

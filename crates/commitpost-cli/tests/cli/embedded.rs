@@ -1,18 +1,22 @@
-//! An application that runs a pipeline with a Rust function as its handler.
+//! An application that runs a pipeline with a Rust function as its handler or its sink.
 
 use std::{
     future::pending,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
 use commitpost::outbox::{self, NewEvent};
-use commitpost_relay::{Relay, Unavailable};
+use commitpost_relay::{ErrorKind, Relay, Unavailable};
+use commitpost_testkit::free_port;
 
 use crate::{
     db::Db,
     inbox::{dead_letters, event, publish},
-    support::{Project, pipeline, url},
+    support::{Project, each, pipeline, url},
 };
 
 on!(mysql, postgres, sqlite: a_function_shares_the_inboxs_transaction);
@@ -97,4 +101,79 @@ async fn a_function_that_ends_the_transaction_loses_and_repeats_nothing(db: Db) 
     relay.unwrap().drain(pending()).await.unwrap();
     let billed = db.rows("SELECT id FROM billed ORDER BY id").await;
     assert_eq!(billed.concat(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn an_application_gives_a_sink_of_its_own() {
+    let db = Db::sqlite().await;
+    db.init().await;
+    for key in ["fine", "fails", "panics", "flaky", "fine", "fails"] {
+        db.emit(key, r#"{"n": 1, "secret": 2}"#).await;
+    }
+    let sink = "url = 'app://search'\ntransform = '.data.n'";
+    let project = Project::new(&pipeline(
+        "orders",
+        "max_attempts = 1",
+        &db.source(),
+        &[sink],
+    ));
+    project
+        .run(&["run"])
+        .await
+        .fails_with(&["app://search", "Relay::sink"]);
+
+    let (outages, taken) = (AtomicUsize::new(0), Arc::new(Mutex::new(Vec::new())));
+    let index = taken.clone();
+    let relay = Relay::from_file(project.path("commitpost.toml")).unwrap();
+    let relay = relay.sink("search", move |event| {
+        let (key, index) = (event.subject.as_deref().unwrap(), index.clone());
+        let down = key == "flaky" && outages.fetch_add(1, Ordering::Relaxed) < 3;
+        Box::pin(async move {
+            match key {
+                "fails" => return Err("no such field".into()),
+                "panics" => panic!("a bug"),
+                _ if down => return Err(Unavailable("try later".into()).into()),
+                _ => assert_eq!(event.data, b"1"),
+            }
+            index
+                .lock()
+                .unwrap()
+                .push(format!("{key} {}", event.version.unwrap()));
+            Ok(())
+        })
+    });
+    relay.unwrap().drain(pending()).await.unwrap();
+    let mut taken = taken.lock().unwrap().clone();
+    taken.sort_by_key(|entry| entry.starts_with("flaky"));
+    assert_eq!(taken, ["fine 1", "fine 2", "flaky 1"]);
+    let mut errors = each(&dead_letters(&project).await, "error");
+    errors.sort();
+    assert_eq!(errors, ["no such field", "the sink panicked: a bug"]);
+}
+
+#[tokio::test]
+async fn an_error_has_a_kind_a_pipeline_and_a_cause() {
+    assert_eq!(
+        Relay::from_toml("").err().unwrap().kind(),
+        ErrorKind::Config
+    );
+    let db = Db::sqlite().await;
+    let relay = |source: &str| {
+        Relay::from_toml(&pipeline("orders", "", source, &["url = 'stdout:'"])).unwrap()
+    };
+    let stopped = relay(&db.source()).drain(pending()).await.unwrap_err();
+    assert_eq!(
+        (stopped.kind(), stopped.pipeline()),
+        (ErrorKind::Stopped, Some("orders"))
+    );
+    let cause = std::error::Error::source(&stopped).unwrap();
+    assert_eq!(stopped.to_string(), format!("pipeline \"orders\": {cause}"));
+
+    let away = url(&format!("postgres://127.0.0.1:{}/shop", free_port()));
+    let interrupted = relay(&away).drain(async {}).await.unwrap_err();
+    let unavailable = relay(&away).drain(pending()).await.unwrap_err();
+    assert_eq!(
+        [interrupted.kind(), unavailable.kind()],
+        [ErrorKind::Interrupted, ErrorKind::Unavailable]
+    );
 }

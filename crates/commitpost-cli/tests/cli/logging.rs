@@ -83,3 +83,35 @@ async fn json_logs_name_the_pipeline_and_the_sink() {
         .parse::<jiff::Timestamp>()
         .unwrap();
 }
+
+#[tokio::test]
+async fn the_flag_or_rust_log_sets_the_level_and_no_library_logs() {
+    let db = Db::postgres().await;
+    db.init().await;
+    let project = Project::to_file(&db.source());
+    for (variable, flag, has_info) in [
+        ("", &[][..], true),
+        ("warn", &[], false),
+        ("commitpost_relay=error", &[], false),
+        ("hyper=debug", &[], true),
+        ("trace", &[], true),
+        ("warn", &["--log-level", "info"], true),
+        ("", &["--log-level", "warn"], false),
+    ] {
+        let mut drain = project.command(&[&["run", "--drain"], flag].concat());
+        let log = Process::run(drain.env("RUST_LOG", variable))
+            .await
+            .ok()
+            .stderr;
+        assert_eq!(
+            log.contains(r#" INFO pipeline "orders": drained"#),
+            has_info,
+            "{variable}: {log}"
+        );
+        assert!(
+            log.lines()
+                .all(|line| line.contains(r#"pipeline "orders": "#)),
+            "{log}"
+        );
+    }
+}

@@ -42,6 +42,8 @@ mod reconfigure;
 #[cfg(feature = "redis")]
 mod redis;
 mod replay;
+mod rolling;
+mod route;
 mod sink_rights;
 mod spans;
 mod tables;

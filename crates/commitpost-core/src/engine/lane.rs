@@ -180,14 +180,14 @@ impl Lane {
             let Some(queue) = self.queues.get_mut(&key).filter(|queue| queue.sent > 0) else {
                 continue;
             };
-            queue.sent = if *outcome == Outcome::Durable {
+            queue.sent = if matches!(outcome, Outcome::Durable | Outcome::Filtered) {
                 queue.sent - 1
             } else {
                 0
             };
             let trouble = &mut queue.trouble;
             let blame = match outcome {
-                Outcome::Durable => {
+                Outcome::Durable | Outcome::Filtered => {
                     let entry = self.advance(key);
                     match entry.origin {
                         Origin::Source(slot) => buffer.release(slot),

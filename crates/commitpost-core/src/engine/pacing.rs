@@ -37,13 +37,13 @@ impl Pacing {
                     let until = now.saturating_add(retry_after.unwrap_or_default());
                     self.asked_until = self.asked_until.max(until);
                 }
-                Outcome::Unclear(_) | Outcome::NotTried => {}
+                Outcome::Unclear(_) | Outcome::NotTried | Outcome::Filtered => {}
             }
         }
         if took {
             self.last_success = self.last_success.max(batch);
             (self.failed_rounds, self.fresh_at, self.retry_at) = (0, now, now);
-        } else if !refused {
+        } else if !refused && outcomes.iter().any(|outcome| *outcome != Outcome::Filtered) {
             if now >= self.retry_at {
                 self.failed_rounds += 1;
                 self.retry_at = now + policy.backoff(self.failed_rounds);

@@ -1,5 +1,4 @@
-//! The engine and the wire formats, without any server.
+//! The engine, without any server.
 
 mod engine;
 mod simulation;
-mod wire;

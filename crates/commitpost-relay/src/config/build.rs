@@ -2,26 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
+use commitpost::inbox;
 use commitpost_core::{
     Context, Endpoint, Fault, MemoryStore, Settings,
     engine::{OnPoison, Policy},
     parse_duration,
 };
-use commitpost_sql::{Database, SqlStore, outbox::Archive};
+use commitpost_sql::{Database, SqlStore, inbox::InboxSink, outbox::Archive};
 
 use super::registry::Part;
 use crate::{
     contracts::Contracts,
-    pipeline::{Pipeline, Route, address},
+    pipeline::Pipeline,
+    route::{Checks, Identity, Route, Rules},
 };
 
 /// The settings that choose a source's events.
 const SOURCE_PLACE: [&str; 5] = ["table", "capture", "message_prefix", "slot", "topics"];
-
-/// The settings, besides its URL, that say where a sink puts events and in what form.
-const SINK_PLACE: [&str; 9] = [
-    "topic", "exchange", "format", "debezium", "inbox", "consumer", "handler", "function", "mirror",
-];
 
 pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, Fault> {
     check_name(name)?;
@@ -99,13 +96,18 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         wants_columns: sinks.iter().any(Part::places_columns),
     };
 
+    let contracts = contracts.unwrap_or_default();
+    let checks = Arc::new(Checks {
+        max_event_size,
+        contracts,
+    });
     let mut routes: Vec<Route> = Vec::new();
     let mut kinds = Vec::new();
     for (part, number) in sinks.into_iter().zip(1..) {
         kinds.push(part.kind().to_owned());
         let nth = kinds.iter().filter(|kind| *kind == part.kind()).count();
-        let route =
-            route(part, nth, &context).map_err(|fault| fault.about(format!("sink {number}")))?;
+        let route = route(part, nth, &context, &checks)
+            .map_err(|fault| fault.about(format!("sink {number}")))?;
         if routes.iter().any(|other| other.name == route.name) {
             return Err(Fault::fatal(format!(
                 "two sinks are named {:?}. Give each its own `name`",
@@ -118,8 +120,6 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         name: name.to_owned(),
         scope,
         policy,
-        max_event_size,
-        contracts: contracts.unwrap_or_default(),
         max_lag: max_lag.unwrap_or(Duration::from_mins(5)),
         max_unattended: max_lag.unwrap_or(Duration::from_secs(30)),
         source_rhythm,
@@ -178,39 +178,40 @@ fn policy(settings: &mut Settings) -> Result<Policy, Fault> {
 }
 
 /// The `nth` sink of its kind.
-fn route(mut part: Part, nth: usize, context: &Context) -> Result<Route, Fault> {
-    let given = part.settings.text("name")?;
-    let telling =
-        ["topic", "handler", "function", "aggregate_types"].map(|key| part.settings.peek(key));
-    let path = part.url.url().ok().map(|url| url.path().to_owned());
-    let identity = given
-        .is_none()
-        .then(|| serde_json::json!([part.url.to_string(), path, telling]).to_string());
-    let name = given.unwrap_or_else(|| match nth {
+fn route(
+    mut part: Part,
+    nth: usize,
+    context: &Context,
+    checks: &Arc<Checks>,
+) -> Result<Route, Fault> {
+    let identity = Identity::of(&part);
+    let name = part.settings.text("name")?.unwrap_or_else(|| match nth {
         1 => part.kind().to_owned(),
         _ => format!("{}-{nth}", part.kind()),
     });
     check_name(&name)?;
-    let aggregate_types = part.settings.list("aggregate_types")?;
-    if aggregate_types.as_ref().is_some_and(Vec::is_empty) {
-        return Err(Fault::fatal(
-            "`aggregate_types` is empty, so the sink would get nothing. Leave it out to get all",
-        ));
-    }
-    let place = serde_json::json!([address(&part.url), part.settings_among(&SINK_PLACE)]);
+    let mut rules = Rules::read(&mut part.settings)?;
     let timeout = part.settings.interval("timeout")?;
     let sink = part.sink(&Context {
         name: name.clone(),
         ..context.clone()
     })?;
+    if rules.stubs && sink.format().is_some_and(|format| !format.is_reversible()) {
+        return Err(Fault::fatal(
+            r#"its `format` has no way to mark a stub. Remove filtered = "stub""#,
+        ));
+    }
+    let inbox = (&*sink as &dyn std::any::Any).downcast_ref::<InboxSink>();
+    let policy = inbox.map(InboxSink::policy);
+    rules.stubs |= policy == Some(inbox::Policy::Ordered);
+    rules.keeps_tables = policy == Some(inbox::Policy::Latest);
     Ok(Route {
         name,
-        identity: identity
-            .map(|text| format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))),
-        place,
+        identity,
         url: part.url,
         database: part.database,
-        aggregate_types,
+        rules: Arc::new(rules),
+        checks: checks.clone(),
         deadline: sink.limits().deadline.map(|usual| timeout.unwrap_or(usual)),
         sink,
     })

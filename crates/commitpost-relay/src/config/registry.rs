@@ -5,8 +5,10 @@ use std::sync::Arc;
 use commitpost_core::{Context, Endpoint, Fault, Settings, Sink, Source};
 use commitpost_sql::Database;
 
+use crate::app_sink;
+
 /// A source's or sink's table, with its `url` taken out.
-pub(super) struct Part {
+pub(crate) struct Part {
     pub url: Endpoint,
     pub database: Option<Database>,
     pub settings: Settings,
@@ -39,6 +41,9 @@ impl Part {
     pub fn sink(&mut self, context: &Context) -> Result<Arc<dyn Sink>, Fault> {
         let sink = match &self.database {
             Some(database) => commitpost_sql::sink(database.clone(), &mut self.settings, context),
+            None if self.url.scheme() == app_sink::SCHEME => {
+                app_sink::sink(&self.url, &mut self.settings)
+            }
             None => commitpost_brokers::sink(&self.url, &mut self.settings, context),
         }?;
         self.settings.finish().map(|()| sink)
@@ -58,14 +63,9 @@ impl Part {
 
     /// The same for every spelling of a scheme, with or without TLS.
     pub fn kind(&self) -> &str {
-        match self.url.scheme().split('+').next().unwrap_or_default() {
-            "mariadb" => "mysql",
-            "postgresql" => "postgres",
-            "http" | "https" => "webhook",
-            "amqp" | "amqps" => "rabbitmq",
-            "rediss" => "redis",
-            "tls" => "nats",
-            other => other,
+        match &self.database {
+            Some(database) => database.dialect().name(),
+            None => commitpost_brokers::kind(&self.url).unwrap_or(self.url.scheme()),
         }
     }
 }

@@ -93,7 +93,7 @@ impl Contracts {
     /// How an event breaks its contract. The text holds no value from the payload.
     pub fn violation(&self, event: &Event) -> Option<String> {
         let versions = self.0.get(&event.event_type)?;
-        if event.tombstone && event.data.is_empty() {
+        if event.is_stub() || (event.tombstone && event.data.is_empty()) {
             return None;
         }
         let (kind, version) = (&event.event_type, event.schema_version.unwrap_or(1));

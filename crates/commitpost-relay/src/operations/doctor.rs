@@ -1,26 +1,44 @@
 //! Checks everything that a pipeline needs.
 
+use commitpost::inbox::Policy;
 use commitpost_core::{Fault, Finding, Level};
 use commitpost_sql::{Database, SqlStore, lease::Member, migrate, parking::letters};
 use tokio::time::timeout;
 
 use super::{PATIENCE, Relays};
-use crate::{
-    pipeline::{Pipeline, Route},
-    run::prepare::check_sink_names,
-};
+use crate::{pipeline::Pipeline, route::Route, run::prepare::check_sink_names};
 
-/// The findings about each part of the pipeline, under a heading.
-pub async fn doctor(pipeline: &Pipeline) -> Vec<(String, Vec<Finding>)> {
+/// The findings about each part of the pipeline, under a heading. `all` are the config's pipelines.
+pub async fn doctor(pipeline: &Pipeline, all: &[Pipeline]) -> Vec<(String, Vec<Finding>)> {
     let source = examine(pipeline.source_database.as_ref(), pipeline.source.inspect()).await;
     let mut parts = vec![(format!("source {}", pipeline.source_url), source)];
     for route in &pipeline.routes {
         let mut findings = examine(route.database.as_ref(), route.sink.inspect()).await;
         inspect_copies(pipeline, route, &mut findings).await;
+        findings.extend(gaps(route, all));
         parts.push((format!("sink {:?} {}", route.name, route.url), findings));
     }
     parts.push((format!("state {}", pipeline.state), state(pipeline).await));
     parts
+}
+
+/// The `ordered` consumers behind a sink, which would wait for ever for what it drops.
+fn gaps(route: &Route, all: &[Pipeline]) -> Vec<Finding> {
+    let drops = route.rules.is_selective() && !route.rules.stubs;
+    let is_ordered = |end: &Route| {
+        end.inbox()
+            .is_some_and(|inbox| inbox.policy() == Policy::Ordered)
+    };
+    let waits =
+        |other: &&Pipeline| drops && other.reads(route) && other.routes.iter().any(is_ordered);
+    let warn = |other: &Pipeline| {
+        Finding::warn(format!(
+            "it drops some of an aggregate's events, and the `ordered` inbox of pipeline {:?} would \
+             wait for them for ever. Add filtered = \"stub\"",
+            other.name
+        ))
+    };
+    all.iter().filter(waits).map(warn).collect()
 }
 
 /// Adds a mirror's tables, if its database and its source's are sound enough to look.

@@ -9,7 +9,7 @@ use commitpost_sql::{
     parking::lookup::{self, Parked},
 };
 
-use crate::pipeline::{Pipeline, Route};
+use crate::{pipeline::Pipeline, route::Route};
 
 impl Pipeline {
     pub async fn archive(&self) -> Result<Archive, Fault> {
@@ -81,19 +81,10 @@ impl Pipeline {
         let store = self.store(None);
         for route in &self.routes {
             let name = format!("joined/{}", route.name);
-            let topic = route
-                .sink
-                .journal()
-                .and_then(|journal| journal.topic(Some(&Event::default())));
-            let consumer = route.inbox().map(|inbox| inbox.consumer());
-            let identity = serde_json::json!([
-                route.url.to_string(),
-                topic,
-                consumer,
-                route.aggregate_types
-            ]);
-            let hash = xxhash_rust::xxh3::xxh3_64(identity.to_string().as_bytes());
-            let (old, suffix) = (store.get(&name).await?, format!(" {hash:016x}"));
+            let (old, suffix) = (
+                store.get(&name).await?,
+                format!(" {}", route.content_hash()),
+            );
             if !old.as_ref().is_some_and(|old| old.ends_with(&suffix)) {
                 let row = self.archive().await?.last_behind(self.polls()).await?;
                 store

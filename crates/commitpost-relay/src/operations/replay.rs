@@ -9,7 +9,7 @@ use commitpost_sql::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::pipeline::{Pipeline, Route};
+use crate::{pipeline::Pipeline, route::Route};
 
 /// What the names of waiting and of finished replays start with, in the store.
 pub(crate) const WAITING: &str = "replay/";

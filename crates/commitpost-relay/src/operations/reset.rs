@@ -4,7 +4,7 @@ use commitpost::inbox::Policy;
 use commitpost_core::Fault;
 use commitpost_sql::{Database, inbox::recall, lease, outbox::Archive};
 
-use crate::pipeline::{Pipeline, Route};
+use crate::{pipeline::Pipeline, route::Route};
 
 /// A reset that has been looked into, and has changed nothing yet.
 pub struct Reset<'a> {
@@ -99,7 +99,7 @@ impl<'a> Reset<'a> {
             let mut filters = way
                 .iter()
                 .flatten()
-                .flat_map(|route| &route.aggregate_types);
+                .flat_map(|route| &route.rules.aggregate_types);
             let (count, needs) = match policy {
                 Policy::Latest => (shortfall.lack_last, "the last event"),
                 _ => (shortfall.lack_some, "every event"),

@@ -8,7 +8,7 @@ use std::{
 };
 
 use commitpost::inbox::Policy;
-use commitpost_core::{Event, Expiry, Fault, Journal, Stored};
+use commitpost_core::{Event, Expiry, Fault, Journal, Outcome, Stored};
 use commitpost_sql::{
     inbox::recall::{self, Standing},
     outbox::{Entry, Selector},
@@ -18,7 +18,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{Inbox, Relays, audit::SKEW, inboxes::others};
-use crate::pipeline::{Pipeline, Route};
+use crate::{pipeline::Pipeline, route::Route};
 
 pub struct Trace {
     pub event: Arc<Event>,
@@ -186,6 +186,12 @@ pub async fn follow(
             for ((trace, _), verdict) in own.iter_mut().zip(verdicts) {
                 trace.add(format!("{}/{}", pipeline.name, route.name), verdict);
             }
+            // A consumer sees what this sink was given.
+            let (mut sent, mut is_sent) = (events.clone(), Vec::new());
+            for (event, shaped) in sent.iter_mut().zip(route.shape(&events).await) {
+                is_sent.push(route.wants(event) && !matches!(shaped, Err(Outcome::Filtered)));
+                *event = shaped.unwrap_or_else(|_| event.clone());
+            }
             let unarchived = vec![None; events.len()];
             let consumers = Vec::from_iter(pipelines.iter().filter(|other| other.reads(route)));
             for consumer in consumers {
@@ -193,11 +199,13 @@ pub async fn follow(
                     let verdicts = within(
                         patience,
                         events.len(),
-                        visit(consumer, end, &events, &unarchived, patience / 2),
+                        visit(consumer, end, &sent, &unarchived, patience / 2),
                     )
                     .await;
-                    for ((trace, _), verdict) in own.iter_mut().zip(verdicts) {
-                        if route.wants(&trace.event) && consumer.subscribes(route, &trace.event) {
+                    for (((trace, _), verdict), &is_sent) in
+                        own.iter_mut().zip(verdicts).zip(&is_sent)
+                    {
+                        if is_sent && consumer.subscribes(route, &trace.event) {
                             trace.add(format!("{}/{}", consumer.name, end.name), verdict);
                         }
                     }
@@ -271,11 +279,12 @@ async fn visit(
     let parked = pipeline.parked(route, events).await?;
     let (joined, delay) = (pipeline.joined(route).await?, delay(pipeline).await?);
     let standings = pipeline.recall(route, events).await?;
+    let shaped = route.shape(events).await;
     let copies = match route.sink.journal() {
         Some(journal) => {
             let slow = |_| Fault::outage(format!("reading it back takes over {patience:?}"));
             Some(
-                timeout(patience, read_back(journal, events))
+                timeout(patience, read_back(journal, route.is_reversible(), events))
                     .await
                     .map_err(slow)
                     .flatten(),
@@ -292,14 +301,18 @@ async fn visit(
             Some(Ok(copies)) => copies[index].clone(),
             Some(Err(_)) | None => Default::default(),
         };
-        if !route.wants(event) && !event.event_type.is_empty() {
+        let is_whole = !event.event_type.is_empty();
+        if is_whole && !route.wants(event) {
+            let detail = "its type is not among the sink's `aggregate_types` or `event_types`";
+            return ("left out", Mood::Unknown, detail.to_owned());
+        } else if let Some(parked) = &parked[index] {
+            return in_parking(parked, &delay);
+        } else if is_whole && places.is_empty() && matches!(shaped[index], Err(Outcome::Filtered)) {
             return (
                 "left out",
                 Mood::Unknown,
-                "its type is not among the sink's `aggregate_types`".to_owned(),
+                "the sink's `filter` drops it".to_owned(),
             );
-        } else if let Some(parked) = &parked[index] {
-            return in_parking(parked, &delay);
         } else if let Some(verdict) = standings
             .as_ref()
             .and_then(|all| in_inbox(&all[index], latest))
@@ -350,7 +363,19 @@ async fn visit(
             },
         }
     };
-    Ok((0..events.len()).map(verdict).collect())
+    let with_stub = |index: usize| match (verdict(index), &shaped[index]) {
+        ((_, Mood::Done, detail), Ok(sent))
+            if sent.is_stub() && !events[index].event_type.is_empty() =>
+        {
+            (
+                "left out",
+                Mood::Done,
+                format!("a stub keeps its place ({detail})"),
+            )
+        }
+        (verdict, _) => verdict,
+    };
+    Ok((0..events.len()).map(with_stub).collect())
 }
 
 /// Why an event may not have got through the pipeline yet.
@@ -451,6 +476,7 @@ fn in_inbox(standing: &Standing, latest: bool) -> Option<Verdict> {
 /// The first few places of each event, and its topic's expiry.
 async fn read_back(
     journal: &dyn Journal,
+    is_reversible: bool,
     events: &[Arc<Event>],
 ) -> Result<Vec<(Vec<String>, Option<Expiry>)>, Fault> {
     let topics = Vec::from_iter(events.iter().map(|event| journal.topic(Some(event))));
@@ -458,13 +484,13 @@ async fn read_back(
     let since = oldest.and_then(|time| time.checked_sub(SKEW).ok());
     let indexes: HashMap<_, usize> = events
         .iter()
-        .map(|event| (&event.id, &event.source))
+        .map(|event| (&*event.id, if is_reversible { &*event.source } else { "" }))
         .zip(0..)
         .collect();
     let (mut places, mut expiries) = (vec![Vec::new(); events.len()], HashMap::new());
     for topic in BTreeSet::from_iter(topics.iter().flatten()) {
         let mut visit = |Stored { event, place, .. }| {
-            if let Some(&index) = indexes.get(&(&event.id, &event.source))
+            if let Some(&index) = indexes.get(&(&*event.id, &*event.source))
                 && places[index].len() < 3
             {
                 places[index].push(place);

@@ -3,7 +3,6 @@
 pub(crate) mod prepare;
 mod pump;
 mod replay;
-mod send;
 mod standstill;
 mod term;
 mod watch;
@@ -91,7 +90,7 @@ pub(crate) async fn supervise(
     };
     // If the database is away, the leases run out by themselves.
     let _ = timeout(Duration::from_secs(2), farewell).await;
-    result.map_err(|fault| fault.about(format!("pipeline {:?}", run.pipeline.name)))
+    result
 }
 
 impl Run {
@@ -123,7 +122,7 @@ impl Run {
     }
 
     async fn terms(&self) -> Result<(), Fault> {
-        let (name, policy) = (&self.pipeline.name, self.pipeline.policy);
+        let policy = self.pipeline.policy;
         let (mut failures, mut complaints) = (0, Complaints::default());
         while !self.stop.is_cancelled() {
             let term_began = Instant::now();
@@ -141,7 +140,7 @@ impl Run {
                     failures += 1;
                     self.pipeline.vitals.interrupt(&reason);
                     if complaints.is_news(&reason) {
-                        tracing::warn!("pipeline {name:?}: {reason}; trying again");
+                        tracing::warn!("{reason}; trying again");
                     }
                     let note = self.note();
                     // If the database is away, `status` finds that out for itself.

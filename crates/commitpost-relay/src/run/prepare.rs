@@ -3,7 +3,7 @@
 use commitpost_core::{Fault, Store};
 use commitpost_sql::parking::letters;
 
-use crate::pipeline::{Pipeline, Route};
+use crate::{pipeline::Pipeline, route::Route};
 
 /// Ends the record of a sink that an earlier config has already left out.
 const GONE: &str = " gone";
@@ -22,7 +22,7 @@ pub(crate) async fn check_sink_names(pipeline: &Pipeline) -> Result<Vec<(String,
     let known = pipeline.store(None).list("sink/").await?;
     let mut changed = Vec::new();
     for route in &pipeline.routes {
-        let Some(identity) = &route.identity else {
+        let Some(identity) = &route.identity.unnamed else {
             continue;
         };
         let record = (format!("sink/{}", route.name), identity.clone());
@@ -30,7 +30,7 @@ pub(crate) async fn check_sink_names(pipeline: &Pipeline) -> Result<Vec<(String,
             continue;
         }
         let is_kept = |name: &str| {
-            let same = |other: &&Route| other.identity.as_ref() == Some(identity);
+            let same = |other: &&Route| other.identity.unnamed.as_ref() == Some(identity);
             pipeline
                 .routes
                 .iter()

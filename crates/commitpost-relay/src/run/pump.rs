@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use commitpost_core::{
-    Fault, Key, Read, Reader,
-    engine::{Answer, Engine, Exchange},
+    Fault, Key, Outcome, Read, Reader,
+    engine::{Answer, Batch, Engine, Exchange},
 };
 use commitpost_sql::parking::Parking;
 use futures_util::{
@@ -14,11 +14,9 @@ use futures_util::{
 };
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use super::{
-    End, Run,
-    send::{Answered, send},
-};
+use super::{End, Run};
 
 const REQUEST_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -26,6 +24,8 @@ const REQUEST_INTERVAL: Duration = Duration::from_millis(500);
 /// change of owner is hurried, since other keys wait for it.
 const ON_SHUTDOWN: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
 const ON_HANDOVER: (Duration, Duration) = (Duration::from_millis(200), Duration::from_millis(600));
+
+type Answered = (Batch, Vec<Outcome>);
 
 /// At most one call of a kind.
 type Call<'a, T> = Fuse<BoxFuture<'a, Result<T, Fault>>>;
@@ -122,7 +122,15 @@ impl<'a> Pump<'a> {
             .is_none_or(|winding| self.epoch + now < winding.send_until)
         {
             while let Some(batch) = self.engine.next_batch(now) {
-                self.sending.push(send(pipeline, batch).boxed());
+                let (route, span) = (
+                    &pipeline.routes[batch.sink],
+                    self.run.watch.span(batch.sink),
+                );
+                let send = async move {
+                    let outcomes = route.send(&batch.events).await;
+                    (batch, outcomes)
+                };
+                self.sending.push(send.instrument(span).boxed());
             }
         }
         if self.exchanging.is_terminated()
@@ -177,7 +185,7 @@ impl<'a> Pump<'a> {
         Ok(())
     }
 
-    fn take_answers(&mut self, Answered { batch, outcomes }: Answered) {
+    fn take_answers(&mut self, (batch, outcomes): Answered) {
         self.run.watch.record(batch.sink, &outcomes);
         self.run.pipeline.vitals.record(&batch, &outcomes);
         if let Err(fault) = self
@@ -201,13 +209,11 @@ impl<'a> Pump<'a> {
     }
 
     fn log_letters(&self, exchange: &Exchange) {
-        let pipeline = &self.run.pipeline;
         for park in &exchange.parks {
             let Some(letter) = &park.letter else { continue };
             tracing::warn!(
-                "pipeline {:?}: sink {:?}: event {:?} is a dead letter{}: {}. See `commitpost dead list`",
-                pipeline.name,
-                pipeline.routes[park.sink].name,
+                parent: &self.run.watch.span(park.sink),
+                "event {:?} is a dead letter{}: {}. See `commitpost dead list`",
                 park.event.id,
                 if letter.holds && park.event.subject.is_some() {
                     " and its key is held"
@@ -218,12 +224,7 @@ impl<'a> Pump<'a> {
             );
         }
         for (row, letter) in &exchange.failed {
-            tracing::warn!(
-                "pipeline {:?}: parked event {} is a dead letter: {}",
-                pipeline.name,
-                row.0,
-                letter.error
-            );
+            tracing::warn!("parked event {} is a dead letter: {}", row.0, letter.error);
         }
     }
 }

@@ -21,7 +21,7 @@ use commitpost_core::{
 use commitpost_sql::outbox::Entry;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Complaints, Goal, Run, send::send};
+use super::{Complaints, Goal, Run};
 use crate::operations::replay::{FINISHED, Replay, WAITING};
 
 const LOOK_EVERY: Duration = Duration::from_millis(700);
@@ -46,10 +46,7 @@ impl Run {
             if let Err(fault) = work.await
                 && complaints.is_news(&fault.to_string())
             {
-                tracing::warn!(
-                    "pipeline {:?}: replaying: {fault}; trying again",
-                    self.pipeline.name
-                );
+                tracing::warn!("replaying: {fault}; trying again");
             }
             sleep(LOOK_EVERY).await;
         }
@@ -103,8 +100,7 @@ impl Run {
             )));
         }
         tracing::info!(
-            "pipeline {:?}: replaying {}",
-            pipeline.name,
+            "replaying {}",
             counted(replay.events.saturating_sub(replay.done), "event")
         );
         while replay.after < replay.last {
@@ -143,15 +139,10 @@ impl Run {
         for (old, text) in store.list(FINISHED).await?.iter().rev().skip(REMEMBERED) {
             store.swap(old, Some(text), None).await?;
         }
-        tracing::info!(
-            "pipeline {:?}: finished a replay of {}",
-            pipeline.name,
-            counted(replay.done, "event")
-        );
+        tracing::info!("finished a replay of {}", counted(replay.done, "event"));
         if let pruned @ 1.. = replay.events.saturating_sub(replay.done) {
             tracing::warn!(
-                "pipeline {:?}: pruning removed {} ahead of the replay",
-                pipeline.name,
+                "pruning removed {} ahead of the replay",
                 counted(pruned, "event")
             );
         }
@@ -187,8 +178,7 @@ impl Run {
         loop {
             let now = epoch.elapsed();
             if let Some(batch) = engine.next_batch(now) {
-                let answered = send(pipeline, batch).await;
-                let (batch, mut outcomes) = (answered.batch, answered.outcomes);
+                let mut outcomes = pipeline.routes[batch.sink].send(&batch.events).await;
                 let taken = self.watch.deliveries_to(batch.sink);
                 for (event, outcome) in batch.events.iter().zip(&mut outcomes) {
                     if let Outcome::Unclear(error) = outcome
@@ -203,21 +193,16 @@ impl Run {
                 if let Some(reason) = outcomes.iter().find_map(|outcome| outcome.trouble())
                     && complaints.is_news(reason)
                 {
-                    let sink = &pipeline.routes[batch.sink].name;
-                    tracing::warn!(
-                        "pipeline {:?}: sink {sink:?}: replaying: {reason}; trying again",
-                        pipeline.name
-                    );
+                    tracing::warn!(parent: &self.watch.span(batch.sink), "replaying: {reason}; trying again");
                 }
             } else if let Some(exchange) = engine.next_exchange() {
                 for park in exchange.parks {
                     tracing::warn!(
-                        "pipeline {:?}: sink {:?}: the replay goes on without event {:?}, which was refused: {}",
-                        pipeline.name,
-                        pipeline.routes[park.sink].name,
-                        park.event.id,
-                        park.letter.map(|letter| letter.error).unwrap_or_default()
-                    );
+                    parent: &self.watch.span(park.sink),
+                    "the replay goes on without event {:?}, which was refused: {}",
+                                            park.event.id,
+                                            park.letter.as_ref().map_or("", |letter| &letter.error)
+                                        );
                 }
                 engine.exchanged(Answer::default());
             } else if let Some(wake) = engine.next_wake(now) {

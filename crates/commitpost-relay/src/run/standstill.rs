@@ -33,10 +33,7 @@ impl Run {
                 _ => None,
             };
             if cause.is_some() && complaints.is_news("") {
-                tracing::warn!(
-                    "pipeline {:?}: the source has events and none is moving. Run `commitpost doctor`",
-                    pipeline.name
-                );
+                tracing::warn!("the source has events and none is moving. Run `commitpost doctor`");
             }
             pipeline.vitals.stand_still(cause);
             earlier = facts;

@@ -10,12 +10,10 @@ use commitpost_sql::{
 use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::{Complaints, End, Goal, Run, prepare::prepare, pump::Pump};
-use crate::{
-    pipeline::{Route, STOPPED},
-    vitals::Phase,
-};
+use crate::{pipeline::STOPPED, route::Route, vitals::Phase};
 
 const OUTRANKED: &str = "a running relay has other sinks, filters, addresses, topics or tables";
 
@@ -69,10 +67,7 @@ impl Run {
             true => OUTRANKED,
             false => "another relay has the lease",
         };
-        tracing::info!(
-            "pipeline {:?}: standing by, as {reason}",
-            self.pipeline.name
-        );
+        tracing::info!("standing by, as {reason}");
         self.watch.start();
         self.pipeline.vitals.begin(Phase::StandingBy);
         if self.goal == Goal::Drain && self.member.is_outranked() {
@@ -154,7 +149,12 @@ impl Run {
             ending.cancel();
             std::future::pending().await
         };
-        let tend_sinks = try_join_all(pipeline.routes.iter().map(|route| self.keep_tending(route)));
+        let tend_sinks = try_join_all(
+            pipeline
+                .routes
+                .iter()
+                .map(|route| self.keep_tending(route).instrument(route.span())),
+        );
         let (end, deferred) = tokio::select! {
             biased;
             result = pump => result?,
@@ -197,15 +197,8 @@ impl Run {
                 commitpost_core::BUCKETS
             )
         });
-        let (name, source, share) = (
-            &pipeline.name,
-            &pipeline.source_url,
-            share.unwrap_or_default(),
-        );
-        tracing::info!(
-            "pipeline {name:?}: delivering from {source}{share} to {}",
-            sinks.join(", ")
-        );
+        let (source, share) = (&pipeline.source_url, share.unwrap_or_default());
+        tracing::info!("delivering from {source}{share} to {}", sinks.join(", "));
     }
 
     async fn keep_tending(&self, route: &Route) -> Result<(), Fault> {
@@ -217,17 +210,12 @@ impl Run {
     }
 
     async fn tend(&self, route: &Route, complaints: &mut Complaints) -> Result<(), Fault> {
-        match route
-            .sink
-            .tend()
-            .await
-            .map_err(|fault| fault.about(format!("sink {:?}", route.name)))
-        {
+        match route.sink.tend().await {
             Err(Fault::Outage(reason)) if complaints.is_news(&reason) => {
-                tracing::warn!("pipeline {:?}: {reason}", self.pipeline.name);
+                tracing::warn!("{reason}");
             }
             Ok(()) | Err(Fault::Outage(_)) => {}
-            Err(fatal) => return Err(fatal),
+            Err(fatal) => return Err(fatal.about(format!("sink {:?}", route.name))),
         }
         Ok(())
     }
@@ -238,21 +226,24 @@ impl Run {
             match route.inbox() {
                 // An inbox that cannot release its parked events is not drained.
                 Some(_) => route.sink.tend().await?,
-                None => self.tend(route, &mut Complaints::default()).await?,
+                None => {
+                    self.tend(route, &mut Complaints::default())
+                        .instrument(route.span())
+                        .await?
+                }
             }
         }
         let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };
         for (sink, parked) in pipeline.state.with(count).await? {
             tracing::warn!(
-                "pipeline {:?}: sink {sink:?} has {} and {}. See `commitpost dead list`",
-                pipeline.name,
+                parent: &tracing::error_span!("sink", sink),
+                "it has {} and {}. See `commitpost dead list`",
                 counted(parked.dead_letters, "dead letter"),
                 counted(parked.held_events, "held event")
             );
         }
         tracing::info!(
-            "pipeline {:?}: drained, after {}",
-            pipeline.name,
+            "drained, after {}",
             match self.watch.deliveries() {
                 1 => "1 delivery".to_owned(),
                 count => format!("{count} deliveries"),

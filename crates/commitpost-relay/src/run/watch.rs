@@ -9,14 +9,16 @@ use std::{
 };
 
 use commitpost_core::{Outcome, engine::Engine};
+use tracing::Span;
 
-use crate::{operations::Stall, pipeline::Pipeline};
+use crate::{operations::Stall, pipeline::Pipeline, route::Route};
 
 /// A sink that has events and gives no answer for this long holds its pipeline back.
 const SILENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Watch {
-    pipeline: String,
+    /// For logs about each sink.
+    spans: Vec<Span>,
     started: AtomicBool,
     sinks: Mutex<Vec<SinkWatch>>,
 }
@@ -34,15 +36,19 @@ struct SinkWatch {
 
 impl Watch {
     pub fn new(pipeline: &Pipeline) -> Self {
-        let sink = |route: &crate::pipeline::Route| SinkWatch {
+        let sink = |route: &Route| SinkWatch {
             name: route.name.clone(),
             ..SinkWatch::default()
         };
         Self {
-            pipeline: pipeline.name.clone(),
+            spans: pipeline.routes.iter().map(Route::span).collect(),
             started: AtomicBool::new(false),
             sinks: Mutex::new(pipeline.routes.iter().map(sink).collect()),
         }
+    }
+
+    pub fn span(&self, sink: usize) -> Span {
+        self.spans[sink].clone()
     }
 
     /// A term has begun.
@@ -66,7 +72,7 @@ impl Watch {
     }
 
     pub fn record(&self, sink: usize, outcomes: &[Outcome]) {
-        let sink = &mut self.sinks()[sink];
+        let (span, sink) = (&self.spans[sink], &mut self.sinks()[sink]);
         let (mut taken, mut error) = (0, None);
         for outcome in outcomes {
             match outcome {
@@ -74,7 +80,7 @@ impl Watch {
                 Outcome::Unavailable { reason, .. } | Outcome::Unclear(reason) => {
                     error = Some(reason)
                 }
-                Outcome::Rejected(_) | Outcome::NotTried => sink.waiting = None,
+                Outcome::Rejected(_) | Outcome::NotTried | Outcome::Filtered => sink.waiting = None,
             }
         }
         sink.deliveries += taken;
@@ -87,11 +93,9 @@ impl Watch {
             sink.failing = Some((since, error.clone()));
             if sink.complaints.is_news(error) {
                 tracing::warn!(
-                    "pipeline {:?}: sink {:?}: {}; trying again",
-                    self.pipeline,
-                    sink.name,
-                    error.trim_end_matches(';')
-                );
+                parent: span, "{}; trying again",
+                                    error.trim_end_matches(';')
+                                );
             }
         }
     }
@@ -106,11 +110,7 @@ impl Watch {
                     .take()
                     .is_some_and(|(since, _)| since.elapsed() > SILENCE)
             {
-                tracing::info!(
-                    "pipeline {:?}: sink {:?} is no longer failing",
-                    self.pipeline,
-                    sink.name
-                );
+                tracing::info!(parent: &self.spans[index], "it is no longer failing");
             }
         }
     }

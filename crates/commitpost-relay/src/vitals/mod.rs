@@ -196,7 +196,7 @@ impl Vitals {
                 }
                 Outcome::Rejected(_) => tally.rejected += 1,
                 Outcome::Unavailable { .. } | Outcome::Unclear(_) => tally.unavailable += 1,
-                Outcome::NotTried => {}
+                Outcome::NotTried | Outcome::Filtered => {}
             }
         }
     }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use commitpost_core::{Event, Table, change::ROW, cloudevents::JSON};
+use commitpost_core::{Event, Table, change::ROW};
+use commitpost_formats::cloudevents::JSON;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use commitpost_core::{
     CapturedTable, Event, Origin, Table, Version,
     change::{ROW, TABLE},
-    cloudevents::JSON,
 };
+use commitpost_formats::cloudevents::JSON;
 use jiff::Timestamp;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 

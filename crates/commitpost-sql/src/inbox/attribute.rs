@@ -1,7 +1,8 @@
 //! The parts of an event that a handler can name, and their values.
 
 use commitpost::sql::{Dialect, Error, ErrorKind, Value};
-use commitpost_core::{Event, Version, cloudevents};
+use commitpost_core::{Event, Version};
+use commitpost_formats::cloudevents;
 
 const NAMES: [&str; 17] = [
     "id",

@@ -12,7 +12,8 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost::sql::{Dialect, Error, ErrorKind, Executor, Value};
-use commitpost_core::{Event, Fault, Finding, Settings, cloudevents};
+use commitpost_core::{Event, Fault, Finding, Settings};
+use commitpost_formats::cloudevents;
 use tokio_postgres::types::{Kind, Type};
 
 use super::{Effect, attribute, rehearsal, template::Template};

@@ -23,7 +23,8 @@ use commitpost::{
     sql::{Dialect, Error, ErrorKind},
 };
 use commitpost_core::{
-    Event, Fault, Finding, Key, Level, Limits, Order, Outcome, Report, Sink, bisect, change,
+    Encoded, Event, Fault, Finding, Key, Level, Limits, Order, Outcome, Report, Sink, bisect,
+    change,
 };
 use tokio::sync::Mutex;
 
@@ -346,7 +347,11 @@ impl Sink for InboxSink {
         }
     }
 
-    async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+    async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
+        let mut events = Vec::with_capacity(batch.len());
+        for Encoded { event, .. } in batch {
+            events.push(event);
+        }
         let started = Instant::now();
         let mut outcomes = vec![Outcome::NotTried; events.len()];
         let (mut open, mut failed) = (0..events.len(), HashSet::new());
@@ -364,7 +369,7 @@ impl Sink for InboxSink {
             let answers = bisect(&batch, |part| self.deliver(part)).await;
             for (index, answer) in members.into_iter().zip(answers) {
                 match answer {
-                    Outcome::Durable => {}
+                    Outcome::Durable | Outcome::Filtered => {}
                     Outcome::Unavailable { .. } => open = 0..0,
                     Outcome::Rejected(_) | Outcome::Unclear(_) | Outcome::NotTried => {
                         failed.insert(Key::of(&events[index]));

@@ -6,10 +6,8 @@ use commitpost::{
     params,
     sql::{Dialect, Error, ErrorKind, Executor, Statements, Value},
 };
-use commitpost_core::{
-    Column, Event, Version,
-    cloudevents::{JSON, extensions_from_headers, json_data},
-};
+use commitpost_core::{Column, Event, Version};
+use commitpost_formats::cloudevents::{JSON, extensions_from_headers, json_data};
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 
 use super::mapping::{Mapping, ROLES, Role};

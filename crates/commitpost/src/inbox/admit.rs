@@ -98,7 +98,7 @@ impl Inbox {
                 Some(flaw) => Verdict::Refuse(Refusal::new(flaw)),
                 None => rule::judge(self, event, memory),
             };
-            if matches!(verdict, Verdict::Apply) {
+            if matches!(verdict, Verdict::Apply) && !event.is_stub() {
                 match self.upcasted(event) {
                     Ok(event) => admitted.events.push(event),
                     Err(cause) => verdict = Verdict::Refuse(Refusal::new(cause)),

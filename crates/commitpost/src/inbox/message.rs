@@ -1,6 +1,6 @@
 //! Reads a broker's or a webhook's message as an event.
 
-use commitpost_core::cloudevents;
+use commitpost_formats::cloudevents;
 
 use super::tables::digest;
 use crate::Event;

@@ -146,7 +146,8 @@ impl Inbox {
 
     /// Records an event and returns what to apply now, in order, in this transaction: nothing, this
     /// event, or this event and its parked successors. An event that the policy refuses becomes a
-    /// dead letter. In every case, acknowledge the message once the transaction has committed.
+    /// dead letter, and a [stub](Event::is_stub) is recorded and never returned. In every case,
+    /// acknowledge the message once the transaction has committed.
     pub async fn accept(
         &self,
         tx: &mut impl Transaction,

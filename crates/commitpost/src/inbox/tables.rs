@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use commitpost_core::cloudevents;
+use commitpost_formats::cloudevents;
 use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};

@@ -2,7 +2,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use commitpost_core::{Fault, Read, Reader, Room, cloudevents};
+use commitpost_core::{Fault, Read, Reader, Room};
+use commitpost_formats::cloudevents;
 use commitpost_testkit::{PATIENCE, eventually};
 use tokio::time::timeout;
 

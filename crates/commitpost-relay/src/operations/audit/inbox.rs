@@ -6,11 +6,11 @@
 use std::{collections::HashSet, sync::Arc};
 
 use commitpost::inbox::Policy;
-use commitpost_core::{Event, Fault};
+use commitpost_core::{Event, Fault, Outcome};
 use commitpost_sql::inbox::recall::{self, Standing};
 
 use super::{Absence, Audit, BEFORE_JOINING, Case, Kind, Label};
-use crate::pipeline::{Pipeline, Route};
+use crate::{pipeline::Pipeline, route::Route};
 
 /// `route` is the sink of `consumer` that has the inbox.
 pub(super) async fn check(
@@ -29,7 +29,15 @@ pub(super) async fn check(
         page.retain(|(entry, _)| {
             direct || (route.wants(&entry.event) && consumer.subscribes(case.route, &entry.event))
         });
-        let events = Vec::from_iter(page.iter().map(|(entry, _)| entry.event.clone()));
+        let mut events = Vec::from_iter(page.iter().map(|(entry, _)| entry.event.clone()));
+        if !direct {
+            let shaped = route.shape(&events).await;
+            let mut is_kept = shaped
+                .iter()
+                .map(|shaped| !matches!(shaped, Err(Outcome::Filtered)));
+            page.retain(|_| is_kept.next().unwrap_or(true));
+            events = Vec::from_iter(page.iter().map(|(entry, _)| entry.event.clone()));
+        }
         let look = async || {
             let parked = consumer.parked(route, &events).await?;
             let standings = consumer.recall(route, &events).await?.unwrap_or_default();

@@ -5,15 +5,19 @@
 //! key, from the highest version down, and each event is followed by its copies in the order of
 //! their arrival. One pass over that finds everything.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use commitpost::sql::{Dialect, Statements};
 use commitpost_core::{Event, Expiry, Fault, Journal, Stored, engine::OnPoison};
 use jiff::{SignedDuration, Timestamp};
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Absence, Audit, BEFORE_JOINING, Case, Kind, Label};
+use crate::route::Route;
 
 const SQL: Statements = Statements(include_str!("journal.sql"));
 
@@ -50,6 +54,7 @@ struct Mark {
 struct Marks {
     connection: Connection,
     insert: String,
+    find: String,
 }
 
 pub(super) async fn check(
@@ -61,9 +66,12 @@ pub(super) async fn check(
     let mut topics = BTreeMap::from_iter(journal.topic(None).map(|topic| (topic, 0)));
     let (mut after, last) = (0, case.archive.last_row().await?);
     while after < last {
-        for (entry, absence) in case.page(&mut after, last).await? {
+        let page = case.page(&mut after, last).await?;
+        let events = Vec::from_iter(page.iter().map(|(entry, _)| entry.event.clone()));
+        for ((entry, absence), digest) in page.into_iter().zip(expected(case.route, &events).await)
+        {
             audit.expect(entry.event.time);
-            let mut mark = Mark::of(&entry.event);
+            let mut mark = Mark::of(&entry.event, digest);
             let next = topics.len();
             mark.topic = journal
                 .topic(Some(&entry.event))
@@ -90,6 +98,10 @@ pub(super) async fn check(
     let since = selector
         .since
         .and_then(|since| since.checked_sub(SKEW).ok());
+    let is_reversible = case.route.is_reversible();
+    if !is_reversible {
+        marks.index().map_err(no_room)?;
+    }
     let (mut expiries, mut arrival, mut added) = (HashMap::new(), 0, Ok(()));
     for (name, &topic) in &topics {
         let (marks, added, arrival, audit) = (&mut marks, &mut added, &mut arrival, &mut *audit);
@@ -99,24 +111,41 @@ pub(super) async fn check(
                                   partition,
                                   place,
                               }| {
-            if added.is_err() || !selector.selects(&event) {
+            // A record of another format names only its event, whose mark has the rest.
+            let is_record = !is_reversible && event.defect.is_none();
+            if added.is_err() || !(is_record || selector.selects(&event)) {
                 return;
             }
-            if event.source != *source && (shared || sources.contains(&event.source)) {
+            if !is_record && event.source != *source && (shared || sources.contains(&event.source))
+            {
                 return audit.cannot_check("they are another producer's", event.time);
             }
             *arrival += 1;
-            *added = marks.add(&Mark {
+            let mark = Mark {
                 arrival: Some(*arrival),
                 topic: Some(topic),
                 partition,
                 text: place,
                 source: match &event.defect {
                     Some(_) => Some(String::new()),
-                    None => Some(event.source.clone()).filter(|given| given != source),
+                    None => {
+                        Some(event.source.clone()).filter(|given| !is_record && given != source)
+                    }
                 },
-                ..Mark::of(&event)
-            });
+                ..Mark::of(
+                    &event,
+                    if is_record {
+                        digest_of_body(&event.data)
+                    } else {
+                        digest(&event)
+                    },
+                )
+            };
+            *added = if is_record {
+                marks.add_record(mark)
+            } else {
+                marks.add(&mark)
+            };
         };
         expiries.extend(
             journal
@@ -196,7 +225,8 @@ impl Walk {
             }
             (None, Some((event, copies))) => (&*event, copies),
         };
-        if event.digest != mark.digest {
+        // Before the sink was changed, it may have been given another form of the event.
+        if event.absence.is_some() && !fits(event.digest, mark.digest) {
             return audit.note(Kind::Altered, &mark.label, altered(place));
         }
         *copies += 1;
@@ -262,10 +292,26 @@ impl Walk {
 async fn judge_strays(case: &Case<'_>, strays: Vec<Mark>, audit: &mut Audit) -> Result<(), Fault> {
     let ids = strays.iter().map(|stray| stray.label.event_id.clone());
     let known = case.look_up(ids.collect()).await?;
-    let known: HashMap<_, _> = known
-        .iter()
-        .map(|entry| (&entry.event.id, digest(&entry.event)))
-        .collect();
+    let events = Vec::from_iter(known.iter().map(|entry| entry.event.clone()));
+    let mut digests = HashMap::new();
+    for (entry, shaped) in known.iter().zip(case.route.shape(&events).await) {
+        let digest = match shaped {
+            _ if entry.row <= case.joined => Some(ANY),
+            Ok(event) => expected(case.route, &[event]).await.pop(),
+            Err(_) => None,
+        };
+        digests.insert(&entry.event.id, digest);
+    }
+    // Such a record has no version, by which to tell a pruned event from an unknown one.
+    let is_unsure = !case.route.is_reversible() && !strays.is_empty() && {
+        case.options.shared
+            || case
+                .archive
+                .shortfalls()
+                .await?
+                .iter()
+                .any(|kind| kind.lack_some > 0)
+    };
     for strays in strays.chunk_by(|a, b| a.label.aggregate_type == b.label.aggregate_type) {
         let keys = Vec::from_iter(strays.iter().filter_map(|stray| stray.label.key.as_deref()));
         let kind = strays[0]
@@ -284,8 +330,12 @@ async fn judge_strays(case: &Case<'_>, strays: Vec<Mark>, audit: &mut Audit) -> 
         } in strays
         {
             let last = label.key.as_ref().and_then(|key| versions.get(key));
-            match known.get(&label.event_id) {
-                Some(archived) if archived == digest => {}
+            match digests.get(&label.event_id) {
+                Some(Some(archived)) if fits(*archived, *digest) => {}
+                None if is_unsure => audit.cannot_check(
+                    "the sink has them, and they are pruned or another producer's",
+                    *time,
+                ),
                 Some(_) => audit.note(Kind::Altered, label, altered(place)),
                 None if version
                     .zip(last)
@@ -309,6 +359,30 @@ async fn judge_strays(case: &Case<'_>, strays: Vec<Mark>, audit: &mut Audit) -> 
 
 fn altered(place: &str) -> String {
     format!("{place} differs from the archived event of that id")
+}
+
+/// Stands for the digest of an event that may be stored in more than one form.
+const ANY: i64 = 0;
+
+fn fits(expected: i64, found: i64) -> bool {
+    expected == ANY || expected == found
+}
+
+/// The digest that each event has when it is read back from the route's sink.
+async fn expected(route: &Route, events: &[Arc<Event>]) -> Vec<i64> {
+    let Some(format) = route.sink.format().filter(|format| !format.is_reversible()) else {
+        return events.iter().map(|event| digest(event)).collect();
+    };
+    let encoded = events.iter().zip(format.encode(events).await);
+    let digests = encoded.map(|(event, messages)| match messages.as_deref() {
+        Ok([message]) if !event.tombstone => digest_of_body(message.bytes()),
+        _ => ANY,
+    });
+    digests.collect()
+}
+
+fn digest_of_body(body: &[u8]) -> i64 {
+    xxh3_64(body.trim_ascii()) as i64
 }
 
 /// What every binding keeps of an event. A line of a file respaces JSON, and a tombstone can go
@@ -358,13 +432,13 @@ fn no_room(error: rusqlite::Error) -> Fault {
 }
 
 impl Mark {
-    fn of(event: &Event) -> Self {
+    fn of(event: &Event, digest: i64) -> Self {
         Self {
             label: Label::of(event),
             version: event
                 .version
                 .map(|version| version.0.try_into().unwrap_or(i64::MAX)),
-            digest: digest(event),
+            digest,
             time: event.time,
             ..Self::default()
         }
@@ -402,8 +476,41 @@ impl Marks {
     fn new() -> rusqlite::Result<Self> {
         let connection = Connection::open("")?;
         connection.execute_batch(&SQL.get(Dialect::Sqlite, "create"))?;
-        let insert = SQL.get(Dialect::Sqlite, "add");
-        Ok(Self { connection, insert })
+        let [insert, find] = ["add", "find"].map(|name| SQL.get(Dialect::Sqlite, name));
+        Ok(Self {
+            connection,
+            insert,
+            find,
+        })
+    }
+
+    /// Comes between the archived events and [`Marks::add_record`].
+    fn index(&mut self) -> rusqlite::Result<()> {
+        self.connection
+            .execute_batch(&SQL.get(Dialect::Sqlite, "index"))
+    }
+
+    /// Adds a message that has only an id, under the key and version of the event with that id.
+    fn add_record(&mut self, mark: Mark) -> rusqlite::Result<()> {
+        let mut find = self.connection.prepare_cached(&self.find)?;
+        let event = find
+            .query_row([&mark.label.event_id], Mark::read)
+            .optional()?;
+        drop(find);
+        self.add(&match event {
+            Some(Mark {
+                label,
+                version,
+                time,
+                ..
+            }) => Mark {
+                label,
+                version,
+                time,
+                ..mark
+            },
+            None => mark,
+        })
     }
 
     fn add(&mut self, mark: &Mark) -> rusqlite::Result<()> {

@@ -13,13 +13,12 @@ use commitpost_sql::mirror::{
 };
 
 use super::{Audit, Options};
-use crate::{
-    operations,
-    pipeline::{Pipeline, Route},
-};
+use crate::{operations, pipeline::Pipeline, route::Route};
 
 const NO_SOURCE: &str = "all of it: this mirror is fed through a broker or a file, and no pipeline \
     here captures tables into that. Audit it with a config that has both pipelines, and without -p";
+
+const RESHAPED: &str = "all of it: with `event_types`, `filter` or `transform`, a mirror is not meant to equal its source";
 
 const NOT_EVENTS: &str =
     "all of it: a mirror is compared by whole tables. Only --aggregate-type narrows that";
@@ -94,6 +93,9 @@ async fn check(
     let by_time = chosen.since.or(chosen.until).is_some();
     if by_time || chosen.key.is_some() || chosen.event_type.is_some() || !chosen.ids.is_empty() {
         return Ok(Some(NOT_EVENTS));
+    }
+    if route.rules.has_work() || feeders.iter().any(|(_, first)| first.rules.has_work()) {
+        return Ok(Some(RESHAPED));
     }
     let mut has_source = false;
     for &(capturing, first) in feeders {

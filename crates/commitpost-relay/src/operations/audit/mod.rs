@@ -11,7 +11,7 @@ mod mirror;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use commitpost_core::{Event, Fault, counted};
+use commitpost_core::{Event, Fault, Outcome, counted};
 pub use commitpost_sql::mirror::audit::{Difference, TableAudit};
 use commitpost_sql::{
     outbox::{Archive, Entry, Selector},
@@ -22,7 +22,7 @@ pub(super) use journal::SKEW;
 use serde::Serialize;
 
 use super::replay::{FINISHED, Replay};
-use crate::pipeline::{Pipeline, Route};
+use crate::{pipeline::Pipeline, route::Route};
 
 pub struct Options {
     pub selector: Selector,
@@ -154,17 +154,16 @@ pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audi
                     inbox::check(&case, pipeline, route, &mut audit).await
                 }
                 None => {
-                    audit.unchecked.push(
-                        "all of it: this kind of sink, or its format, cannot be read back"
-                            .to_owned(),
-                    );
+                    audit
+                        .unchecked
+                        .push("all of it: this kind of sink cannot be read back".to_owned());
                     Ok(())
                 }
             };
             audits.push(audit.finish(checked));
-            let consumers = pipelines
-                .iter()
-                .filter(|other| other.reads(route) && route.sink.journal().is_some());
+            let consumers = pipelines.iter().filter(|other| {
+                other.reads(route) && route.sink.journal().is_some() && route.is_reversible()
+            });
             for consumer in consumers {
                 let is_inbox = |end: &&Route| end.inbox().is_some() && end.mirror().is_none();
                 for end in consumer.routes.iter().filter(is_inbox) {
@@ -194,7 +193,7 @@ pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audi
 }
 
 impl Case<'_> {
-    /// The next archived events that are for the sink.
+    /// The next archived events that are for the sink, as it gets them.
     async fn page(&self, after: &mut i64, last: i64) -> Result<Vec<(Entry, Absence)>, Fault> {
         let mut entries = self
             .archive
@@ -203,7 +202,8 @@ impl Case<'_> {
         entries.retain(|entry| self.route.wants(&entry.event));
         let events = Vec::from_iter(entries.iter().map(|entry| entry.event.clone()));
         let parked = self.pipeline.parked(self.route, &events).await?;
-        let judge = |(entry, parked): (Entry, Option<Parked>)| {
+        let shaped = self.route.shape(&events).await;
+        let judge = |((mut entry, parked), shaped): ((Entry, Option<Parked>), _)| {
             let absence = match parked {
                 Some(parked) => Absence::parked(&parked),
                 None if !entry.settled => {
@@ -217,9 +217,19 @@ impl Case<'_> {
                 }
                 None => Absence::Missing,
             };
-            (entry, absence)
+            match shaped {
+                Ok(event) => entry.event = event,
+                Err(Outcome::Filtered) => return None,
+                Err(_) => {}
+            }
+            Some((entry, absence))
         };
-        Ok(entries.into_iter().zip(parked).map(judge).collect())
+        Ok(entries
+            .into_iter()
+            .zip(parked)
+            .zip(shaped)
+            .filter_map(judge)
+            .collect())
     }
 
     fn is_in(&self, replays: &[Replay], entry: &Entry) -> bool {

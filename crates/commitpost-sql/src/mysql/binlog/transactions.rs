@@ -358,7 +358,7 @@ impl Transactions {
         let Checkpoint { gtids, swaps, .. } = &mut self.reached;
         if (body.ddl.as_ref()).is_some_and(|ddl| swaps.note(&commit.gtid, ddl, &self.watched)) {
             for problem in swaps.problems(&self.watched, &self.server.pipeline) {
-                tracing::warn!("pipeline {:?}: {problem}", self.server.pipeline);
+                tracing::warn!("{problem}");
             }
         }
         gtids.add(&commit.gtid);

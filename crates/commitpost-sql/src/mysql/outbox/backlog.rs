@@ -58,9 +58,8 @@ async fn last_id(database: &Database, registered: &Registered) -> Result<i64, Er
     loop {
         match conn.rows(SQL, "outlast_tickets", &ids).await {
             Err(error) if error.kind == ErrorKind::Contention => tracing::warn!(
-                "pipeline {:?} waits for a transaction that has written to the outbox and is still \
-                 open. information_schema.innodb_trx lists it",
-                registered.pipeline
+                "it waits for a transaction that has written to the outbox and is still open. \
+                 information_schema.innodb_trx lists it"
             ),
             result => return result.map(|_| last),
         }

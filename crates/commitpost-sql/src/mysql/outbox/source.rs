@@ -208,11 +208,11 @@ impl Tailing {
         };
         let distrusts_ids = layout.own && (rebuilds || self.database.with(doubt).await?);
         if let Some(cause) = &lost {
-            tracing::warn!("pipeline {pipeline:?}: {cause}. It refills from the outbox");
+            tracing::warn!("{cause}. It refills from the outbox");
         }
         if distrusts_ids && from.backlog.is_some() {
             tracing::warn!(
-                "pipeline {pipeline:?}: the outbox's ids may have been given twice, so all its rows \
+                "the outbox's ids may have been given twice, so all its rows \
                  are delivered"
             );
             from.backlog = Some(BY_VERSION.to_owned());

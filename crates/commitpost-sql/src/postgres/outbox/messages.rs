@@ -1,10 +1,8 @@
 //! An outbox with no table: each event is a JSON object given to `pg_logical_emit_message`.
 
 use async_trait::async_trait;
-use commitpost_core::{
-    Event, Fault, Room, Version,
-    cloudevents::{JSON, extensions_from_headers},
-};
+use commitpost_core::{Event, Fault, Room, Version};
+use commitpost_formats::cloudevents::{JSON, extensions_from_headers};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;

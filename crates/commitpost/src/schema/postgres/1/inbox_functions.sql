@@ -275,8 +275,11 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE =
             'commitpost: max_release must be at least 1, and start ''beginning'' or ''first-seen''';
     END IF;
+    -- revision_2: a stub is recorded and not returned. Few events are parsed to find that out.
     RETURN QUERY SELECT * FROM commitpost.inbox_judge(
-        consumer, policy, event, NULL, max_release, start, schema_versions);
+        consumer, policy, event, NULL, max_release, start, schema_versions) e
+    WHERE CASE WHEN strpos(e::text, '"commitpoststub"') = 0 THEN true
+               ELSE e->>'commitpoststub' IS DISTINCT FROM 'true' END;
 END
 $body$;
 
@@ -303,8 +306,11 @@ BEGIN
             ORDER BY p.id LIMIT max_release) oldest
         ORDER BY oldest.aggregate_type, oldest.aggregate_id, oldest.id
     LOOP
+        -- revision_2: without stubs, as in inbox_accept.
         RETURN QUERY SELECT * FROM commitpost.inbox_judge(
-            consumer, policy, given, head, max_release, 'beginning', schema_versions);
+            consumer, policy, given, head, max_release, 'beginning', schema_versions) e
+        WHERE CASE WHEN strpos(e::text, '"commitpoststub"') = 0 THEN true
+                   ELSE e->>'commitpoststub' IS DISTINCT FROM 'true' END;
         GET DIAGNOSTICS returned = ROW_COUNT;
         max_release := max_release - returned;
         EXIT WHEN max_release < 1;

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use commitpost_core::{Event, cloudevents};
+use crate::cloudevents;
+use commitpost_core::Event;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// What the HTTP and NATS bindings escape, besides everything outside ASCII.

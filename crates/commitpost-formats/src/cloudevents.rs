@@ -5,11 +5,10 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use commitpost_core::{Event, change};
 use percent_encoding::percent_decode;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-
-use crate::Event;
 
 pub const JSON: &str = "application/json";
 
@@ -158,10 +157,8 @@ fn read_attributes(
         let wrong = |_| format!("the attribute `{name}` is not {kind}");
         value.parse().map(Some).map_err(wrong)
     }
-    let mut event = Event {
-        content_type,
-        ..Event::default()
-    };
+    let mut event = Event::default();
+    event.content_type = content_type;
     let (mut specified, mut partition_key) = (false, None);
     for (name, value) in attributes {
         match name.as_str() {
@@ -198,7 +195,7 @@ fn read_attributes(
         return Err(format!("the attribute `{name}` is missing or empty"));
     }
     set_key(&mut event, partition_key, record_key);
-    event.barrier = crate::change::is_about_table(&event);
+    event.barrier = change::is_about_table(&event);
     event.extensions.sort();
     event.data = data.to_vec();
     Ok(event)

@@ -1,53 +1,26 @@
-//! Turns an event into what a sink writes. This is the only module that knows the formats.
+//! Turns an event into what a sink writes.
 
-use std::borrow::Cow;
+use std::sync::Arc;
 
-use commitpost_core::{Event, Fault, Settings, cloudevents};
+use async_trait::async_trait;
+use commitpost_core::{Event, Fault, Format, Message, Outcome, Settings};
 
 use crate::{
-    binding::Binding,
+    Binding, Decoder, cloudevents,
     debezium::{self, Debezium},
     topic::{self, Naming, Template},
 };
 
-/// One record, message, entry or request.
-#[derive(Debug)]
-pub struct Message<'a> {
-    /// Valid under the sink's [`Naming`].
-    pub topic: String,
-    pub key: Option<Cow<'a, [u8]>>,
-    /// A Kafka partition that the format chose in place of the key's.
-    pub partition: Option<i32>,
-    /// A Kafka timestamp, in milliseconds, that the format chose in place of the time of sending.
-    pub timestamp: Option<i64>,
-    /// Named and escaped for the sink's [`Binding`]. A protocol without nulls leaves those out.
-    pub headers: Vec<(String, Option<Cow<'a, str>>)>,
-    /// Not escaped: each protocol has its own place for it.
-    pub content_type: Option<&'a str>,
-    /// `None` is Kafka's null value. Other protocols send an empty body.
-    pub body: Option<Cow<'a, [u8]>>,
-}
-
-impl Message<'_> {
-    /// The headers that are not null.
-    pub fn present_headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        let headers = self.headers.iter();
-        headers.filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)))
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        self.body.as_deref().unwrap_or_default()
-    }
-}
-
-enum Format {
+enum Kind {
     CloudEvents,
     Debezium(Box<Debezium>),
 }
 
-/// A sink's `format` and `topic`. Each error is the reason to reject that one event.
+/// A sink's `format` and `topic`.
 pub struct Encoder {
-    format: Format,
+    format: Kind,
+    /// Whether an event becomes one message whose body is its lines of JSON.
+    as_lines: bool,
     binding: Binding,
     pub topic: Template,
 }
@@ -58,7 +31,7 @@ impl Encoder {
             settings.choice("format", &[("cloudevents", false), ("debezium", true)])?;
         let topic = settings.text("topic")?;
         let (format, default) = match (is_debezium == Some(true), settings.table("debezium")?) {
-            (false, None) => (Format::CloudEvents, topic::DEFAULT),
+            (false, None) => (Kind::CloudEvents, topic::DEFAULT),
             (false, Some(_)) => {
                 return Err(Fault::fatal(
                     r#"the `debezium` table needs format = "debezium""#,
@@ -68,22 +41,42 @@ impl Encoder {
                 let naming = topic.is_none().then_some(naming);
                 let format = Debezium::new(options.unwrap_or_default(), naming);
                 let format = format.map_err(|fault| fault.about("debezium"))?;
-                (Format::Debezium(Box::new(format)), debezium::OUTBOX_TOPIC)
+                (Kind::Debezium(Box::new(format)), debezium::OUTBOX_TOPIC)
             }
         };
         Ok(Self {
             format,
+            as_lines: false,
             binding,
             topic: Template::parse(topic.as_deref().unwrap_or(default), naming)?,
         })
     }
 
+    /// Makes each event one message, whose body is JSON objects that each end in a line feed.
+    #[must_use]
+    pub fn in_lines(self) -> Self {
+        Self {
+            as_lines: true,
+            ..self
+        }
+    }
+
     /// The event's messages, in order. A format may make none or several of one event, which is
     /// durable when all of them are.
-    pub fn messages<'a>(&self, event: &'a Event) -> Result<Vec<Message<'a>>, String> {
+    fn messages<'a>(&self, event: &'a Event) -> Result<Vec<Message<'a>>, String> {
         match &self.format {
-            Format::Debezium(format) => format.messages(event, &self.topic, self.binding),
-            Format::CloudEvents => {
+            // Its consumers follow no chain, and would take a stub for an empty event.
+            Kind::Debezium(_) if event.is_stub() => Ok(Vec::new()),
+            _ if self.as_lines => {
+                let mut lines = Vec::with_capacity(event.data.len() + 512);
+                self.lines(event, &mut lines)?;
+                Ok(vec![Message {
+                    body: Some(lines.into()),
+                    ..Message::default()
+                }])
+            }
+            Kind::Debezium(format) => format.messages(event, &self.topic, self.binding),
+            Kind::CloudEvents => {
                 // A reader would take a payload that is itself an event for the whole message.
                 // HTTP forbids this header, and the NATS sink always sends it.
                 let wrapped = event.content_type.as_deref().filter(|media| {
@@ -105,19 +98,17 @@ impl Encoder {
                     partition: None,
                     timestamp: None,
                     headers: headers.collect(),
-                    content_type: event.content_type.as_deref(),
+                    content_type: event.content_type.as_deref().map(Into::into),
                     body: (!null).then(|| event.data.as_slice().into()),
                 }])
             }
         }
     }
 
-    /// Appends the event's lines: JSON objects, each ending in a line feed. On an error the
-    /// caller cuts off what was appended.
-    pub fn lines(&self, event: &Event, out: &mut Vec<u8>) -> Result<(), String> {
+    fn lines(&self, event: &Event, out: &mut Vec<u8>) -> Result<(), String> {
         match &self.format {
-            Format::Debezium(format) => format.lines(event, &self.topic, out),
-            Format::CloudEvents => {
+            Kind::Debezium(format) => format.lines(event, &self.topic, out),
+            Kind::CloudEvents => {
                 cloudevents::write_json(event, out);
                 out.push(b'\n');
                 Ok(())
@@ -125,9 +116,11 @@ impl Encoder {
         }
     }
 
-    /// Whether its messages can be read back as the events that they were made of.
-    pub fn is_reversible(&self) -> bool {
-        matches!(self.format, Format::CloudEvents)
+    pub fn decoder(&self) -> Decoder {
+        match self.format {
+            Kind::CloudEvents => Decoder::CloudEvents(self.binding),
+            Kind::Debezium(_) => Decoder::Debezium,
+        }
     }
 
     /// The event's topic or, without an event, the only one.
@@ -141,8 +134,23 @@ impl Encoder {
     /// The media type of a JSON array of such lines.
     pub fn batch_content_type(&self) -> &'static str {
         match self.format {
-            Format::CloudEvents => "application/cloudevents-batch+json",
-            Format::Debezium(_) => cloudevents::JSON,
+            Kind::CloudEvents => "application/cloudevents-batch+json",
+            Kind::Debezium(_) => cloudevents::JSON,
         }
+    }
+}
+
+#[async_trait]
+impl Format for Encoder {
+    async fn encode<'a>(&self, events: &'a [Arc<Event>]) -> Vec<Result<Vec<Message<'a>>, Outcome>> {
+        let mut encoded = Vec::with_capacity(events.len());
+        for event in events {
+            encoded.push(self.messages(event).map_err(Outcome::Rejected));
+        }
+        encoded
+    }
+
+    fn is_reversible(&self) -> bool {
+        matches!(self.format, Kind::CloudEvents)
     }
 }

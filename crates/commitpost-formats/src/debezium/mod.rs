@@ -14,7 +14,7 @@ mod schema;
 mod time;
 mod value;
 
-use commitpost_core::{Event, Fault, Settings};
+use commitpost_core::{Event, Fault, Message, Settings};
 
 use self::{
     change::Changes,
@@ -24,11 +24,29 @@ use self::{
 };
 use crate::{
     binding::Binding,
-    format::Message,
     topic::{Naming, Template},
 };
 
 pub const OUTBOX_TOPIC: &str = "outbox.event.{aggregate_type}";
+
+/// The event id in an outbox record's `id` header, which may be written as JSON.
+pub fn id_of_header(value: &[u8]) -> String {
+    String::from_utf8_lossy(value).trim_matches('"').to_owned()
+}
+
+/// The event id in a line.
+pub fn id_of_line(line: &[u8]) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Line {
+        headers: Headers,
+    }
+    #[derive(serde::Deserialize)]
+    struct Headers {
+        id: Box<serde_json::value::RawValue>,
+    }
+    let Line { headers } = serde_json::from_slice(line).ok()?;
+    Some(id_of_header(headers.id.get().as_bytes()))
+}
 
 pub struct Debezium {
     router: Router,
@@ -93,7 +111,8 @@ impl Debezium {
                 partition: record.partition,
                 timestamp: record.timestamp,
                 headers: headers.collect(),
-                content_type: (is_json && binding == Binding::Text).then_some("application/json"),
+                content_type: (is_json && binding == Binding::Text)
+                    .then_some("application/json".into()),
                 body: self.values.convert(record.value)?,
             })
         });

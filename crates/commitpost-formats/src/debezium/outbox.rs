@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use commitpost_core::{Column, Event, Fault, Field, Settings, cloudevents};
+use crate::cloudevents;
+use commitpost_core::{Column, Event, Fault, Field, Settings};
 
 use super::{
     expand,

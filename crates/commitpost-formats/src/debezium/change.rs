@@ -16,7 +16,7 @@ use super::{
     schema::Schema,
     value::{Kind, Modes, array},
 };
-use crate::{link::locked, topic::Template};
+use crate::topic::Template;
 
 /// The release whose envelope this is. Some consumers choose their parser by it.
 const VERSION: &str = "3.6.3.Final";
@@ -224,7 +224,7 @@ impl Changes {
     }
 
     fn layout(&self, table: &Arc<Table>) -> Arc<Layout> {
-        let mut layouts = locked(&self.layouts);
+        let mut layouts = self.layouts.lock().expect("no holder panics");
         let known = layouts
             .get(&table.schema)
             .and_then(|all| all.get(&table.name));

@@ -1,12 +1,10 @@
 //! CloudEvents, and the forms that are stored.
 
 use cloudevents::AttributesReader;
-use commitpost_core::{
-    Event, Fingerprint, Key, Version,
-    cloudevents::{
-        Message, attributes, extensions_from_headers, from_attributes, from_json, from_message,
-        write_json,
-    },
+use commitpost_core::{Event, Fingerprint, Key, Version};
+use commitpost_formats::cloudevents::{
+    Message, attributes, extensions_from_headers, from_attributes, from_json, from_message,
+    write_json,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 

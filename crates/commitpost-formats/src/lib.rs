@@ -1,0 +1,14 @@
+//! Internal to commitpost: how events are written and read, apart from any transport.
+//!
+//! This crate has no stable API. Applications depend on `commitpost` or `commitpost-relay`.
+
+mod binding;
+pub mod cloudevents;
+mod debezium;
+mod decoder;
+mod encoder;
+pub mod topic;
+
+pub use binding::Binding;
+pub use decoder::Decoder;
+pub use encoder::Encoder;

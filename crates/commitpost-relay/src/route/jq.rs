@@ -1,0 +1,282 @@
+//! A sink's `filter` or `transform`: a jq expression over the structured CloudEvent.
+//!
+//! The same event always gives the same result (G4), since nothing that reads the clock, the
+//! environment or further input is defined. A number that is not computed keeps its digits.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use commitpost_core::{Event, Fault};
+use commitpost_formats::cloudevents;
+use jaq_core::{
+    Compiler, Ctx, Filter, Vars,
+    data::JustLut,
+    load::{self, Arena, File, Loader},
+};
+use jaq_json::Val;
+use serde::de::IgnoredAny;
+
+/// What would make a result depend on when and where it is computed, or have an effect.
+const FORBIDDEN: [&str; 10] = [
+    "now",
+    "env",
+    "localtime",
+    "strflocaltime",
+    "debug",
+    "debug_empty",
+    "stderr",
+    "stderr_empty",
+    "halt",
+    "halt_error",
+];
+
+/// The parser recurses, and a deeper payload could overflow the stack.
+const DEPTH: usize = 128;
+
+/// An error can quote a value of any size.
+const ERROR_BYTES: usize = 300;
+
+pub struct Expression {
+    key: &'static str,
+    pub text: String,
+    compiled: Filter<JustLut<Val>>,
+}
+
+/// An event as an expression sees it.
+#[derive(Clone)]
+pub struct Input(Val);
+
+impl Expression {
+    /// `key` is its name in the config.
+    pub fn compile(key: &'static str, text: String) -> Result<Self, Fault> {
+        let wrong = |at: &str, what: String| {
+            let start = (at.as_ptr().addr()).wrapping_sub(text.as_ptr().addr());
+            let before = text.get(..start).unwrap_or(&text);
+            let line = before.split('\n').count();
+            let column = before
+                .rsplit('\n')
+                .next()
+                .unwrap_or_default()
+                .chars()
+                .count()
+                + 1;
+            Fault::fatal(format!("`{key}`, line {line}, column {column}: {what}"))
+        };
+        let defs = jaq_core::defs()
+            .chain(jaq_std::defs())
+            .chain(jaq_json::defs());
+        let funs = jaq_core::funs()
+            .chain(jaq_std::funs())
+            .chain(jaq_json::funs());
+        let (arena, code) = (Arena::default(), text.as_str());
+        let loader = Loader::new(defs.filter(|def| !FORBIDDEN.contains(&def.name)));
+        let modules = loader
+            .load(&arena, File { code, path: () })
+            .map_err(|errors| {
+                let first = errors.into_iter().find_map(|(_, error)| match error {
+                    load::Error::Io(all) => all
+                        .first()
+                        .map(|(at, _)| wrong(at, "it cannot load modules".into())),
+                    load::Error::Lex(all) => all
+                        .first()
+                        .map(|(what, at)| wrong(at, format!("expected {}", what.as_str()))),
+                    load::Error::Parse(all) => all
+                        .first()
+                        .map(|(what, at)| wrong(at, format!("expected {}", what.as_str()))),
+                });
+                first.unwrap_or_else(|| wrong(code, "it is not jq".into()))
+            })?;
+        let compiler =
+            Compiler::default().with_funs(funs.filter(|fun| !FORBIDDEN.contains(&fun.0)));
+        let compiled = compiler.compile(modules).map_err(|errors| {
+            let first = errors.into_iter().flat_map(|(_, all)| all).next();
+            let name = first.map_or(code, |(name, _)| name);
+            wrong(
+                name,
+                match FORBIDDEN.contains(&name) || matches!(name, "$ENV" | "input" | "inputs") {
+                    true => format!("`{name}` is not allowed, since an event must give the same result each time"),
+                    false => format!("`{name}` is not defined, or takes another number of arguments"),
+                },
+            )
+        })?;
+        Ok(Self {
+            key,
+            text,
+            compiled,
+        })
+    }
+
+    /// Whether it names the payload, which it would see as null if that is not JSON.
+    pub fn names_data(&self) -> bool {
+        let mut words = self
+            .text
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        words.any(|word| word == "data")
+    }
+
+    /// As in jq, every value but false and null is true.
+    pub fn test(&self, input: Input) -> Result<bool, String> {
+        Ok(!matches!(self.run(input)?, Val::Null | Val::Bool(false)))
+    }
+
+    /// The result as JSON.
+    pub fn produce(&self, input: Input) -> Result<Vec<u8>, String> {
+        let (value, mut json) = (self.run(input)?, Vec::new());
+        jaq_json::write::write(&mut json, &Default::default(), 0, &value)
+            .expect("a vector takes any write");
+        match str::from_utf8(&json)
+            .is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
+        {
+            true => Ok(json),
+            false => Err(self.failure("gave a value that JSON cannot hold, such as NaN")),
+        }
+    }
+
+    fn run(&self, Input(input): Input) -> Result<Val, String> {
+        let run = || {
+            let context = Ctx::<JustLut<Val>>::new(&self.compiled.lut, Vars::new([]));
+            let results = self.compiled.id.run((context, input)).take(2);
+            let failed = |exception: jaq_core::Exn<Val>| {
+                let text = exception
+                    .get_err()
+                    .map(|error| error.to_string())
+                    .unwrap_or_default();
+                self.failure(&format!(
+                    "failed: {}",
+                    &text[..text.floor_char_boundary(ERROR_BYTES)]
+                ))
+            };
+            results
+                .map(|result| result.map_err(failed))
+                .collect::<Result<Vec<_>, _>>()
+        };
+        let mut results =
+            catch_unwind(AssertUnwindSafe(run)).map_err(|_| self.failure("failed"))??;
+        match (results.pop(), results.is_empty()) {
+            (Some(value), true) => Ok(value),
+            (Some(_), false) => Err(self.failure("gave several values, and must give one")),
+            (None, _) => Err(self.failure("gave no value, and must give one")),
+        }
+    }
+
+    pub fn failure(&self, what: &str) -> String {
+        format!(
+            "`{}` {what}. Change it and retry the event, or discard the event",
+            self.key
+        )
+    }
+}
+
+impl Input {
+    /// The error says what is wrong with the payload.
+    pub fn of(event: &Event) -> Result<Self, String> {
+        let mut json = Vec::with_capacity(event.data.len() + 512);
+        cloudevents::write_json(event, &mut json);
+        if is_too_deep(&json) {
+            return Err(format!("it is nested more than {DEPTH} deep"));
+        }
+        jaq_json::read::parse_single(&json)
+            .map(Self)
+            .map_err(|error| error.to_string())
+    }
+}
+
+fn is_too_deep(json: &[u8]) -> bool {
+    let (mut depth, mut quoted, mut escaped) = (0_usize, false, false);
+    json.iter().any(|&byte| {
+        match byte {
+            b'"' if !escaped => quoted = !quoted,
+            b'[' | b'{' if !quoted => depth += 1,
+            b']' | b'}' if !quoted => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        escaped = byte == b'\\' && !escaped;
+        depth > DEPTH + 1
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn produce(text: &str, data: &str) -> Result<String, String> {
+        let mut event = Event::new("1", "shop", "Paid");
+        event.data = data.into();
+        let expression =
+            Expression::compile("transform", text.to_owned()).map_err(|fault| fault.to_string())?;
+        Ok(String::from_utf8(expression.produce(Input::of(&event)?)?).unwrap())
+    }
+
+    #[test]
+    fn numbers_that_are_not_computed_keep_their_digits() {
+        let numbers = "[9007199254740993,1.10,1e400,123456789012345678901234567890123456789012,0.1234567890123456789012]";
+        let data = format!(r#"{{"n": {numbers}, "email": "a@b"}}"#);
+        assert_eq!(
+            produce(".data | del(.email)", &data).unwrap(),
+            format!(r#"{{"n":{numbers}}}"#)
+        );
+        assert_eq!(
+            produce(".data > 9007199254740992", "9007199254740993").unwrap(),
+            "true"
+        );
+    }
+
+    #[test]
+    fn an_expression_that_does_not_compile_is_refused_with_its_position() {
+        for (text, words) in [
+            (".data |", "line 1, column 8: expected"),
+            (
+                ".data\n| (1",
+                "line 2, column 5: expected closing parenthesis",
+            ),
+            ("\"é\" | nope", "line 1, column 7: `nope` is not defined"),
+            ("", "line 1, column 1"),
+            ("import \"a\" as a; .", "cannot load modules"),
+        ] {
+            let refusal = produce(text, "1").unwrap_err();
+            assert!(refusal.contains(words), "{text}: {refusal}");
+        }
+    }
+
+    #[test]
+    fn nothing_reads_the_clock_the_environment_or_further_input() {
+        for text in [
+            "now",
+            "env.HOME",
+            "$ENV",
+            "input",
+            "1 | localtime",
+            "halt",
+            "halt_error",
+            "debug",
+        ] {
+            assert!(
+                produce(text, "1").unwrap_err().contains("is not allowed"),
+                "{text}"
+            );
+        }
+        assert_eq!(
+            produce(".data | todate", "0").unwrap(),
+            r#""1970-01-01T00:00:00Z""#
+        );
+    }
+
+    #[test]
+    fn anything_but_one_json_value_is_an_error() {
+        let deep = "[".repeat(100_000) + &"]".repeat(100_000);
+        for (text, data, words) in [
+            ("empty", "1", "no value"),
+            ("repeat(1)", "1", "several values"),
+            (".data.a", "1", "failed: cannot index"),
+            ("nan", "1", "JSON cannot hold"),
+            ("{(1): 2}", "1", "JSON cannot hold"),
+            (".", &deep, "nested more than"),
+        ] {
+            let error = produce(text, data).unwrap_err();
+            assert!(error.contains(words), "{text}: {error}");
+        }
+        assert_eq!(
+            produce(".data | length", &format!("\"\\\"{}\"", "[".repeat(999))).unwrap(),
+            "1000"
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! The one stage between the engine and a sink: filter, transform, validate, encode.
+//!
+//! `run` and `replay` send through it, and `audit` and `trace` ask it what the sink should have.
+//! It works on copies, so what is parked is the event as the source gave it, and a retry goes
+//! through the rules as they are then. It changes nothing but the payload, and does so the same way
+//! each time (G4). Once it has refused an event, the later ones of that key are not tried (G3).
+
+mod identity;
+mod jq;
+mod rules;
+
+use std::{sync::Arc, time::Duration};
+
+use commitpost_core::{Endpoint, Event, Outcome, Screen, Sink};
+use commitpost_sql::{Database, inbox::InboxSink, mirror::Mirror};
+pub use identity::Identity;
+pub(crate) use identity::address;
+pub use rules::Rules;
+use tracing::Span;
+
+use crate::{app_sink::AppSink, contracts::Contracts};
+
+/// A sink and the way to it.
+pub struct Route {
+    pub name: String,
+    pub identity: Identity,
+    pub url: Endpoint,
+    pub database: Option<Database>,
+    pub rules: Arc<Rules>,
+    pub checks: Arc<Checks>,
+    pub deadline: Option<Duration>,
+    pub sink: Arc<dyn Sink>,
+}
+
+/// What a pipeline demands of every event that it sends.
+pub struct Checks {
+    pub max_event_size: u64,
+    pub contracts: Contracts,
+}
+
+impl Route {
+    /// The sink, if it is a database's inbox.
+    pub fn inbox(&self) -> Option<&InboxSink> {
+        (&*self.sink as &dyn std::any::Any).downcast_ref()
+    }
+
+    pub fn mirror(&self) -> Option<&Mirror> {
+        self.inbox()?.mirror()
+    }
+
+    /// The sink, if it is an embedding application's.
+    pub(crate) fn app(&self) -> Option<&AppSink> {
+        (&*self.sink as &dyn std::any::Any).downcast_ref()
+    }
+
+    /// False if the sink gets nothing for this event. [`Route::shape`] may still leave it out.
+    pub fn wants(&self, event: &Event) -> bool {
+        self.rules.wants(event)
+    }
+
+    /// Whether what the sink writes can be read as events again.
+    pub(crate) fn is_reversible(&self) -> bool {
+        self.sink
+            .format()
+            .is_none_or(|format| format.is_reversible())
+    }
+
+    /// For logs about this sink.
+    pub(crate) fn span(&self) -> Span {
+        tracing::error_span!("sink", sink = self.name)
+    }
+
+    /// Each event after the filter and the transform, or why the sink gets none.
+    pub(crate) async fn shape(&self, events: &[Arc<Event>]) -> Vec<Result<Arc<Event>, Outcome>> {
+        if !self.rules.has_work() {
+            return events.iter().cloned().map(Ok).collect();
+        }
+        let (rules, limit, batch) = (
+            self.rules.clone(),
+            self.checks.max_event_size,
+            events.to_vec(),
+        );
+        // A slow expression must not keep the relay from renewing its lease.
+        let work = tokio::task::spawn_blocking(move || {
+            batch
+                .iter()
+                .map(|event| rules.apply(event, limit))
+                .collect()
+        });
+        work.await
+            .unwrap_or_else(|error| vec![Err(Outcome::unavailable(error)); events.len()])
+    }
+
+    /// Answers each event, in the order given.
+    pub(crate) async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
+        let shaped = self.shape(events).await.into_iter();
+        let checked = shaped.map(|event| self.checks.pass(event?).map_err(Outcome::Rejected));
+        let (passed, screen) = Screen::new(events, checked);
+        if passed.is_empty() {
+            return screen.merge(Vec::new());
+        }
+        let mut unanswered = Unanswered(Some(&*self.sink));
+        let answer = self.sink.send(&passed);
+        let outcomes = match self.deadline {
+            None => answer.await,
+            Some(deadline) => match tokio::time::timeout(deadline, answer).await {
+                Ok(outcomes) => outcomes,
+                Err(_) => {
+                    let silent = format!("no answer from {} within {deadline:?}", self.url);
+                    return screen.merge(vec![Outcome::unavailable(silent); passed.len()]);
+                }
+            },
+        };
+        unanswered.0 = None;
+        screen.merge(outcomes)
+    }
+}
+
+impl Checks {
+    /// The error is why no sink may be given this event.
+    fn pass(&self, event: Arc<Event>) -> Result<Arc<Event>, String> {
+        let extensions = event.extensions.iter().map(|(_, value)| value.len());
+        let (size, limit) = (
+            event.data.len() + extensions.sum::<usize>(),
+            self.max_event_size,
+        );
+        if let Some(defect) = &event.defect {
+            Err(defect.clone())
+        } else if size as u64 > limit {
+            Err(format!(
+                "the event's size of {size} bytes is above the limit of {limit}. Raise \
+                 max_event_size and retry it, or discard it"
+            ))
+        } else {
+            self.contracts.violation(&event).map_or(Ok(event), Err)
+        }
+    }
+}
+
+/// Resets the sink if its call is abandoned, at the deadline or at the end of a term.
+struct Unanswered<'a>(Option<&'a dyn Sink>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(sink) = self.0 {
+            sink.reset();
+        }
+    }
+}
