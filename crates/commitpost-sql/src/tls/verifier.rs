@@ -47,6 +47,13 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let is_plain = |own: &Certificate| self.listed && !has::<SubjectAltName>(own);
+        let plain = Certificate::from_der(own).ok().filter(is_plain);
+        // rustls holds only alternative names against an authority's name constraints.
+        let by_subject = self.check_name && plain.is_some();
+        let may_vouch = |der: &CertificateDer<'_>| {
+            !by_subject || Certificate::from_der(der).is_ok_and(|it| !has::<NameConstraints>(&it))
+        };
         // A self-signed certificate is trusted by listing it.
         if let Some(trusted) = self.trusted.as_ref().filter(|all| !all.contains(own)) {
             match version_1(own) {
@@ -54,15 +61,17 @@ impl ServerCertVerifier for Verifier {
                 Some(_) => return Err(CertificateError::UnknownIssuer.into()),
                 None => {
                     let mut roots = RootCertStore::empty();
-                    roots.add_parsable_certificates(trusted.iter().cloned());
+                    roots.add_parsable_certificates(
+                        trusted.iter().filter(|it| may_vouch(it)).cloned(),
+                    );
+                    let chain = Vec::from_iter(chain.iter().filter(|it| may_vouch(it)).cloned());
                     let (own, all) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
-                    verify_server_cert_signed_by_trust_anchor(&own, &roots, chain, now, all)?;
+                    verify_server_cert_signed_by_trust_anchor(&own, &roots, &chain, now, all)?;
                 }
             }
         }
         if self.check_name {
-            let is_plain = |own: &Certificate| self.listed && !has::<SubjectAltName>(own);
-            match Certificate::from_der(own).ok().filter(is_plain) {
+            match plain {
                 Some(own) if is_subject(&own, &name.to_str()) => {}
                 Some(_) => return Err(CertificateError::NotValidForName.into()),
                 None => verify_server_name(&ParsedCertificate::try_from(own)?, name)?,

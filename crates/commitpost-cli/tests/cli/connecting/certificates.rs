@@ -10,6 +10,7 @@ use crate::db::{Db, Server};
 
 /// `root` signs `middle`, `client`, `direct` and `expired`. `middle` signs `server`. `forged` is
 /// signed by `client`, which is no authority, and `other` has the name of `root` with another key.
+/// `outside` is of version 3, and signed by `narrow`, which may vouch only for another domain.
 const SCRIPT: &str = r#"
     printf 'basicConstraints = critical, CA:TRUE' > authority.cnf
     plain=; openssl req -help 2>&1 | grep -q x509v1 && plain=-x509v1
@@ -31,6 +32,10 @@ const SCRIPT: &str = r#"
     request direct localhost; leaf direct root
     request expired localhost; leaf expired root -1
     request forged localhost; leaf forged client; cat client.crt >> forged.crt
+    printf 'basicConstraints = CA:TRUE\nnameConstraints = critical, permitted;DNS:a.example' > narrow.cnf
+    printf 'basicConstraints = CA:FALSE' > leaf.cnf
+    request narrow narrow; sign narrow root 2 '-extfile narrow.cnf'
+    request outside localhost; sign outside narrow 2 '-extfile leaf.cnf'; cat narrow.crt >> outside.crt
     openssl x509 -in server.crt -noout -text | grep -q 'Version: 1'
 "#;
 
@@ -63,6 +68,7 @@ async fn postgres_certificates_of_version_1_are_verified() {
     let good = address("localhost", "root");
     for (name, refusal) in [
         ("forged", "UnknownIssuer"),
+        ("outside", "UnknownIssuer"),
         ("expired", "Renew"),
         ("direct", ""),
         ("server", ""),
