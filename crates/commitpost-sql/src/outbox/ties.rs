@@ -40,20 +40,20 @@ impl Ties {
             (Some(counter), ..) if counter == order.name => return sure(Vec::new()),
             (Some(counter), ..) => return sure(vec![name(counter)]),
             (None, true, Dialect::Sqlite) => return sure(vec![format!("{table}._rowid_")]),
-            (None, true, Dialect::Postgres) => {
+            // An application's own numbers count up across transactions, as statements' do not.
+            (None, true, Dialect::Postgres) if !id.is_integer() => {
                 // Only one transaction's rows share a microsecond, and its savepoints have ids of
                 // their own, which would mislead.
                 let transaction = format!("age({table}.xmin) DESC");
                 let mut keys = Vec::from_iter((!is_microseconds(order)).then_some(transaction));
                 keys.push(format!("{table}.cmin::text::bigint"));
-                keys.extend(id.is_integer().then(|| name(&id.name)));
                 keys.push(format!("{table}.ctid"));
                 let caveat = "go in the order in which PostgreSQL stored them. That can differ from \
                               the order of writing within one INSERT of many rows, and for a \
                               pending row that is updated";
                 (keys, caveat.to_owned())
             }
-            (None, false, _) | (None, true, Dialect::Mysql) => {
+            (None, false, _) | (None, true, Dialect::Mysql | Dialect::Postgres) => {
                 let caveat = format!(
                     "go in the order of {}, since the server does not know the order of writing. So \
                      one transaction's events can be delivered out of order",

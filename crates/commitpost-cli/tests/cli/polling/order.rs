@@ -50,6 +50,24 @@ async fn events_with_one_time_go_in_the_order_of_writing(db: Db) {
     assert_eq!(each(&project.events(OUT), "data"), expected);
 }
 
+#[tokio::test]
+async fn ties_between_transactions_go_by_an_integer_id() {
+    let db = Db::postgres().await;
+    db.init().await;
+    db.exec(
+        "CREATE TABLE mail (id bigint PRIMARY KEY, aggregate text, payload text, \
+         published boolean, created_at timestamptz DEFAULT '2024-01-02 03:04:05Z')",
+    )
+    .await;
+    let insert = |n: usize| format!("INSERT INTO mail VALUES ({n}, 'k', '{n}');");
+    db.exec(&format!("BEGIN; {}{} COMMIT", insert(1), insert(2)))
+        .await;
+    db.exec(&insert(3)).await;
+    let project = polling(&db, "table = 'mail'\ncolumns.order_by = 'created_at'");
+    project.drain().await;
+    assert_eq!(each(&project.events(OUT), "data"), ["1", "2", "3"]);
+}
+
 on!(mysql, postgres, sqlite: a_drain_ends_whatever_type_orders_the_table);
 async fn a_drain_ends_whatever_type_orders_the_table(db: Db) {
     db.init().await;
