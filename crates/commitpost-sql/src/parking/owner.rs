@@ -121,7 +121,15 @@ impl Parking {
     pub async fn exchange(&self, exchange: Exchange) -> Result<Answer, Fault> {
         let work = |mut conn: Conn| async move {
             begin_fenced(&mut conn, self.lease.as_ref()).await?;
-            self.write(&mut conn, &exchange).await?;
+            match self.write(&mut conn, &exchange, &BTreeSet::new()).await {
+                Err(error) if is_untranslatable(&error) => {
+                    conn.rollback().await?;
+                    let lacking = lacking_characters(&mut conn, &exchange).await?;
+                    begin_fenced(&mut conn, self.lease.as_ref()).await?;
+                    self.write(&mut conn, &exchange, &lacking).await?;
+                }
+                written => written?,
+            }
             conn.commit().await?;
             let failed = exchange.failed.iter().map(|(row, _)| row);
             for RowId(id) in failed.chain(&exchange.delivered) {
@@ -152,11 +160,19 @@ impl Parking {
         self.database.with(work).await
     }
 
-    async fn write(&self, conn: &mut Conn, exchange: &Exchange) -> Result<(), Error> {
+    async fn write(
+        &self,
+        conn: &mut Conn,
+        exchange: &Exchange,
+        lacking: &BTreeSet<char>,
+    ) -> Result<(), Error> {
         let dialect = conn.dialect();
         let now = conn.row(SQL, "now", &[]).await?.int(0)?;
         for parks in exchange.parks.chunks(256) {
-            let values: Vec<_> = parks.iter().flat_map(|park| self.row(park, now)).collect();
+            let values: Vec<_> = parks
+                .iter()
+                .flat_map(|park| self.row(park, now, lacking))
+                .collect();
             let rows = dialect.tuples(values.len() / parks.len(), parks.len());
             let insert = SQL.get(dialect, "park").replace("{rows}", &rows);
             if conn.execute(&insert, &values).await? < parks.len() as u64 {
@@ -167,7 +183,7 @@ impl Parking {
             let row = params![
                 *id,
                 state(Some(letter)),
-                label(&letter.error),
+                label(&letter.error, lacking),
                 letter.attempts
             ];
             conn.run(SQL, "fail", &row).await?;
@@ -220,7 +236,9 @@ impl Parking {
             letter,
         }: &Park,
         now: i64,
+        lacking: &BTreeSet<char>,
     ) -> [Value; 14] {
+        let label = |text: &str| label(text, lacking);
         params![
             &self.scope,
             &self.sinks[*sink],
@@ -348,8 +366,44 @@ fn state(letter: Option<&Letter>) -> &'static str {
 }
 
 /// Text for people, in a form that no database refuses.
-fn label(text: &str) -> String {
-    text[..text.floor_char_boundary(4096)].replace('\0', "\u{fffd}")
+fn label(text: &str, lacking: &BTreeSet<char>) -> String {
+    text[..text.floor_char_boundary(4096)]
+        .replace('\0', "\u{fffd}")
+        .replace(|character: char| lacking.contains(&character), "?")
+}
+
+/// Whether PostgreSQL refused a character that the database's encoding does not have.
+fn is_untranslatable(error: &Error) -> bool {
+    error.code.as_deref() == Some("22P05")
+}
+
+/// Asks which characters of the labels cannot be stored. The others stay, so that a key is found.
+async fn lacking_characters(conn: &mut Conn, exchange: &Exchange) -> Result<BTreeSet<char>, Error> {
+    let mut used = BTreeSet::new();
+    let mut note = |text: &str| used.extend(label(text, &BTreeSet::new()).chars());
+    for Park { event, letter, .. } in &exchange.parks {
+        note(&event.id);
+        note(&event.event_type);
+        note(event.aggregate_type.as_deref().unwrap_or_default());
+        note(event.key().unwrap_or(&event.id));
+        letter.iter().for_each(|letter| note(&letter.error));
+    }
+    for (_, letter) in &exchange.failed {
+        note(&letter.error);
+    }
+    let mut lacking = BTreeSet::new();
+    used.retain(|character: &char| !character.is_ascii());
+    for character in used {
+        let text = [Value::Text(character.to_string())];
+        match conn.execute("SELECT $1::text", &text).await {
+            Ok(_) => {}
+            Err(error) if is_untranslatable(&error) => {
+                lacking.insert(character);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(lacking)
 }
 
 pub(super) fn hex(hash: u128) -> String {

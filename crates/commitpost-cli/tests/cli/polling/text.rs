@@ -88,6 +88,23 @@ async fn a_stray_byte_in_postgres_parks_only_its_event() {
     );
 }
 
+#[tokio::test]
+async fn a_key_that_the_databases_encoding_lacks_is_parked() {
+    let db = Db::postgres().await;
+    let (source, session) = encoded(&db, "LATIN1").await;
+    // An empty type makes a dead letter. The key is "€ü".
+    session
+        .exec(
+            r"CREATE TABLE mail (id int, aggregate bytea, type text, payload text, published bool);
+              INSERT INTO mail VALUES (1, '\xe282acc3bc', '', '1', false)",
+        )
+        .await;
+    let project = Project::to_file(&format!("{source}table = 'mail'"));
+    project.drain().await;
+    let parked = "SELECT aggregate_id FROM commitpost.parked";
+    assert_eq!(session.rows(parked).await, [["?ü"]]);
+}
+
 on!(mysql, sqlite: text_that_is_not_utf8_parks_only_its_event);
 async fn text_that_is_not_utf8_parks_only_its_event(db: Db) {
     db.init().await;
