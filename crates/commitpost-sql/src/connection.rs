@@ -83,9 +83,12 @@ impl Conn {
         self.backend.as_ref().expect("taken only on drop")
     }
 
-    /// Whether this is a PostgreSQL database that stores any bytes as text.
-    pub(crate) fn has_unchecked_text(&self) -> bool {
-        matches!(self.backend(), Backend::Postgres(session) if session.has_unchecked_text)
+    /// Set if this is a PostgreSQL database that cannot send all the text that it stores.
+    pub(crate) fn unchecked_text(&self) -> Option<postgres::UncheckedText> {
+        match self.backend() {
+            Backend::Postgres(session) => session.unchecked_text,
+            Backend::Mysql(_) | Backend::Sqlite(_) => None,
+        }
     }
 
     /// Lets the open transaction wait this long between statements, for an application's code.

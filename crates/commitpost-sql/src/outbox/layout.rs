@@ -73,8 +73,8 @@ pub struct Layout {
     pub reuses_ids: bool,
     /// The places in `columns` of those that hold text.
     pub(super) texts: Vec<usize>,
-    /// Whether the server cannot send all of its text, which must then be read as bytes.
-    unchecked: bool,
+    /// Set if the server cannot send all of its text, which must then be read as bytes.
+    unchecked: Option<crate::postgres::UncheckedText>,
     lean: bool,
     shares: bool,
     /// On MySQL, the index that finds a row by its id. A scan would wait for writers' locks.
@@ -115,7 +115,7 @@ impl Layout {
             columns: Vec::new(),
             reuses_ids: false,
             texts: Vec::new(),
-            unchecked: conn.has_unchecked_text(),
+            unchecked: conn.unchecked_text(),
             lean: mapping.lean,
             shares: true,
             id_index: None,
@@ -177,14 +177,14 @@ impl Layout {
 
     /// Whether PostgreSQL could fail on a value of this column, were it asked for text.
     pub(super) fn is_unchecked(&self, column: &TableColumn) -> bool {
-        self.unchecked && column.is_text(Dialect::Postgres)
+        self.unchecked.is_some() && column.is_text(Dialect::Postgres)
     }
 
     /// The SQL that reads a column, given as `value`, whatever bytes it holds.
     pub(super) fn read(&self, column: &TableColumn, value: String) -> String {
-        match self.is_unchecked(column) {
-            true => format!("convert_to({value}::text, 'SQL_ASCII')"),
-            false => value,
+        match self.unchecked.filter(|_| self.is_unchecked(column)) {
+            Some(text) => text.bytes(&value),
+            None => value,
         }
     }
 

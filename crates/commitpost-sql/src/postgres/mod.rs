@@ -11,6 +11,6 @@ mod socket;
 mod target;
 mod wire;
 
-pub(crate) use session::Session;
+pub(crate) use session::{Session, UncheckedText};
 pub(crate) use target::Target;
 pub(crate) use wire::{Transport, Wire};

@@ -36,11 +36,46 @@ const NO_IDLING: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s';";
 const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', true) \
     WHERE current_setting('synchronous_commit') = 'off'";
 
+/// How a database can store text that it cannot send as UTF-8.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum UncheckedText {
+    /// `SQL_ASCII` takes any bytes.
+    Any,
+    /// A code page also takes the bytes that it leaves undefined, here as a pattern's escapes.
+    Undefined(&'static str),
+}
+
+impl UncheckedText {
+    pub(super) fn of(encoding: &str) -> Option<Self> {
+        Some(Self::Undefined(match encoding {
+            "SQL_ASCII" => return Some(Self::Any),
+            "WIN1250" => r"\x81\x83\x88\x90\x98",
+            "WIN1251" => r"\x98",
+            "WIN1252" => r"\x81\x8d\x8f\x90\x9d",
+            "WIN1254" => r"\x81\x8d\x8e\x8f\x90\x9d\x9e",
+            "WIN1257" => r"\x81\x83\x88\x8a\x8c\x90\x98\x9a\x9c\x9f\xa1\xa5",
+            _ => return None,
+        }))
+    }
+
+    /// The SQL for a value's text in UTF-8 or, if the server cannot convert it, as it is stored.
+    pub(crate) fn bytes(self, value: &str) -> String {
+        let stored = format!("convert_to({value}::text, 'SQL_ASCII')");
+        match self {
+            Self::Any => stored,
+            Self::Undefined(bytes) => format!(
+                "(CASE WHEN {value}::text COLLATE \"C\" ~ E'[{}]' THEN {stored} \
+                 ELSE convert_to({value}::text, 'UTF8') END)",
+                bytes.replace('\\', r"\\")
+            ),
+        }
+    }
+}
+
 /// It closes when dropped, even in the middle of a statement.
 pub(crate) struct Session {
     pub(crate) client: Client,
-    /// Whether the database is `SQL_ASCII`, which stores any bytes as text and cannot send them all.
-    pub(crate) has_unchecked_text: bool,
+    pub(crate) unchecked_text: Option<UncheckedText>,
     task: AbortHandle,
     begin: String,
     /// Behind a pooler, what comes before a statement that is in no transaction.
@@ -48,10 +83,14 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(client: Client, task: AbortHandle, has_unchecked_text: bool) -> Self {
+    pub(super) fn new(
+        client: Client,
+        task: AbortHandle,
+        unchecked_text: Option<UncheckedText>,
+    ) -> Self {
         Self {
             client,
-            has_unchecked_text,
+            unchecked_text,
             task,
             begin: BEGIN.to_owned(),
             preface: None,

@@ -16,7 +16,7 @@ use tokio_postgres::{
 
 use super::{
     options::{Options, password_in},
-    session::Session,
+    session::{Session, UncheckedText},
     socket::Traffic,
     wire::{Negotiated, Wire},
 };
@@ -117,7 +117,9 @@ impl Target {
             let connected = login.connect_raw(wire, Negotiated).await;
             let (client, connection) = connected.map_err(login_error)?;
             let standby = connection.parameter("in_hot_standby") == Some("on");
-            let unchecked = connection.parameter("server_encoding") == Some("SQL_ASCII");
+            let unchecked = connection
+                .parameter("server_encoding")
+                .and_then(UncheckedText::of);
             let task = tokio::spawn(connection).abort_handle();
             Ok(Greeted {
                 connection: Session::new(client, task, unchecked),

@@ -77,6 +77,9 @@ async fn a_stray_byte_in_postgres_parks_only_its_event() {
     project.drain().await;
     check_own_table(&session, &source, bad).await;
 
+    let (source, session) = encoded(&db, "WIN1252").await;
+    check_own_table(&session, &source, &bad.replace("fc", "81")).await;
+
     let (source, session) = encoded(&db, "LATIN1").await;
     session.exec(&db.insert("ü", "\"Müller\"")).await;
     let project = Project::to_file(&source);
