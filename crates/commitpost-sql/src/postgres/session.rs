@@ -32,6 +32,11 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;";
 /// The server ends a transaction whose relay has frozen, or its locks would block a takeover.
 const NO_IDLING: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s';";
 
+/// Our deadline only closes the connection. With no time limit, the statement would go on, and keep
+/// its locks. The server can notice that from version 14 on, but not on every system.
+const END_WITH_US: &str = "SELECT set_config('client_connection_check_interval', '1s', true) \
+    WHERE current_setting('client_connection_check_interval', true) IS NOT NULL;";
+
 /// What we commit must survive a crash, whatever the server's default.
 const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', true) \
     WHERE current_setting('synchronous_commit') = 'off'";
@@ -102,6 +107,10 @@ impl Session {
             let set = |path| format!("SELECT set_config('search_path', {path}, {local});");
             search_path.map(escape_literal).map(set).unwrap_or_default()
         };
+        let end_with_us = match self.client.batch_execute(END_WITH_US).await {
+            Ok(()) => END_WITH_US,
+            Err(_) => "",
+        };
         // A transaction may run a user's handler, which keeps the database's own forms.
         if self.is_direct().await? {
             let isolation = "SET default_transaction_isolation = 'read committed';";
@@ -110,11 +119,11 @@ impl Session {
             let names = FORMS.lines().filter_map(|line| line.split(' ').nth(1));
             let restored =
                 String::from_iter(names.map(|name| format!("SET LOCAL {name} TO DEFAULT;")));
-            self.begin = [BEGIN, &restored, NO_IDLING, DURABLE].concat();
+            self.begin = [BEGIN, &restored, NO_IDLING, end_with_us, DURABLE].concat();
         } else {
             let start = [BEGIN, &local(LIMITS), &path(true), NO_IDLING].concat();
             self.preface = Some(format!("{start}{}", local(FORMS)));
-            self.begin = start + DURABLE;
+            self.begin = start + end_with_us + DURABLE;
         }
         Ok(())
     }
