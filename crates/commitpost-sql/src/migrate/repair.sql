@@ -9,7 +9,10 @@ LOCK TABLES commitpost.outbox WRITE <others>;
 -- name: hold_writers sqlite
 SELECT 1;
 
+-- A rollback does not undo setval, unless the transaction has altered the sequence. A repair that
+-- is rolled back must leave it behind, or the next try would not put the events in order.
 -- name: raise postgres
+ALTER SEQUENCE <counter> NO CYCLE;
 SELECT setval('<counter>', greatest(<highest>, <drawn>, 1));
 
 -- name: raise mysql
