@@ -20,12 +20,16 @@ INSERT INTO commitpost.tickets SELECT greatest(<highest>, 1);
 DELETE FROM commitpost.tickets;
 
 -- The events with an id that was drawn again, and so stand before an older version of their key.
+-- The key's later versions go with them.
 -- name: misplaced
 SELECT id FROM (
-    SELECT id, aggregate_version, min(aggregate_version) OVER (
-        PARTITION BY aggregate_type, aggregate_id ORDER BY id DESC) AS lowest_from_here
-    FROM commitpost.outbox) o
-WHERE id <= $1 AND lowest_from_here < aggregate_version;
+    SELECT id, aggregate_version,
+           min(CASE WHEN lowest_from_here < aggregate_version THEN aggregate_version END) OVER (
+               PARTITION BY aggregate_type, aggregate_id) AS first_misplaced
+    FROM (SELECT id, aggregate_type, aggregate_id, aggregate_version, min(aggregate_version) OVER (
+              PARTITION BY aggregate_type, aggregate_id ORDER BY id DESC) AS lowest_from_here
+          FROM commitpost.outbox) o) m
+WHERE id <= $1 AND aggregate_version >= first_misplaced;
 
 -- name: offset
 SELECT <highest>;

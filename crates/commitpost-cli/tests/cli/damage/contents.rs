@@ -106,3 +106,17 @@ async fn events_with_reused_ids_are_delivered_in_order(db: Db) {
         );
     }
 }
+
+on!(postgres: reused_ids_on_both_sides_of_an_older_event_are_put_in_order);
+async fn reused_ids_on_both_sides_of_an_older_event_are_put_in_order(db: Db) {
+    db.init().await;
+    for (id, key) in [(5, "a"), (20, "b"), (1, "a"), (6, "a")] {
+        let restart = format!("ALTER SEQUENCE commitpost.outbox_id_seq RESTART {id}");
+        db.exec(&restart).await;
+        db.emit(key, "1").await;
+    }
+    init(&db).await.ok();
+    let versions = "SELECT aggregate_version FROM commitpost.outbox \
+                    WHERE aggregate_id = 'a' ORDER BY id";
+    assert_eq!(db.rows(versions).await.concat(), ["1", "2", "3"]);
+}
