@@ -40,8 +40,14 @@ UPDATE commitpost.outbox SET id = id + $1 WHERE id {in $2};
 -- name: first_drawn
 SELECT min(id) FROM commitpost.outbox WHERE id <= $1;
 
--- name: unsettle
-UPDATE commitpost.outbox_readers SET settled_id = $2 - 1 WHERE settled_id > $1;
+-- name: unsettle postgres
+UPDATE commitpost.outbox_readers SET settled_id = $2 - 1
+WHERE settled_id > $1 AND outbox = format('%I.%I', 'commitpost', 'outbox');
+
+-- name: unsettle mysql
+UPDATE commitpost.outbox_readers SET settled_id = $2 - 1
+WHERE settled_id > $1
+  AND outbox = CAST(concat('`', replace(database(), '`', '``'), '`.`commitpost.outbox`') AS BINARY);
 
 -- name: repeated_versions
 SELECT count(*) FROM (
