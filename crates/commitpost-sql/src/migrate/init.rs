@@ -107,8 +107,15 @@ async fn work(
         Dialect::Postgres => None,
         Dialect::Sqlite => use_wal(&mut conn).await.map(|()| None)?,
     };
+    // Reading every event takes long, and while it repairs, `init` can hold writers up.
+    let survey = Survey::take(&mut conn, ALL, Depth::Whole).await;
+    let is_sound = survey.is_ok_and(|it| {
+        it.flaws
+            .iter()
+            .all(|flaw| flaw.severity <= Severity::Harmless)
+    });
     for tried in 1.. {
-        match install(&mut conn, attempts).await {
+        match install(&mut conn, is_sound, attempts).await {
             Ok(true) => return Ok(None),
             Ok(false) => break,
             Err(error) if error.kind == ErrorKind::Contention && tried < TRIES => {
@@ -138,8 +145,12 @@ async fn work(
     Ok(Some(flaws(survey, dialect).0))
 }
 
-/// True if the database was new.
-async fn install(conn: &mut Conn, attempts: &mut Vec<Attempt>) -> Result<bool, Error> {
+/// True if the database was new. The events of one that `is_sound` are not all read again.
+async fn install(
+    conn: &mut Conn,
+    is_sound: bool,
+    attempts: &mut Vec<Attempt>,
+) -> Result<bool, Error> {
     let dialect = conn.dialect();
     if dialect != Dialect::Mysql {
         conn.begin().await?;
@@ -152,6 +163,11 @@ async fn install(conn: &mut Conn, attempts: &mut Vec<Attempt>) -> Result<bool, E
     } else {
         conn.script(&SQL.get(dialect, "prepare")).await?;
         for (stage, depth) in STAGES {
+            let depth = if is_sound && depth == Depth::Whole {
+                Depth::Quick
+            } else {
+                depth
+            };
             repair(conn, stage, depth, attempts).await?;
         }
         if attempts
