@@ -85,12 +85,18 @@ pub(super) fn compare<'a>(
                 || is_plain && object.revision > revision
             {
                 true => found(Severity::Outdated, "is that of an earlier release", restore),
+                false if object.name.own == REFUSES_UPDATES => {
+                    found(Severity::Harmless, &what, restore)
+                }
                 false => found(severity, &what, restore),
             }
         }
     }
     flaws
 }
+
+/// The function of PostgreSQL's trigger against updates. Linters advise giving it a `search_path`.
+const REFUSES_UPDATES: &str = "outbox_refuse_update";
 
 /// The mark that the object bears once it is installed. PostgreSQL's triggers bear their functions'.
 fn mark(dialect: Dialect, object: &Wanted, wanted: &[&Wanted]) -> u32 {
