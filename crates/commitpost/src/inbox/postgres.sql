@@ -59,3 +59,6 @@ ORDER BY id FOR UPDATE;
 -- name: unpark postgres
 DELETE FROM commitpost.inbox_parked
 WHERE id = ANY (ARRAY(SELECT jsonb_array_elements_text($2::jsonb)::bigint)) AND consumer = $1;
+
+-- name: count_parked postgres
+SELECT count(*) FROM commitpost.inbox_parked WHERE consumer = $1 AND fingerprint = ANY ($2::text::text[]);
