@@ -16,9 +16,10 @@ use super::subject::{self, Subject};
 const BURST: u64 = 20;
 const PERIOD: Duration = Duration::from_secs(10);
 
-/// For each place, its warnings in this period and the last that was left out.
-static SEEN: LazyLock<Mutex<HashMap<Identifier, (u64, String, Subject)>>> =
-    LazyLock::new(Mutex::default);
+/// A place's warnings in this period, and the last that was left out.
+type Tally = (u64, String, Subject);
+
+static SEEN: LazyLock<Mutex<HashMap<Identifier, Tally>>> = LazyLock::new(Mutex::default);
 
 pub struct Summary;
 

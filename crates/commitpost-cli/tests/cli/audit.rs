@@ -401,7 +401,8 @@ async fn the_debezium_format_is_read_back_from_every_broker_that_can_be() {
     kafka.create_topic("audited.debezium", 2, &[]).await;
     for address in [kafka.url(), nats.url(), redis.url()] {
         let sink = url(&address) + "format = 'debezium'\ntopic = 'audited.debezium'\ncreate = true";
-        let project = delivered(&Db::sqlite().await, &sink).await;
+        let db = Db::sqlite().await;
+        let project = delivered(&db, &sink).await;
         let trace = project.run(&["trace", "--key", "k0"]).await.ok().stdout;
         assert_eq!(trace.matches("stored").count(), 3, "{trace}");
     }

@@ -169,7 +169,7 @@ async fn an_error_has_a_kind_a_pipeline_and_a_cause() {
     let cause = std::error::Error::source(&stopped).unwrap();
     assert_eq!(stopped.to_string(), format!("pipeline \"orders\": {cause}"));
 
-    let away = url(&format!("postgres://127.0.0.1:{}/shop", free_port()));
+    let away = url(&format!("postgres://app@127.0.0.1:{}/shop", free_port()));
     let interrupted = relay(&away).drain(async {}).await.unwrap_err();
     let unavailable = relay(&away).drain(pending()).await.unwrap_err();
     assert_eq!(

@@ -231,7 +231,7 @@ async fn an_abandoned_slot_fails_status_with_the_command_that_removes_it() {
         .concat(),
     );
     project.drain().await;
-    project.run(CHECK).await.ok();
+    assert!(names_no_slot(&project).await);
 
     project.configure(&kept);
     let named = [
@@ -250,6 +250,13 @@ async fn an_abandoned_slot_fails_status_with_the_command_that_removes_it() {
     let said = complaint(&project, CHECK).await;
     let removal = &said[said.find("SELECT pg_drop").unwrap()..];
     db.exec(removal.lines().next().unwrap()).await;
-    project.run(CHECK).await.ok();
+    assert!(names_no_slot(&project).await);
     assert_eq!(counts(&db).await, [3, 2]);
+}
+
+/// With so short a `max_lag` and no relay, `status` has that problem anyway.
+async fn names_no_slot(project: &Project) -> bool {
+    let status = project.run(&["status"]).await.ok().stdout;
+    let mut problems = status.lines().filter(|line| line.contains("PROBLEM"));
+    problems.all(|line| line.contains("no relay has run"))
 }
