@@ -53,7 +53,7 @@ pub enum Need {
 
 /// Refuses a database with damage, in any part, that can lose, misorder or refuse events.
 pub async fn check(database: &Database) -> Result<(), Fault> {
-    let damage = find_damage(database, ALL, Severity::ReusesIds).await?;
+    let damage = find_damage(database, ALL, Depth::Quick, Severity::ReusesIds).await?;
     damage.map_or(Ok(()), |text| Err(Fault::Fatal(text)))
 }
 
@@ -74,15 +74,16 @@ pub async fn damage(database: &Database, needs: &[Need]) -> Result<Option<String
         true => Severity::MisordersIds,
         false => Severity::Harmful,
     };
-    find_damage(database, &parts, least).await
+    find_damage(database, &parts, Depth::Routine, least).await
 }
 
 async fn find_damage(
     database: &Database,
     parts: &[Part],
+    depth: Depth,
     least: Severity,
 ) -> Result<Option<String>, Fault> {
-    let mut damage = survey(database, parts, Depth::Quick).await?.damage(least);
+    let mut damage = survey(database, parts, depth).await?.damage(least);
     // MySQL shows a change that is half done.
     if damage.is_some() && database.dialect() == Dialect::Mysql {
         let is_busy = |mut conn: Conn| async move { conn.row(SQL, "is_locked", &[]).await?.int(0) };
@@ -90,7 +91,7 @@ async fn find_damage(
             let text = format!("{database}: `commitpost init` is at work");
             return Err(Fault::Outage(text));
         }
-        damage = survey(database, parts, Depth::Quick).await?.damage(least);
+        damage = survey(database, parts, depth).await?.damage(least);
     }
     Ok(damage.map(|text| format!("{database}: {text}")))
 }
@@ -136,6 +137,8 @@ async fn survey(database: &Database, parts: &[Part], depth: Depth) -> Result<Sur
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Depth {
     Definitions,
+    /// A relay's. It tries no trigger: the unused id would hold up the fence of a MySQL log reader.
+    Routine,
     Quick,
     Thorough,
     Whole,
@@ -145,7 +148,7 @@ impl Depth {
     /// How many of the newest events are compared with their aggregates.
     fn events(self) -> i64 {
         match self {
-            Self::Definitions | Self::Quick => 64,
+            Self::Definitions | Self::Routine | Self::Quick => 64,
             Self::Thorough => 50_000,
             Self::Whole => i64::MAX,
         }
@@ -184,7 +187,9 @@ impl Survey {
         }
         if !is_bare && depth != Depth::Definitions {
             flaws.extend(contents::examine(conn, &wanted, &catalog, &flaws, depth).await?);
-            if flaws.iter().all(|flaw| flaw.severity <= Severity::Harmless) {
+            if depth != Depth::Routine
+                && flaws.iter().all(|flaw| flaw.severity <= Severity::Harmless)
+            {
                 flaws.extend(trial::examine(conn, &wanted, &catalog).await?);
             }
         }

@@ -32,7 +32,7 @@ pub(super) async fn examine(
         return Ok(None);
     }
     conn.begin().await?;
-    // An application can lock all aggregates at once, and a term must not wait for that.
+    // An application can lock all aggregates at once, and `status` must not wait for that.
     conn.script("SET @wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = 1")
         .await?;
     let outcome = write(conn).await;

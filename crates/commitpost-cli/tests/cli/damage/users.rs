@@ -1,6 +1,6 @@
 //! Users who cannot see everything, and objects that belong to another user.
 
-use super::{is_refused, is_repaired, is_whole, started};
+use super::{is_refused, is_repaired, is_reported, is_whole, started};
 use crate::{
     db::{Db, Session},
     support::{Project, pipeline, url},
@@ -25,7 +25,7 @@ async fn a_mysql_user_who_cannot_read_triggers_still_finds_them_broken() {
     assert!(db.committed().await.is_empty());
 
     db.exec("DROP USER admin@'127.0.0.1'").await;
-    is_refused(&project, "a user who is gone").await;
+    is_reported(&project, "a user who is gone").await;
     is_repaired(&db, &project, "a user who is gone").await;
     for (damage, words) in [
         ("DROP TRIGGER commitpost_outbox_advance", "is missing"),
