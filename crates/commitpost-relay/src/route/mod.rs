@@ -8,6 +8,7 @@
 mod identity;
 mod jq;
 mod rules;
+mod verbatim;
 
 use std::{sync::Arc, time::Duration};
 

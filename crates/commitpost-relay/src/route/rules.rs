@@ -5,7 +5,10 @@ use std::sync::Arc;
 use commitpost_core::{Event, Fault, Outcome, Settings, change};
 use commitpost_formats::cloudevents;
 
-use super::jq::{Expression, Input};
+use super::{
+    jq::{Expression, Input},
+    verbatim,
+};
 
 #[derive(Default)]
 pub struct Rules {
@@ -131,6 +134,9 @@ fn with_payload(event: &Arc<Event>, json: Vec<u8>) -> Arc<Event> {
     if changed.data.is_empty() {
         changed.content_type = Some(cloudevents::JSON.to_owned());
     }
-    changed.data = json;
+    changed.data = match change::is_about_row(event) {
+        true => verbatim::without_stale(&event.data, &json).unwrap_or(json),
+        false => json,
+    };
     Arc::new(changed)
 }
