@@ -82,8 +82,10 @@ impl Rules {
             return left_out();
         }
         // A stub has nothing to judge or change, and an event about a table concerns every row.
-        let is_exempt =
-            event.is_stub() || change::is_about_table(event) || event.data.len() as u64 > max_size;
+        // Any writer can set a stub's attribute, also on an event with a payload.
+        let is_exempt = (event.is_stub() && event.data.is_empty())
+            || change::is_about_table(event)
+            || event.data.len() as u64 > max_size;
         let Some(first) = self
             .filter
             .as_ref()
