@@ -24,7 +24,7 @@ const SETTINGS: &str = "SET sql_big_selects = 1, wait_timeout = 28800, net_read_
     SET autocommit = 1, time_zone = '+00:00', sql_safe_updates = 0, foreign_key_checks = 1, \
         sql_select_limit = 18446744073709551615, completion_type = 0, \
         unique_checks = 1, sql_auto_is_null = 0, sql_quote_show_create = 1, \
-        group_concat_max_len = 4294967295, \
+        group_concat_max_len = 1073741824, \
         sql_mode = 'STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION', \
         innodb_lock_wait_timeout = 20, lock_wait_timeout = 20 \
         /*M! , in_predicate_conversion_threshold = 0 */; \
