@@ -109,10 +109,12 @@ impl Rules {
         match &self.transform {
             None => Ok(event.clone()),
             Some(transform) if !is_json() => Err(unreadable(transform, "it is not JSON")),
-            Some(transform) => {
-                let payload = transform.produce(input).map_err(Outcome::Rejected)?;
-                Ok(with_payload(event, payload))
-            }
+            Some(transform) => match transform.produce(input) {
+                Ok(payload) => Ok(with_payload(event, payload)),
+                // Unlike in jq, `del(.email)` fails on null. This delete has nothing to hide.
+                Err(_) if event.tombstone && event.data.is_empty() => Ok(event.clone()),
+                Err(failure) => Err(Outcome::Rejected(failure)),
+            },
         }
     }
 
@@ -141,4 +143,29 @@ fn with_payload(event: &Arc<Event>, json: Vec<u8>) -> Arc<Event> {
         false => json,
     };
     Arc::new(changed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn transformed(text: &str, event: Event) -> Vec<u8> {
+        let rules = Rules {
+            transform: Some(Expression::compile("transform", text.to_owned()).unwrap()),
+            ..Rules::default()
+        };
+        rules.apply(&Arc::new(event), 1000).unwrap().data.clone()
+    }
+
+    #[test]
+    fn removing_a_member_parks_no_delete_and_no_insert() {
+        let mut delete = Event::new("1", "shop", "Deleted");
+        delete.tombstone = true;
+        assert!(transformed(".data | del(.email)", delete).is_empty());
+
+        let mut insert = Event::new("2", "shop", "commitpost.row.insert");
+        insert.data = r#"{"before":null,"after":{"email":"a@b"}}"#.into();
+        let text = ".data | del(.before.email?, .after.email?)";
+        assert_eq!(transformed(text, insert), br#"{"before":null,"after":{}}"#);
+    }
 }
