@@ -142,7 +142,10 @@ async fn an_application_gives_a_sink_of_its_own() {
             Ok(())
         })
     });
-    relay.unwrap().drain(pending()).await.unwrap();
+    tokio::spawn(relay.unwrap().drain(pending()))
+        .await
+        .unwrap()
+        .unwrap();
     let mut taken = taken.lock().unwrap().clone();
     taken.sort_by_key(|entry| entry.starts_with("flaky"));
     assert_eq!(taken, ["fine 1", "fine 2", "flaky 1"]);
