@@ -29,6 +29,11 @@ const FORBIDDEN: [&str; 10] = [
     "halt_error",
 ];
 
+/// As jq's, which passes over a path that leads through null. jaq's own fails there, so that a
+/// missing customer would make a dead letter of `del(.customer.email)`.
+const DELETE: &str = "def del(f): reduce ([path(f)] | unique | reverse[]) as $path (.;
+    if getpath($path[:-1]) == null then . else delpaths([$path]) end);";
+
 /// The parser recurses, and a deeper payload could overflow the stack.
 const DEPTH: usize = 128;
 
@@ -67,6 +72,7 @@ impl Expression {
         let funs = jaq_core::funs()
             .chain(jaq_std::funs())
             .chain(jaq_json::funs());
+        let defs = defs.chain(load::parse(DELETE, |parser| parser.defs()).expect("it is jq"));
         let (arena, code) = (Arena::default(), text.as_str());
         let loader = Loader::new(defs.filter(|def| !FORBIDDEN.contains(&def.name)));
         let modules = loader
@@ -218,6 +224,24 @@ mod tests {
             produce(".data > 9007199254740992", "9007199254740993").unwrap(),
             "true"
         );
+    }
+
+    #[test]
+    fn del_works_as_in_jq() {
+        for (text, data, result) in [
+            ("del(.email)", "null", "null"),
+            ("del(.customer.email, .n)", r#"{"n": 1}"#, "{}"),
+            ("del(.[0, 2, 0])", "[1, 2, 3]", "[2]"),
+            ("del(.[] | select(. > 1))", "[2, 1, 3]", "[1]"),
+            ("del(.[].a)", r#"[{"a": 1}, null]"#, "[{},null]"),
+            ("del(.[1:])", "[1, 2, 3]", "[1]"),
+        ] {
+            assert_eq!(
+                produce(&format!(".data | {text}"), data).unwrap(),
+                result,
+                "{text}"
+            );
+        }
     }
 
     #[test]

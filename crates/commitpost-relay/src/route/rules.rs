@@ -111,7 +111,7 @@ impl Rules {
             Some(transform) if !is_json() => Err(unreadable(transform, "it is not JSON")),
             Some(transform) => match transform.produce(input) {
                 Ok(payload) => Ok(with_payload(event, payload)),
-                // Unlike in jq, `del(.email)` fails on null. This delete has nothing to hide.
+                // A transform is written for payloads, and this delete has none to hide.
                 Err(_) if event.tombstone && event.data.is_empty() => Ok(event.clone()),
                 Err(failure) => Err(Outcome::Rejected(failure)),
             },
@@ -165,7 +165,7 @@ mod tests {
 
         let mut insert = Event::new("2", "shop", "commitpost.row.insert");
         insert.data = r#"{"before":null,"after":{"email":"a@b"}}"#.into();
-        let text = ".data | del(.before.email?, .after.email?)";
+        let text = ".data | del(.before.email, .after.email)";
         assert_eq!(transformed(text, insert), br#"{"before":null,"after":{}}"#);
     }
 }

@@ -31,8 +31,12 @@ async fn mysql_keeps_what_only_a_lax_sql_mode_can_write(pair: Pair) {
         .await;
     let select = "SET time_zone = '+00:00'; SELECT * FROM t ORDER BY id";
     for _ in 0..2 {
-        pair.project.run(&["run", "--drain"]).await;
-        assert_eq!(pair.copy.rows(select).await, pair.source.rows(select).await);
+        let drain = pair.project.drain().await;
+        assert_eq!(
+            pair.copy.rows(select).await,
+            pair.source.rows(select).await,
+            "{drain:?}"
+        );
         pair.source
             .exec(&format!("{lax} UPDATE t SET n = n + 1, touched = touched"))
             .await;
