@@ -7,21 +7,21 @@ use commitpost_formats::topic::Naming;
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use serde::{Serialize, de::DeserializeOwned};
 
-pub type Batch = Result<Vec<Record>, Fault>;
+pub type Fetched = Result<Vec<Record>, Fault>;
 
-/// A reader has a lane for each stream, whose number is in the high bits of its positions.
-const LANE_SHIFT: u32 = 48;
+/// A source numbers its streams, and puts that number in the high bits of each position.
+const STREAM_SHIFT: u32 = 48;
 
-pub fn in_lane(number: u64, position: Position) -> Position {
-    Position(number << LANE_SHIFT | position.0)
+pub fn in_stream(number: u64, position: Position) -> Position {
+    Position(number << STREAM_SHIFT | position.0)
 }
 
-/// The positions of one lane, as that lane counts them.
-pub fn of_lane(positions: &[Position], number: u64) -> impl Iterator<Item = Position> {
+/// The positions that belong to one stream, without its number.
+pub fn of_stream(positions: &[Position], number: u64) -> impl Iterator<Item = Position> {
     let own = positions
         .iter()
-        .filter(move |p| p.0 >> LANE_SHIFT == number);
-    own.map(move |position| Position(position.0 - (number << LANE_SHIFT)))
+        .filter(move |p| p.0 >> STREAM_SHIFT == number);
+    own.map(move |position| Position(position.0 - (number << STREAM_SHIFT)))
 }
 
 /// The required `topics`, each once.
@@ -42,10 +42,10 @@ pub fn topics(settings: &mut Settings, naming: Naming) -> Result<Vec<String>, Fa
 /// Hands out batches in pieces that fit the engine's room. The stream is polled only for a read,
 /// so a full engine stops the fetching, at any `await`: the stream must not hold a lock or a
 /// transaction across one. It ends only in a drain.
-pub struct Feed(tokio::sync::Mutex<(VecDeque<Record>, BoxStream<'static, Batch>)>);
+pub struct RecordFeed(tokio::sync::Mutex<(VecDeque<Record>, BoxStream<'static, Fetched>)>);
 
-impl Feed {
-    pub fn new(batches: impl Stream<Item = Batch> + Send + 'static) -> Self {
+impl RecordFeed {
+    pub fn new(batches: impl Stream<Item = Fetched> + Send + 'static) -> Self {
         Self((VecDeque::new(), batches.fuse().boxed()).into())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use commitpost_core::{counted, parse_duration};
 use commitpost_relay::{
     config::Config,
-    operations::audit::{Audit, Difference, Finding, Kind, Options, TableAudit, audit},
+    operations::audit::{Audit, AuditOptions, Difference, Finding, FindingKind, TableAudit, audit},
 };
 use serde_json::json;
 
@@ -50,7 +50,7 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
     if !routes().any(|route| route.mirror().is_some() && Some(&route.name) == args.sink.as_ref()) {
         check_sink(&config.pipelines, args.sink.as_deref())?;
     }
-    let options = Options {
+    let options = AuditOptions {
         selector: args.events.selector()?,
         sink: args.sink,
         shared: args.shared,
@@ -98,7 +98,7 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn word(kind: Kind) -> String {
+fn word(kind: FindingKind) -> String {
     let word = json!(kind).as_str().unwrap_or_default().replace('_', " ");
     if kind.breaks_a_guarantee() {
         word.to_uppercase()

@@ -2,7 +2,7 @@
 
 use commitpost_core::Fault;
 use commitpost_formats::cloudevents;
-use commitpost_relay::operations::{Shelf, shelves};
+use commitpost_relay::operations::{DeadLetterStore, dead_letter_stores};
 use commitpost_sql::parking::letters::{Choice, DeadLetter, Request};
 use serde_json::json;
 
@@ -16,22 +16,22 @@ pub enum Command {
     /// List dead letters, with their errors
     List {
         #[command(flatten)]
-        which: Which,
+        which: DeadLetterChoice,
         /// Print one JSON object a line
         #[arg(long)]
         json: bool,
     },
     /// Show dead letters in full, with their events
-    Show(Which),
+    Show(DeadLetterChoice),
     /// Ask the relay to deliver them again, and then the events held behind them
-    Retry(Which),
+    Retry(DeadLetterChoice),
     /// Ask the relay to drop them for good, and to deliver the events held behind them
-    Discard(Which),
+    Discard(DeadLetterChoice),
 }
 
 #[derive(clap::Args)]
 #[group(multiple = false)]
-pub struct Which {
+pub struct DeadLetterChoice {
     /// An id from `dead list`, or an event id
     id: Option<String>,
     /// An aggregate id
@@ -42,7 +42,7 @@ pub struct Which {
     all: bool,
 }
 
-impl Which {
+impl DeadLetterChoice {
     fn choice(self) -> Option<Choice> {
         self.id
             .map(Choice::Id)
@@ -59,24 +59,24 @@ impl Which {
 
 pub async fn run(command: Command, selection: &Selection) -> anyhow::Result<()> {
     let config = selection.load()?;
-    let (shelves, faults) = shelves(&config.pipelines, selection.is_whole()).await;
-    let done = carry_out(command, &shelves).await;
+    let (stores, faults) = dead_letter_stores(&config.pipelines, selection.is_whole()).await;
+    let done = carry_out(command, &stores).await;
     faults
         .into_iter()
         .next()
         .map_or(done, |fault| Err(fault.into()))
 }
 
-async fn carry_out(command: Command, shelves: &[Shelf]) -> anyhow::Result<()> {
+async fn carry_out(command: Command, stores: &[DeadLetterStore]) -> anyhow::Result<()> {
     let (choice, request) = match command {
         Command::List { which, json } => {
-            return list(shelves, &which.choice().unwrap_or(Choice::All), json).await;
+            return list(stores, &which.choice().unwrap_or(Choice::All), json).await;
         }
         Command::Show(which) => (which.required()?, None),
         Command::Retry(which) => (which.required()?, Some(Request::Retry)),
         Command::Discard(which) => (which.required()?, Some(Request::Discard)),
     };
-    let found = find(shelves, &choice).await?;
+    let found = find(stores, &choice).await?;
     anyhow::ensure!(
         !found.is_empty() || matches!(choice, Choice::All),
         "no such dead letter. See `commitpost dead list`"
@@ -93,8 +93,8 @@ async fn carry_out(command: Command, shelves: &[Shelf]) -> anyhow::Result<()> {
         "that id fits more than one event. Add --pipeline NAME, or use --key"
     );
     let mut count = 0;
-    for shelf in shelves {
-        count += shelf.request(&choice, request).await?;
+    for store in stores {
+        count += store.request(&choice, request).await?;
     }
     let verb = if request == Request::Retry {
         "retry"
@@ -108,26 +108,26 @@ async fn carry_out(command: Command, shelves: &[Shelf]) -> anyhow::Result<()> {
 }
 
 async fn find<'a>(
-    shelves: &'a [Shelf],
+    stores: &'a [DeadLetterStore],
     choice: &Choice,
-) -> Result<Vec<(&'a Shelf, DeadLetter)>, Fault> {
+) -> Result<Vec<(&'a DeadLetterStore, DeadLetter)>, Fault> {
     let mut found = Vec::new();
-    for shelf in shelves {
+    for store in stores {
         let mut after = 0;
         loop {
-            let page = shelf.list(choice, after).await?;
+            let page = store.list(choice, after).await?;
             let Some(last) = page.last() else { break };
             after = last.number;
-            found.extend(page.into_iter().map(|letter| (shelf, letter)));
+            found.extend(page.into_iter().map(|letter| (store, letter)));
         }
     }
     Ok(found)
 }
 
-fn fields(shelf: &Shelf, letter: &DeadLetter) -> [(&'static str, serde_json::Value); 12] {
+fn fields(store: &DeadLetterStore, letter: &DeadLetter) -> [(&'static str, serde_json::Value); 12] {
     [
-        ("id", shelf.id(letter)),
-        ("pipeline", json!(shelf.pipeline())),
+        ("id", store.id(letter)),
+        ("pipeline", json!(store.pipeline())),
         ("sink", json!(letter.sink)),
         ("state", json!(letter.state)),
         ("event_id", json!(letter.event_id)),
@@ -154,7 +154,7 @@ fn plain(value: &serde_json::Value) -> String {
     )
 }
 
-async fn list(shelves: &[Shelf], choice: &Choice, json: bool) -> anyhow::Result<()> {
+async fn list(stores: &[DeadLetterStore], choice: &Choice, json: bool) -> anyhow::Result<()> {
     const COLUMNS: [&str; 8] = [
         "id", "pipeline", "sink", "state", "event_id", "key", "held", "error",
     ];
@@ -163,9 +163,9 @@ async fn list(shelves: &[Shelf], choice: &Choice, json: bool) -> anyhow::Result<
             .map(|name| name.replace('_', " ").to_uppercase())
             .to_vec(),
     ];
-    let found = find(shelves, choice).await?;
-    for (shelf, letter) in &found {
-        let fields = fields(shelf, letter).into_iter();
+    let found = find(stores, choice).await?;
+    for (store, letter) in &found {
+        let fields = fields(store, letter).into_iter();
         if json {
             say!("{}", serde_json::Value::from_iter(fields));
         } else {
@@ -185,12 +185,12 @@ async fn list(shelves: &[Shelf], choice: &Choice, json: bool) -> anyhow::Result<
     Ok(())
 }
 
-async fn show(found: &[(&Shelf, DeadLetter)]) -> anyhow::Result<()> {
-    for (shelf, letter) in found {
-        for (name, value) in fields(shelf, letter) {
+async fn show(found: &[(&DeadLetterStore, DeadLetter)]) -> anyhow::Result<()> {
+    for (store, letter) in found {
+        for (name, value) in fields(store, letter) {
             say!("{:15} {}", name.replace('_', " "), inert(&plain(&value)));
         }
-        let event = shelf.event(letter).await?;
+        let event = store.event(letter).await?;
         let mut line = Vec::new();
         cloudevents::write_json(&event, &mut line);
         say!("{:15} {}\n", "event", String::from_utf8(line)?);

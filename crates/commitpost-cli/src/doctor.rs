@@ -5,7 +5,7 @@ use commitpost_relay::{config::Config, operations};
 
 use crate::{
     output::{inert, say},
-    web::Server,
+    web::WebServer,
 };
 
 pub async fn run(config: Config) -> anyhow::Result<()> {
@@ -26,7 +26,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         }
     }
     if let Some(address) = &config.monitoring.listen {
-        Server::resolve(address, config.monitoring.token.as_deref()).await?;
+        WebServer::resolve(address, config.monitoring.token.as_deref()).await?;
     }
     anyhow::ensure!(failures == 0, "{failures} of the checks failed");
     Ok(())

@@ -17,7 +17,7 @@ pub enum Command {
     /// List the aggregates whose parked events wait for one that has not come
     Gaps {
         #[command(flatten)]
-        which: Which,
+        which: GapChoice,
         /// Print one JSON object a line
         #[arg(long)]
         json: bool,
@@ -25,7 +25,7 @@ pub enum Command {
     /// Give up on what a gap waits for, so that the consumer applies the events parked behind it
     Skip {
         #[command(flatten)]
-        which: Which,
+        which: GapChoice,
         /// Every gap, as for a consumer that joined late
         #[arg(long, conflicts_with = "key", required_unless_present = "key")]
         all: bool,
@@ -35,7 +35,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Which {
+pub struct GapChoice {
     /// Only this consumer
     consumer: Option<String>,
     /// An aggregate id
@@ -62,7 +62,7 @@ pub async fn run(command: Command, selection: &Selection) -> anyhow::Result<()> 
 
 async fn find<'a>(
     inboxes: &'a [Inbox],
-    which: &Which,
+    which: &GapChoice,
     limit: u32,
 ) -> anyhow::Result<Vec<(&'a Inbox, Gap)>> {
     let filter = Filter {
@@ -119,7 +119,7 @@ fn list(found: &[(&Inbox, Gap)], json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn skip(inboxes: &[Inbox], which: &Which, all: bool) -> anyhow::Result<()> {
+async fn skip(inboxes: &[Inbox], which: &GapChoice, all: bool) -> anyhow::Result<()> {
     // Read once: a gap that opens while we work is not one that the operator saw.
     let found = find(inboxes, which, u32::MAX >> 1).await?;
     if !all && found.len() > 1 {

@@ -39,7 +39,7 @@ struct Cli {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten, next_help_heading = "Logs")]
-    logs: logs::Options,
+    logs: logs::LogOptions,
 }
 
 #[derive(Subcommand)]

@@ -25,7 +25,7 @@ static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 pub struct Bars(Mutex<BTreeMap<String, ProgressBar>>);
 
 #[derive(Default)]
-struct Step {
+struct TableProgress {
     table: String,
     rows: u64,
     estimate: u64,
@@ -34,7 +34,7 @@ struct Step {
 
 impl<S: Subscriber> Layer<S> for Bars {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut step = Step::default();
+        let mut step = TableProgress::default();
         event.record(&mut step);
         let mut bars = self.0.lock().expect("no holder panics");
         let bar = bars.entry(step.table.clone()).or_insert_with_key(|table| {
@@ -54,7 +54,7 @@ impl<S: Subscriber> Layer<S> for Bars {
     }
 }
 
-impl Visit for Step {
+impl Visit for TableProgress {
     fn record_u64(&mut self, field: &Field, value: u64) {
         match field.name() {
             "rows" => self.rows = value,

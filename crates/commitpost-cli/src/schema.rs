@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use commitpost_relay::contracts::{Change, Contracts, Verdict, compare};
+use commitpost_relay::contracts::{Contracts, SchemaChange, Severity, compare};
 
 use crate::output::{inert, say};
 
@@ -59,8 +59,8 @@ pub fn run(command: Command) -> anyhow::Result<()> {
                     inert(&describe(change))
                 );
                 match change.verdict {
-                    Verdict::Breaking => breaking += 1,
-                    Verdict::Undecided => undecided += 1,
+                    Severity::Breaking => breaking += 1,
+                    Severity::Undecided => undecided += 1,
                 }
             }
             if !changes.is_empty() {
@@ -86,15 +86,15 @@ pub fn run(command: Command) -> anyhow::Result<()> {
 }
 
 fn describe(
-    Change {
+    SchemaChange {
         verdict,
         field,
         what,
-    }: &Change,
+    }: &SchemaChange,
 ) -> String {
     let verdict = match verdict {
-        Verdict::Breaking => "breaking",
-        Verdict::Undecided => "cannot decide",
+        Severity::Breaking => "breaking",
+        Severity::Undecided => "cannot decide",
     };
     match field.as_str() {
         "" => format!("{verdict}: the payload: {what}"),

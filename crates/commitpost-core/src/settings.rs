@@ -14,7 +14,7 @@ pub struct Settings {
     known: Vec<&'static str>,
 }
 
-type Got<T> = Result<Option<T>, Fault>;
+type Setting<T> = Result<Option<T>, Fault>;
 
 impl Settings {
     pub fn new(values: Map<String, Value>) -> Self {
@@ -22,18 +22,18 @@ impl Settings {
         Self { values, known }
     }
 
-    pub fn text(&mut self, key: &'static str) -> Got<String> {
+    pub fn text(&mut self, key: &'static str) -> Setting<String> {
         self.take(key, "text in quotes", |value| {
             Some(value.as_str()?.to_owned())
         })
     }
 
-    pub fn flag(&mut self, key: &'static str) -> Got<bool> {
+    pub fn flag(&mut self, key: &'static str) -> Setting<bool> {
         self.take(key, "true or false", |value| scalar(&value)?.parse().ok())
     }
 
     /// A whole number from `least` to `most`.
-    pub fn number(&mut self, key: &'static str, least: usize, most: usize) -> Got<usize> {
+    pub fn number(&mut self, key: &'static str, least: usize, most: usize) -> Setting<usize> {
         let wanted = format!("a whole number from {least} to {most}");
         self.take(key, &wanted, |value| {
             let number = scalar(&value)?.parse().ok()?;
@@ -41,13 +41,13 @@ impl Settings {
         })
     }
 
-    pub fn duration(&mut self, key: &'static str) -> Got<Duration> {
+    pub fn duration(&mut self, key: &'static str) -> Setting<Duration> {
         let wanted = r#"a time with its unit, such as "100ms", "5s", "10m", "12h" or "7d""#;
         self.take(key, wanted, |value| parse_duration(value.as_str()?))
     }
 
     /// A duration above zero.
-    pub fn interval(&mut self, key: &'static str) -> Got<Duration> {
+    pub fn interval(&mut self, key: &'static str) -> Setting<Duration> {
         match self.duration(key)? {
             Some(Duration::ZERO) => Err(Fault::fatal(format!("`{key}` must be above zero"))),
             other => Ok(other),
@@ -55,7 +55,7 @@ impl Settings {
     }
 
     /// A number of bytes above zero.
-    pub fn size(&mut self, key: &'static str) -> Got<u64> {
+    pub fn size(&mut self, key: &'static str) -> Setting<u64> {
         let wanted = r#"a size such as "512KiB", "16MiB" or "10GB""#;
         let units: [(&str, u64); 10] = [
             ("", 1),
@@ -74,14 +74,14 @@ impl Settings {
         })
     }
 
-    pub fn list(&mut self, key: &'static str) -> Got<Vec<String>> {
+    pub fn list(&mut self, key: &'static str) -> Setting<Vec<String>> {
         self.take(key, r#"a list such as ["a", "b"]"#, |value| {
             serde_json::from_value(value).ok()
         })
     }
 
     /// A table with keys of the user's choosing. Dotted keys come out joined.
-    pub fn pairs(&mut self, key: &'static str) -> Got<Vec<(String, String)>> {
+    pub fn pairs(&mut self, key: &'static str) -> Setting<Vec<(String, String)>> {
         self.take(key, r#"a table such as { name = "value" }"#, |value| {
             let mut pairs = Vec::new();
             flatten("", value.as_object()?, &mut pairs)?;
@@ -89,7 +89,7 @@ impl Settings {
         })
     }
 
-    pub fn choice<T: Copy>(&mut self, key: &'static str, options: &[(&str, T)]) -> Got<T> {
+    pub fn choice<T: Copy>(&mut self, key: &'static str, options: &[(&str, T)]) -> Setting<T> {
         let names: Vec<_> = options
             .iter()
             .map(|(name, _)| format!("{name:?}"))
@@ -100,7 +100,7 @@ impl Settings {
         })
     }
 
-    pub fn table(&mut self, key: &'static str) -> Got<Self> {
+    pub fn table(&mut self, key: &'static str) -> Setting<Self> {
         self.take(
             key,
             "a table, with its heading in single brackets",
@@ -108,7 +108,7 @@ impl Settings {
         )
     }
 
-    pub fn tables(&mut self, key: &'static str) -> Got<Vec<Self>> {
+    pub fn tables(&mut self, key: &'static str) -> Setting<Vec<Self>> {
         let wanted = "a list of tables, each with its heading in double brackets";
         self.take(key, wanted, |value| {
             value.as_array()?.iter().cloned().map(Self::of).collect()
@@ -116,7 +116,7 @@ impl Settings {
     }
 
     /// A table of tables with names of the user's choosing.
-    pub fn named_tables(&mut self, key: &'static str) -> Got<Vec<(String, Self)>> {
+    pub fn named_tables(&mut self, key: &'static str) -> Setting<Vec<(String, Self)>> {
         self.take(key, &format!("named tables, as in [{key}.NAME]"), |value| {
             let tables = value.as_object()?.clone().into_iter();
             tables
@@ -167,7 +167,7 @@ impl Settings {
         key: &'static str,
         wanted: &str,
         read: impl FnOnce(Value) -> Option<T>,
-    ) -> Got<T> {
+    ) -> Setting<T> {
         if !self.known.contains(&key) {
             self.known.push(key);
         }

@@ -11,14 +11,14 @@ use crate::{
     topic::{self, Naming, Template},
 };
 
-enum Kind {
+enum WireFormat {
     CloudEvents,
     Debezium(Box<Debezium>),
 }
 
 /// A sink's `format` and `topic`.
 pub struct Encoder {
-    format: Kind,
+    format: WireFormat,
     /// Whether an event becomes one message whose body is its lines of JSON.
     as_lines: bool,
     binding: Binding,
@@ -31,7 +31,7 @@ impl Encoder {
             settings.choice("format", &[("cloudevents", false), ("debezium", true)])?;
         let topic = settings.text("topic")?;
         let (format, default) = match (is_debezium == Some(true), settings.table("debezium")?) {
-            (false, None) => (Kind::CloudEvents, topic::DEFAULT),
+            (false, None) => (WireFormat::CloudEvents, topic::DEFAULT),
             (false, Some(_)) => {
                 return Err(Fault::fatal(
                     r#"the `debezium` table needs format = "debezium""#,
@@ -41,7 +41,10 @@ impl Encoder {
                 let naming = topic.is_none().then_some(naming);
                 let format = Debezium::new(options.unwrap_or_default(), naming);
                 let format = format.map_err(|fault| fault.about("debezium"))?;
-                (Kind::Debezium(Box::new(format)), debezium::OUTBOX_TOPIC)
+                (
+                    WireFormat::Debezium(Box::new(format)),
+                    debezium::OUTBOX_TOPIC,
+                )
             }
         };
         Ok(Self {
@@ -66,7 +69,7 @@ impl Encoder {
     fn messages<'a>(&self, event: &'a Event) -> Result<Vec<Message<'a>>, String> {
         match &self.format {
             // Its consumers follow no chain, and would take a stub for an empty event.
-            Kind::Debezium(_) if event.is_stub() => Ok(Vec::new()),
+            WireFormat::Debezium(_) if event.is_stub() => Ok(Vec::new()),
             _ if self.as_lines => {
                 let mut lines = Vec::with_capacity(event.data.len() + 512);
                 self.lines(event, &mut lines)?;
@@ -75,8 +78,8 @@ impl Encoder {
                     ..Message::default()
                 }])
             }
-            Kind::Debezium(format) => format.messages(event, &self.topic, self.binding),
-            Kind::CloudEvents => {
+            WireFormat::Debezium(format) => format.messages(event, &self.topic, self.binding),
+            WireFormat::CloudEvents => {
                 // A reader would take a payload that is itself an event for the whole message.
                 // HTTP forbids this header, and the NATS sink always sends it.
                 let wrapped = event.content_type.as_deref().filter(|media| {
@@ -107,8 +110,8 @@ impl Encoder {
 
     fn lines(&self, event: &Event, out: &mut Vec<u8>) -> Result<(), String> {
         match &self.format {
-            Kind::Debezium(format) => format.lines(event, &self.topic, out),
-            Kind::CloudEvents => {
+            WireFormat::Debezium(format) => format.lines(event, &self.topic, out),
+            WireFormat::CloudEvents => {
                 cloudevents::write_json(event, out);
                 out.push(b'\n');
                 Ok(())
@@ -118,8 +121,8 @@ impl Encoder {
 
     pub fn decoder(&self) -> Decoder {
         match self.format {
-            Kind::CloudEvents => Decoder::CloudEvents(self.binding),
-            Kind::Debezium(_) => Decoder::Debezium,
+            WireFormat::CloudEvents => Decoder::CloudEvents(self.binding),
+            WireFormat::Debezium(_) => Decoder::Debezium,
         }
     }
 
@@ -134,8 +137,8 @@ impl Encoder {
     /// The media type of a JSON array of such lines.
     pub fn batch_content_type(&self) -> &'static str {
         match self.format {
-            Kind::CloudEvents => "application/cloudevents-batch+json",
-            Kind::Debezium(_) => cloudevents::JSON,
+            WireFormat::CloudEvents => "application/cloudevents-batch+json",
+            WireFormat::Debezium(_) => cloudevents::JSON,
         }
     }
 }
@@ -151,6 +154,6 @@ impl Format for Encoder {
     }
 
     fn is_reversible(&self) -> bool {
-        matches!(self.format, Kind::CloudEvents)
+        matches!(self.format, WireFormat::CloudEvents)
     }
 }

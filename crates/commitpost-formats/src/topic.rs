@@ -46,7 +46,7 @@ impl Naming {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Part {
+enum Segment {
     Text(String),
     AggregateType,
     AggregateId,
@@ -57,7 +57,7 @@ enum Part {
 
 #[derive(Clone)]
 pub struct Template {
-    parts: Vec<Part>,
+    parts: Vec<Segment>,
     naming: Naming,
 }
 
@@ -71,24 +71,24 @@ impl Template {
         };
         let literal = |text: &str| match text.contains('}') {
             true => Err(wrong()),
-            false => Ok(Part::Text(text.to_owned())),
+            false => Ok(Segment::Text(text.to_owned())),
         };
         let mut pieces = text.split('{');
         let mut parts = vec![literal(pieces.next().unwrap_or_default())?];
         for piece in pieces {
             let (name, after) = piece.split_once('}').ok_or_else(wrong)?;
             parts.push(match name {
-                "aggregate_type" => Part::AggregateType,
-                "aggregate_id" => Part::AggregateId,
-                "event_type" => Part::EventType,
+                "aggregate_type" => Segment::AggregateType,
+                "aggregate_id" => Segment::AggregateId,
+                "event_type" => Segment::EventType,
                 _ => return Err(wrong()),
             });
             parts.push(literal(after)?);
         }
-        if let [.., last @ Part::EventType, Part::Text(after)] = &mut parts[..]
+        if let [.., last @ Segment::EventType, Segment::Text(after)] = &mut parts[..]
             && after.is_empty()
         {
-            *last = Part::LastEventType;
+            *last = Segment::LastEventType;
         }
         let template = Self { parts, naming };
         let sample = template.render(&Event::new("", "", ABSENT));
@@ -99,22 +99,25 @@ impl Template {
     /// The name, if it is the same for every event.
     pub fn fixed(&self) -> Option<&str> {
         match &self.parts[..] {
-            [Part::Text(text)] => Some(text),
+            [Segment::Text(text)] => Some(text),
             _ => None,
         }
     }
 
     /// Whether a name has the template's own text in it, in order.
     pub fn may_give(&self, name: &str) -> bool {
-        let [Part::Text(first), middle @ .., Part::Text(last)] = &self.parts[..] else {
+        let [Segment::Text(first), middle @ .., Segment::Text(last)] = &self.parts[..] else {
             return self.fixed() == Some(name);
         };
         let rest = name
             .strip_prefix(first)
             .and_then(|rest| rest.strip_suffix(last));
         let mut texts = middle.iter().filter_map(|part| match part {
-            Part::Text(text) => Some(text),
-            Part::AggregateType | Part::AggregateId | Part::EventType | Part::LastEventType => None,
+            Segment::Text(text) => Some(text),
+            Segment::AggregateType
+            | Segment::AggregateId
+            | Segment::EventType
+            | Segment::LastEventType => None,
         });
         rest.and_then(|rest| texts.try_fold(rest, |rest, text| Some(rest.split_once(text)?.1)))
             .is_some()
@@ -127,23 +130,23 @@ impl Template {
 
     /// Whether all of one key's events get the same name.
     pub fn follows_key(&self) -> bool {
-        !(self.parts.contains(&Part::EventType) || self.parts.contains(&Part::LastEventType))
+        !(self.parts.contains(&Segment::EventType) || self.parts.contains(&Segment::LastEventType))
     }
 
     /// Whether each key gets a name of its own.
     pub fn names_key(&self) -> bool {
-        self.parts.contains(&Part::AggregateId)
+        self.parts.contains(&Segment::AggregateId)
     }
 
     /// The name with a wildcard for each token that a placeholder is part of. A raw change's names
     /// have more tokens, so given one, it is the pattern of that change's table.
     pub fn pattern(&self, event: Option<&Event>) -> String {
         let marked = self.parts.iter().map(|part| match part {
-            Part::Text(text) => text.as_str(),
-            Part::AggregateType => event.and_then(table).unwrap_or("*"),
-            Part::EventType if event.is_some_and(has_change_type) => "*.*.*",
-            Part::AggregateId | Part::EventType => "*",
-            Part::LastEventType => ">",
+            Segment::Text(text) => text.as_str(),
+            Segment::AggregateType => event.and_then(table).unwrap_or("*"),
+            Segment::EventType if event.is_some_and(has_change_type) => "*.*.*",
+            Segment::AggregateId | Segment::EventType => "*",
+            Segment::LastEventType => ">",
         });
         let marked: String = marked.collect();
         let tokens = marked.split('.').map(|token| {
@@ -165,16 +168,16 @@ impl Template {
         let mut name = String::new();
         for part in &self.parts {
             let (value, may_have_dots) = match part {
-                Part::Text(text) => (Some(text), true),
-                Part::AggregateType => (event.aggregate_type.as_ref(), is_change(event)),
-                Part::AggregateId => (event.subject.as_ref(), false),
-                Part::EventType => (Some(&event.event_type), has_change_type(event)),
-                Part::LastEventType => (Some(&event.event_type), true),
+                Segment::Text(text) => (Some(text), true),
+                Segment::AggregateType => (event.aggregate_type.as_ref(), is_change(event)),
+                Segment::AggregateId => (event.subject.as_ref(), false),
+                Segment::EventType => (Some(&event.event_type), has_change_type(event)),
+                Segment::LastEventType => (Some(&event.event_type), true),
             };
             let value = value.map_or(ABSENT, String::as_str);
             if self.naming.tokens && !may_have_dots && value.contains('.') {
                 let remedy = match part {
-                    Part::EventType => "Move {event_type} to the end of `topic`",
+                    Segment::EventType => "Move {event_type} to the end of `topic`",
                     _ => "Set a `topic` without that placeholder",
                 };
                 return Err(format!(

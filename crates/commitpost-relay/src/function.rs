@@ -11,10 +11,10 @@ use commitpost_sql::{
 };
 use futures_util::FutureExt;
 
-type Boxed = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a handler or a sink returns: `Box::pin(async move { .. })`.
-pub type Handling<'a> = Pin<Box<dyn Future<Output = Result<(), Boxed>> + Send + 'a>>;
+pub type Handling<'a> = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send + 'a>>;
 
 /// The transaction that holds the inbox's record of the event. Only the relay can commit it.
 ///

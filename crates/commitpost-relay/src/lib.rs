@@ -19,6 +19,8 @@ pub mod contracts;
 mod error;
 mod function;
 #[doc(hidden)]
+pub mod metrics;
+#[doc(hidden)]
 pub mod operations;
 #[doc(hidden)]
 pub mod pipeline;
@@ -26,8 +28,6 @@ pub mod pipeline;
 pub mod route;
 mod run;
 mod schema;
-#[doc(hidden)]
-pub mod vitals;
 
 use std::{panic::AssertUnwindSafe, path::Path, sync::Arc};
 

@@ -7,8 +7,8 @@ use commitpost_sql::{Database, SqlStore, lease::Setup, parking::Parking};
 use serde_json::{Value, json};
 
 use crate::{
+    metrics::Metrics,
     route::{Route, address},
-    vitals::Vitals,
 };
 
 /// The name in the store of the fault that last stopped the pipeline.
@@ -43,7 +43,7 @@ pub struct Pipeline {
     /// Whether the config names the state database. The relay then sets it up by itself.
     pub separate_state: bool,
     pub routes: Vec<Route>,
-    pub vitals: Vitals,
+    pub metrics: Metrics,
 }
 
 impl Pipeline {

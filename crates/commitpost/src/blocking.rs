@@ -34,7 +34,7 @@ use crate::{
 
 /// See [`outbox::enqueue`].
 pub fn enqueue(tx: &Transaction<'_>, event: NewEvent) -> Result<(), Error> {
-    now(outbox::enqueue(&mut Open(tx), event))
+    now(outbox::enqueue(&mut OpenConnection(tx), event))
 }
 
 /// See [`outbox::enqueue_all`].
@@ -42,17 +42,17 @@ pub fn enqueue_all(
     tx: &Transaction<'_>,
     events: impl IntoIterator<Item = NewEvent>,
 ) -> Result<(), Error> {
-    now(outbox::enqueue_all(&mut Open(tx), events))
+    now(outbox::enqueue_all(&mut OpenConnection(tx), events))
 }
 
 /// See [`Inbox::accept`].
 pub fn accept(inbox: &Inbox, tx: &Transaction<'_>, event: &Event) -> Result<Vec<Event>, Error> {
-    now(inbox.accept(&mut Open(tx), event))
+    now(inbox.accept(&mut OpenConnection(tx), event))
 }
 
 /// See [`Inbox::ready`].
 pub fn ready(inbox: &Inbox, tx: &Transaction<'_>) -> Result<Vec<Event>, Error> {
-    now(inbox.ready(&mut Open(tx)))
+    now(inbox.ready(&mut OpenConnection(tx)))
 }
 
 /// See [`Inbox::reject`].
@@ -62,23 +62,23 @@ pub fn reject(
     event: &Event,
     cause: &str,
 ) -> Result<(), Error> {
-    now(inbox.reject(&mut Open(tx), event, cause))
+    now(inbox.reject(&mut OpenConnection(tx), event, cause))
 }
 
 /// See [`Inbox::prune`].
 pub fn prune(inbox: &Inbox, tx: &Transaction<'_>, horizon: Duration) -> Result<u64, Error> {
-    now(inbox.prune(&mut Open(tx), horizon))
+    now(inbox.prune(&mut OpenConnection(tx), horizon))
 }
 
 /// See [`testing::enqueued`].
 pub fn enqueued(tx: &Transaction<'_>) -> Result<Vec<Event>, Error> {
-    now(testing::enqueued(&mut Open(tx)))
+    now(testing::enqueued(&mut OpenConnection(tx)))
 }
 
 /// See [`testing::assert_enqueued`].
 pub fn assert_enqueued(tx: &Transaction<'_>, aggregate_id: &str, event_type: &str) -> Event {
     now(testing::assert_enqueued(
-        &mut Open(tx),
+        &mut OpenConnection(tx),
         aggregate_id,
         event_type,
     ))
@@ -88,11 +88,11 @@ fn now<T>(call: impl Future<Output = T>) -> T {
     call.now_or_never().expect("rusqlite never yields")
 }
 
-struct Open<'a>(&'a rusqlite::Connection);
+struct OpenConnection<'a>(&'a rusqlite::Connection);
 
-impl crate::Transaction for Open<'_> {}
+impl crate::Transaction for OpenConnection<'_> {}
 
-impl Executor for Open<'_> {
+impl Executor for OpenConnection<'_> {
     fn dialect(&self) -> Dialect {
         Dialect::Sqlite
     }

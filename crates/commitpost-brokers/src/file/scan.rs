@@ -20,13 +20,13 @@ const OPENING: &[u8] = br#"{"specversion":"#;
 /// An offset, with a hash of the bytes before it. A file is known by its content and not by its
 /// inode, so a copy continues where the original stopped, and a rewritten file does not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct FileCursor {
     pub offset: u64,
     sealed: u64,
     hash: u64,
 }
 
-impl Place {
+impl FileCursor {
     fn after(line: &[u8], offset: u64) -> Self {
         let seal = &line[line.len().saturating_sub(SEAL)..];
         Self {
@@ -49,7 +49,7 @@ impl Place {
 #[derive(Default)]
 pub struct Scanned {
     /// Each event with the place after it.
-    pub events: Vec<(Event, Place)>,
+    pub events: Vec<(Event, FileCursor)>,
     /// Whether the scan stopped at an unfinished line.
     pub torn: bool,
 }
@@ -88,24 +88,24 @@ impl Scanner {
                     rest = &rest[text.len()..];
                     let end = offset + length - rest.len() as u64;
                     bytes += event.weight();
-                    scanned.events.push((event, Place::after(text, end)));
+                    scanned.events.push((event, FileCursor::after(text, end)));
                     parsed = cloudevents::from_json(rest);
                 }
                 let (event, good) =
                     parsed.map_or_else(|cause| salvage(rest, id(), cause), |event| (event, rest));
-                Some((event, Place::after(good, offset + length)))
+                Some((event, FileCursor::after(good, offset + length)))
             } else if length == self.max_line {
                 length += input.skip_until(b'\n')? as u64;
                 let mut seal = vec![0; SEAL.min(length as usize)];
                 let start = offset + length - seal.len() as u64;
                 file.read_exact_at(&mut seal, start)?;
-                let place = Place::after(&seal, offset + length);
+                let place = FileCursor::after(&seal, offset + length);
                 let whole = seal.ends_with(b"\n");
                 whole.then(|| (oversized(&line, id(), length), place))
             } else {
                 // An editor may leave out the last line feed. No part of an object parses.
                 let event = self.end.and_then(|_| cloudevents::from_json(&line).ok());
-                event.map(|event| (event, Place::after(&line, offset + length)))
+                event.map(|event| (event, FileCursor::after(&line, offset + length)))
             };
             let Some((event, place)) = found else {
                 scanned.torn = length > 0;

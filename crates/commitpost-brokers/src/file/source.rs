@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     blocking,
-    scan::{Place, Scanned, Scanner},
+    scan::{FileCursor, Scanned, Scanner},
 };
 use crate::{feed, link::locked};
 
@@ -56,7 +56,7 @@ struct FileSource {
 
 impl FileSource {
     /// The file, if `place` is in it, and `None` if it has yet to be made.
-    fn open_at(&self, place: Place) -> Result<Option<File>, Fault> {
+    fn open_at(&self, place: FileCursor) -> Result<Option<File>, Fault> {
         let path = self.path.display();
         let what = match self.path.metadata() {
             Ok(found) if found.is_file() => {
@@ -102,7 +102,12 @@ impl FileSource {
         }
     }
 
-    async fn scan(&self, scanner: &Scanner, place: Place, room: Room) -> Result<Scanned, Fault> {
+    async fn scan(
+        &self,
+        scanner: &Scanner,
+        place: FileCursor,
+        room: Room,
+    ) -> Result<Scanned, Fault> {
         let (source, scanner) = (self.clone(), scanner.clone());
         blocking(move || match source.open_at(place)? {
             Some(file) => {
@@ -121,7 +126,7 @@ impl FileSource {
     }
 }
 
-async fn stored(store: &dyn Store) -> Result<Place, Fault> {
+async fn stored(store: &dyn Store) -> Result<FileCursor, Fault> {
     Ok(feed::load(store, POSITION).await?.unwrap_or_default())
 }
 
@@ -207,8 +212,8 @@ struct FileReader {
     source: FileSource,
     scanner: Scanner,
     store: Arc<dyn Store>,
-    next: Mutex<Place>,
-    tracker: Mutex<Tracker<Place>>,
+    next: Mutex<FileCursor>,
+    tracker: Mutex<Tracker<FileCursor>>,
 }
 
 #[async_trait]

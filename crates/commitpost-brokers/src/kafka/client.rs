@@ -63,7 +63,7 @@ const ALIASES: &[(&str, &str)] = &[
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum ClientRole {
     Sink,
     Source,
 }
@@ -76,16 +76,20 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(url: &Endpoint, settings: &mut Settings, role: Role) -> Result<Self, Fault> {
+    pub fn new(url: &Endpoint, settings: &mut Settings, role: ClientRole) -> Result<Self, Fault> {
         // Left to librdkafka, OpenSSL frees its state at exit, under the clients' running threads.
         openssl_sys::init();
         let mut config = ClientConfig::new();
-        let own = if role == Role::Sink { SINK } else { SOURCE };
+        let own = if role == ClientRole::Sink {
+            SINK
+        } else {
+            SOURCE
+        };
         for (name, value) in COMMON.iter().chain(own) {
             config.set(*name, *value);
         }
         secure(&mut config, url, settings)?;
-        if role == Role::Sink {
+        if role == ClientRole::Sink {
             let codecs = ["none", "gzip", "snappy", "lz4", "zstd"].map(|name| (name, name));
             if let Some(codec) = settings.choice("compression", &codecs)? {
                 config.set("compression.codec", codec);
@@ -280,9 +284,9 @@ pub fn unusable(error: KafkaError) -> Fault {
 
 /// Keeps a client's last complaint, since its calls themselves only ever time out.
 #[derive(Default)]
-pub struct Watch(Mutex<Option<(Instant, Option<Code>, String)>>);
+pub struct LastError(Mutex<Option<(Instant, Option<Code>, String)>>);
 
-impl Watch {
+impl LastError {
     pub fn last(&self) -> Option<String> {
         let (_, code, text) = locked(&self.0).clone().filter(|(at, ..)| {
             // The client keeps quiet about a repeat for half a minute.
@@ -308,7 +312,7 @@ impl Watch {
     }
 }
 
-impl ClientContext for Watch {
+impl ClientContext for LastError {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
         // A plain disconnection is only logged, and is all that a wrong protocol leads to.
         if facility == "FAIL" && self.last().is_none() {
@@ -329,4 +333,4 @@ impl ClientContext for Watch {
     }
 }
 
-impl ConsumerContext for Watch {}
+impl ConsumerContext for LastError {}

@@ -15,7 +15,7 @@ use rdkafka::{
 };
 use tokio::sync::oneshot;
 
-use super::{client::Watch, rights::lacks};
+use super::{client::LastError, rights::lacks};
 
 /// The longest wait for one answer.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -30,13 +30,13 @@ pub struct Cluster {
 
 /// What a partition holds, and how far a group has read it.
 #[derive(Clone, Copy, Debug)]
-pub struct Span {
+pub struct PartitionRange {
     pub start: i64,
     pub end: i64,
     pub committed: Option<i64>,
 }
 
-impl Span {
+impl PartitionRange {
     /// How many offsets below `end` the group has yet to read.
     pub fn before(&self, end: i64) -> i64 {
         (end - self.committed.unwrap_or(0).max(self.start)).max(0)
@@ -58,7 +58,7 @@ impl Cluster {
     }
 
     pub async fn brokers(&self) -> Result<Vec<i32>, Fault> {
-        let ids = |client: &BaseConsumer<Watch>| {
+        let ids = |client: &BaseConsumer<LastError>| {
             // Naming a topic keeps the answer small on a cluster with thousands.
             let metadata = client.fetch_metadata(Some("__consumer_offsets"), PATIENCE)?;
             Ok(metadata.brokers().iter().map(|one| one.id()).collect())
@@ -80,7 +80,7 @@ impl Cluster {
     }
 
     /// The answers for many topics over one connection.
-    pub async fn shapes(&self, topics: &[String]) -> Result<Vec<Result<Shape, Code>>, Fault> {
+    pub async fn shapes(&self, topics: &[String]) -> Result<Vec<Result<TopicLayout, Code>>, Fault> {
         let topics = topics.to_vec();
         self.ask(None, move |client| {
             let shapes = topics.iter().map(|topic| shape(client.client(), topic));
@@ -95,7 +95,7 @@ impl Cluster {
         topic: &str,
         partitions: i32,
         group: Option<&str>,
-    ) -> Result<Vec<Span>, Fault> {
+    ) -> Result<Vec<PartitionRange>, Fault> {
         let mut list = TopicPartitionList::new();
         list.add_partition_range(topic, 0, partitions - 1);
         let grouped = group.is_some();
@@ -183,14 +183,14 @@ impl Cluster {
             .collect()
     }
 
-    fn admin(&self) -> KafkaResult<AdminClient<Watch>> {
-        self.config.create_with_context(Watch::default())
+    fn admin(&self) -> KafkaResult<AdminClient<LastError>> {
+        self.config.create_with_context(LastError::default())
     }
 
     async fn ask<T: Send + 'static>(
         &self,
         group: Option<&str>,
-        question: impl FnOnce(&BaseConsumer<Watch>) -> KafkaResult<T> + Send + 'static,
+        question: impl FnOnce(&BaseConsumer<LastError>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T, Fault> {
         let mut config = self.config.clone();
         if let Some(group) = group {
@@ -198,8 +198,8 @@ impl Cluster {
             config.set("group.id", group);
             config.set("enable.auto.commit", "false");
         }
-        let client: BaseConsumer<Watch> = config
-            .create_with_context(Watch::default())
+        let client: BaseConsumer<LastError> = config
+            .create_with_context(LastError::default())
             .map_err(super::client::unusable)?;
         aside(client, |client| {
             question(client).map_err(|error| {
@@ -215,7 +215,7 @@ impl Cluster {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
+pub struct TopicLayout {
     pub partitions: i32,
     /// The fewest replicas of any partition, and the fewest in sync.
     pub replicas: usize,
@@ -226,7 +226,7 @@ pub struct Shape {
 pub fn shape<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
-) -> KafkaResult<Result<Shape, Code>> {
+) -> KafkaResult<Result<TopicLayout, Code>> {
     let metadata = client.fetch_metadata(Some(topic), PATIENCE)?;
     let Some(topic) = metadata.topics().first() else {
         return Ok(Err(Code::UnknownTopicOrPartition));
@@ -235,7 +235,7 @@ pub fn shape<C: ClientContext>(
     Ok(match topic.error() {
         Some(error) => Err(error.into()),
         None if topic.partitions().is_empty() => Err(Code::LeaderNotAvailable),
-        None => Ok(Shape {
+        None => Ok(TopicLayout {
             partitions: each().len() as i32,
             replicas: each().map(|one| one.replicas().len()).min().unwrap_or(0),
             in_sync: each().map(|one| one.isr().len()).min().unwrap_or(0),
@@ -248,7 +248,7 @@ pub fn spans<C: rdkafka::consumer::ConsumerContext>(
     client: &BaseConsumer<C>,
     list: &TopicPartitionList,
     grouped: bool,
-) -> KafkaResult<Vec<Span>> {
+) -> KafkaResult<Vec<PartitionRange>> {
     let read = |list: TopicPartitionList| -> KafkaResult<Vec<Option<i64>>> {
         let elements = list.elements().into_iter();
         let offsets = elements.map(|one| one.error().map(|()| one.offset().to_raw()));
@@ -271,11 +271,13 @@ pub fn spans<C: rdkafka::consumer::ConsumerContext>(
         false => vec![None; list.count()],
     };
     let edges = edge(Offset::Beginning)?.into_iter().zip(edge(Offset::End)?);
-    let spans = edges.zip(committed).map(|((start, end), committed)| Span {
-        start,
-        end,
-        committed,
-    });
+    let spans = edges
+        .zip(committed)
+        .map(|((start, end), committed)| PartitionRange {
+            start,
+            end,
+            committed,
+        });
     Ok(spans.collect())
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     client::{Connection, trouble},
-    cluster::{Cluster, Shape},
+    cluster::{Cluster, TopicLayout},
     repartition,
     routing::Routing,
 };
@@ -74,10 +74,10 @@ pub async fn findings(
 const ADVICE: &str = "Kafka acknowledges before it fsyncs, so one machine's crash can lose events. \
                       Use 3 replicas and min.insync.replicas = 2";
 
-async fn durability(cluster: &Cluster, topic: &str, shape: Shape) -> Finding {
+async fn durability(cluster: &Cluster, topic: &str, shape: TopicLayout) -> Finding {
     let settings = cluster.settings(Some(topic)).await;
     let is = |name, value| settings.get(name).is_some_and(|given| given == value);
-    let Shape {
+    let TopicLayout {
         partitions,
         replicas,
         in_sync,

@@ -16,8 +16,8 @@ use rdkafka::{
 use tokio::sync::mpsc;
 
 use super::{
-    client::{Watch, unusable},
-    cluster::{Cluster, Span, aside},
+    client::{LastError, unusable},
+    cluster::{Cluster, PartitionRange, aside},
     member::decode,
 };
 use crate::link::STEP;
@@ -54,12 +54,12 @@ pub(super) async fn read(
     for (name, value) in PROPERTIES {
         config.set(name, value);
     }
-    let client = config.create_with_context(Watch::default());
+    let client = config.create_with_context(LastError::default());
     let (sender, mut chunks) = mpsc::channel(1);
     let name = topic.to_owned();
     let reading = aside(
         client.map_err(unusable)?,
-        move |client: &BaseConsumer<Watch>| {
+        move |client: &BaseConsumer<LastError>| {
             let read = consume(client, &name, &spans, since, decoder, &sender);
             read.map_err(|error| Fault::Outage(client.context().explain(&error)))
         },
@@ -75,9 +75,9 @@ pub(super) async fn read(
 
 /// Returns the time of the latest record that follows removed ones, if any were removed.
 fn consume(
-    client: &BaseConsumer<Watch>,
+    client: &BaseConsumer<LastError>,
     topic: &str,
-    spans: &[Span],
+    spans: &[PartitionRange],
     since: Option<Timestamp>,
     decoder: Decoder,
     chunks: &mpsc::Sender<Vec<Stored>>,

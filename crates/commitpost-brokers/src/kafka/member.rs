@@ -29,7 +29,7 @@ use rdkafka::{
 use tokio::sync::Notify;
 
 use super::{
-    client::{Watch, unusable},
+    client::{LastError, unusable},
     cluster::{self, PATIENCE},
 };
 use crate::link::locked;
@@ -45,18 +45,18 @@ const SLOT: u32 = 44;
 /// Offsets by topic and partition.
 pub type Offsets = HashMap<(String, i32), i64>;
 
-pub struct Member {
-    state: Mutex<State>,
+pub struct GroupMember {
+    state: Mutex<MemberState>,
     /// Wakes the thread.
     nudge: Condvar,
     /// Wakes readers.
     pub changed: Notify,
-    watch: Watch,
+    watch: LastError,
     group: String,
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct MemberState {
     pub generation: u64,
     /// Whether this generation has its partitions, which may be none.
     pub assigned: bool,
@@ -85,7 +85,7 @@ struct Partition {
     uncommitted: Option<i64>,
 }
 
-impl State {
+impl MemberState {
     pub fn settle(&mut self, position: Position) {
         if let Some(partition) = self.partitions.get_mut((position.0 >> SLOT) as usize) {
             let own = Position(position.0 & ((1 << SLOT) - 1));
@@ -95,10 +95,10 @@ impl State {
 }
 
 /// The client's context, which leads its callbacks to the member.
-struct Link(Arc<Member>);
-type Client = BaseConsumer<Link>;
+struct MemberCallbacks(Arc<GroupMember>);
+type GroupConsumer = BaseConsumer<MemberCallbacks>;
 
-impl Member {
+impl GroupMember {
     /// `committed` is what the pipeline remembers, for a group that has lost its offsets.
     pub fn join(
         config: &ClientConfig,
@@ -106,17 +106,17 @@ impl Member {
         committed: Offsets,
     ) -> Result<Arc<Self>, Fault> {
         let member = Arc::new(Self {
-            state: Mutex::new(State {
+            state: Mutex::new(MemberState {
                 committed,
-                ..State::default()
+                ..MemberState::default()
             }),
             nudge: Condvar::new(),
             changed: Notify::new(),
-            watch: Watch::default(),
+            watch: LastError::default(),
             group: config.get("group.id").unwrap_or_default().to_owned(),
         });
-        let link = Link(member.clone());
-        let client: Client = config.create_with_context(link).map_err(unusable)?;
+        let link = MemberCallbacks(member.clone());
+        let client: GroupConsumer = config.create_with_context(link).map_err(unusable)?;
         let topics: Vec<_> = topics.iter().map(String::as_str).collect();
         client.subscribe(&topics).map_err(unusable)?;
         let own = member.clone();
@@ -135,12 +135,12 @@ impl Member {
         Ok(member)
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, MemberState> {
         locked(&self.state)
     }
 
     /// Changes the state, and wakes both sides.
-    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub fn update<T>(&self, change: impl FnOnce(&mut MemberState) -> T) -> T {
         let result = change(&mut self.state());
         self.nudge.notify_all();
         self.changed.notify_waiters();
@@ -152,7 +152,7 @@ impl Member {
         self.nudge.notify_all();
     }
 
-    fn run(&self, client: &Client) -> KafkaResult<()> {
+    fn run(&self, client: &GroupConsumer) -> KafkaResult<()> {
         let (mut committed, mut attended) = (Instant::now(), Instant::now());
         let (mut paused, mut full_since) = (None, None);
         loop {
@@ -224,7 +224,7 @@ impl Member {
     }
 
     /// A transaction's markers take offsets but are no records, so only the client sees them go by.
-    fn pass_markers(&self, client: &Client) -> KafkaResult<()> {
+    fn pass_markers(&self, client: &GroupConsumer) -> KafkaResult<()> {
         let positions = client.position()?;
         for partition in &mut self.state().partitions {
             let found = positions.find_partition(&partition.topic, partition.number);
@@ -238,7 +238,7 @@ impl Member {
         Ok(())
     }
 
-    fn commit(&self, client: &Client) -> KafkaResult<()> {
+    fn commit(&self, client: &GroupConsumer) -> KafkaResult<()> {
         let mut list = TopicPartitionList::new();
         for one in &mut self.state().partitions {
             one.uncommitted = one.tracker.take_reached().or(one.uncommitted);
@@ -259,7 +259,7 @@ impl Member {
         Ok(())
     }
 
-    fn follow_drain(&self, client: &Client) -> KafkaResult<()> {
+    fn follow_drain(&self, client: &GroupConsumer) -> KafkaResult<()> {
         let mut list = TopicPartitionList::new();
         for (topic, number) in self.state().targets.keys() {
             list.add_partition(topic, *number);
@@ -276,7 +276,7 @@ impl Member {
         Ok(())
     }
 
-    fn assign(&self, client: &Client, list: &TopicPartitionList) -> Result<(), Fault> {
+    fn assign(&self, client: &GroupConsumer, list: &TopicPartitionList) -> Result<(), Fault> {
         let outage = |error| self.fault(&error);
         let spans = cluster::spans(client, list, true).map_err(outage)?;
         let (mut starts, mut partitions) = (TopicPartitionList::new(), Vec::new());
@@ -325,7 +325,7 @@ impl Member {
         Ok(())
     }
 
-    fn revoke(&self, client: &Client) {
+    fn revoke(&self, client: &GroupConsumer) {
         let ending = self.update(|state| {
             state.assigned = false;
             state.ready.clear();
@@ -334,7 +334,7 @@ impl Member {
             state.generation - 1
         });
         // The term may still settle what it has in flight, which spares the next owner repeats.
-        let open = |state: &mut State| state.reader == Some(ending) && !state.leaving;
+        let open = |state: &mut MemberState| state.reader == Some(ending) && !state.leaving;
         drop(self.wait(self.state(), PATIENCE, open));
         if let Err(error) = self.commit(client) {
             tracing::debug!("committing Kafka offsets at a rebalance: {error}");
@@ -344,10 +344,10 @@ impl Member {
 
     fn wait<'a>(
         &self,
-        state: MutexGuard<'a, State>,
+        state: MutexGuard<'a, MemberState>,
         most: Duration,
-        during: impl FnMut(&mut State) -> bool,
-    ) -> MutexGuard<'a, State> {
+        during: impl FnMut(&mut MemberState) -> bool,
+    ) -> MutexGuard<'a, MemberState> {
         let waited = self.nudge.wait_timeout_while(state, most, during);
         waited.expect("no holder panics").0
     }
@@ -399,7 +399,7 @@ pub fn decode(message: &BorrowedMessage<'_>, decoder: Decoder) -> Event {
     }
 }
 
-fn is_full(state: &State) -> bool {
+fn is_full(state: &MemberState) -> bool {
     state.ready_bytes >= READY_BYTES || state.partitions.iter().any(|one| one.tracker.is_full())
 }
 
@@ -426,7 +426,7 @@ fn is_lasting(error: &KafkaError) -> bool {
     )
 }
 
-impl ClientContext for Link {
+impl ClientContext for MemberCallbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
         self.0.watch.log(level, facility, text);
     }
@@ -436,8 +436,13 @@ impl ClientContext for Link {
     }
 }
 
-impl ConsumerContext for Link {
-    fn rebalance(&self, client: &Client, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
+impl ConsumerContext for MemberCallbacks {
+    fn rebalance(
+        &self,
+        client: &GroupConsumer,
+        kind: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
         let assigning = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let leaving = self.0.state().leaving;
         if assigning && !leaving {

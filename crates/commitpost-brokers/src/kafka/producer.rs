@@ -18,25 +18,25 @@ use rdkafka::{
 use tokio::sync::Notify;
 
 use super::{
-    client::{Watch, unusable},
-    cluster::{CAUSE_DELAY, Shape, aside, shape},
+    client::{LastError, unusable},
+    cluster::{CAUSE_DELAY, TopicLayout, aside, shape},
 };
 use crate::link::locked;
 
-pub type Answer = Result<(), Code>;
+pub type SendResult = Result<(), Code>;
 
-pub struct Producer(Arc<BaseProducer<Reports>>);
+pub struct Producer(Arc<BaseProducer<ProducerCallbacks>>);
 
-struct Reports(Watch);
+struct ProducerCallbacks(LastError);
 
 /// The answers to one call of [`Producer::publish`], and how many are outstanding.
-struct Answers {
-    all: Mutex<(Vec<Answer>, usize)>,
+struct PendingResults {
+    all: Mutex<(Vec<SendResult>, usize)>,
     complete: Notify,
 }
 
-impl Answers {
-    fn set(&self, index: usize, answer: Answer) {
+impl PendingResults {
+    fn set(&self, index: usize, answer: SendResult) {
         let (answers, outstanding) = &mut *locked(&self.all);
         answers[index] = answer;
         *outstanding -= 1;
@@ -48,8 +48,8 @@ impl Answers {
 
 impl Producer {
     pub fn new(config: &ClientConfig) -> Result<Self, Fault> {
-        let client = config.create_with_context(Reports(Watch::default()));
-        let client: Arc<BaseProducer<Reports>> = Arc::new(client.map_err(unusable)?);
+        let client = config.create_with_context(ProducerCallbacks(LastError::default()));
+        let client: Arc<BaseProducer<ProducerCallbacks>> = Arc::new(client.map_err(unusable)?);
         let polled = client.clone();
         // The thread keeps the last reference, because dropping a client blocks.
         std::thread::spawn(move || {
@@ -60,7 +60,7 @@ impl Producer {
         Ok(Self(client))
     }
 
-    pub fn watch(&self) -> &Watch {
+    pub fn watch(&self) -> &LastError {
         &self.0.context().0
     }
 
@@ -69,7 +69,7 @@ impl Producer {
         self.0.client().fatal_error().is_some()
     }
 
-    pub async fn shape(&self, topic: &str) -> Result<Result<Shape, Code>, Fault> {
+    pub async fn shape(&self, topic: &str) -> Result<Result<TopicLayout, Code>, Fault> {
         let topic = topic.to_owned();
         let found = aside(self.0.clone(), move |client| shape(client.client(), &topic));
         match found.await {
@@ -82,11 +82,11 @@ impl Producer {
     }
 
     /// Answers each message, in the order given.
-    pub async fn publish(&self, messages: &[&Message<'_>]) -> Vec<Answer> {
+    pub async fn publish(&self, messages: &[&Message<'_>]) -> Vec<SendResult> {
         if messages.is_empty() {
             return Vec::new();
         }
-        let answers = Arc::new(Answers {
+        let answers = Arc::new(PendingResults {
             all: Mutex::new((vec![Err(Code::Fail); messages.len()], messages.len())),
             complete: Notify::new(),
         });
@@ -110,7 +110,11 @@ impl Producer {
         std::mem::take(&mut locked(&answers.all).0)
     }
 
-    fn enqueue(&self, message: &Message<'_>, slot: Box<(Arc<Answers>, usize)>) -> Answer {
+    fn enqueue(
+        &self,
+        message: &Message<'_>,
+        slot: Box<(Arc<PendingResults>, usize)>,
+    ) -> SendResult {
         let content_type = message
             .content_type
             .as_deref()
@@ -147,7 +151,7 @@ fn code(error: &KafkaError) -> Code {
     error.rdkafka_error_code().unwrap_or(Code::Fail)
 }
 
-impl ClientContext for Reports {
+impl ClientContext for ProducerCallbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
         self.0.log(level, facility, text);
     }
@@ -157,8 +161,8 @@ impl ClientContext for Reports {
     }
 }
 
-impl ProducerContext for Reports {
-    type DeliveryOpaque = Box<(Arc<Answers>, usize)>;
+impl ProducerContext for ProducerCallbacks {
+    type DeliveryOpaque = Box<(Arc<PendingResults>, usize)>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, slot: Self::DeliveryOpaque) {
         let answer = result.as_ref().map(drop).map_err(|(error, _)| code(error));

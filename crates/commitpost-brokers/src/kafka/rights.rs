@@ -16,7 +16,7 @@ use rdkafka::{
 };
 
 use super::{
-    client::{Watch, unusable},
+    client::{LastError, unusable},
     cluster::{CAUSE_DELAY, Cluster, PATIENCE, aside},
     producer::Producer,
 };
@@ -140,11 +140,11 @@ pub async fn to_read(
     config.set("group.id", group);
     // How long a commit waits for the group's coordinator.
     config.set("session.timeout.ms", "3000");
-    let client = config.create_with_context(Watch::default());
+    let client = config.create_with_context(LastError::default());
     let (group, topics) = (group.to_owned(), topics.to_vec());
     let asking = aside(
         client.map_err(unusable)?,
-        move |client: &BaseConsumer<Watch>| {
+        move |client: &BaseConsumer<LastError>| {
             let commit = |topic: &str| {
                 let mut list = TopicPartitionList::new();
                 let added = list.add_partition_offset(topic, i32::MAX, Offset::Offset(0));

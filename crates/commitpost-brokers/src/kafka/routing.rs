@@ -59,7 +59,7 @@ pub struct History {
 
 /// Where a topic's keys go just now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
+pub enum KeyRouting {
     Open { epoch: u32, partitions: i32 },
     Paused,
 }
@@ -93,15 +93,20 @@ impl Routing {
     }
 
     /// The route as of `seen`. A topic's first writer pins it to `actual` partitions.
-    pub async fn route(&self, seen: &Histories, topic: &str, actual: i32) -> Result<Route, Fault> {
+    pub async fn route(
+        &self,
+        seen: &Histories,
+        topic: &str,
+        actual: i32,
+    ) -> Result<KeyRouting, Fault> {
         let epoch = match seen.0.get(topic) {
             Some((history, _)) if history.moving.as_ref().is_some_and(|to| to.paused) => {
-                return Ok(Route::Paused);
+                return Ok(KeyRouting::Paused);
             }
             Some((history, _)) => history.current.clone(),
             None => self.pin(topic, actual).await?,
         };
-        Ok(Route::Open {
+        Ok(KeyRouting::Open {
             epoch: epoch.epoch,
             partitions: epoch.partitions,
         })

@@ -20,12 +20,12 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{
     NAMING, TOPICS_REMEMBERED,
-    client::{Connection, Role, trouble},
+    client::{ClientRole, Connection, trouble},
     cluster::Cluster,
     inspect,
-    producer::{Answer, Producer},
+    producer::{Producer, SendResult},
     repartition, rights,
-    routing::{Histories, Route, Routing, partition},
+    routing::{Histories, KeyRouting, Routing, partition},
 };
 use crate::link::{Link, locked};
 
@@ -42,11 +42,11 @@ pub struct KafkaSink {
     producer: Link<Producer>,
     /// Sends one record a batch. The broker refuses a batch whole, so only this finds the culprit.
     single: Link<Producer>,
-    topics: Mutex<HashMap<String, Seen>>,
+    topics: Mutex<HashMap<String, CachedTopic>>,
 }
 
 #[derive(Clone, Copy)]
-struct Seen {
+struct CachedTopic {
     at: Instant,
     /// Nothing while the topic cannot be used.
     partitions: Option<i32>,
@@ -54,7 +54,7 @@ struct Seen {
 
 /// Where one call sends a topic's records.
 #[derive(Clone, Copy)]
-struct Plan {
+struct SendPlan {
     epoch: u32,
     /// The count that keys hash over, and the topic's own.
     partitions: i32,
@@ -63,7 +63,7 @@ struct Plan {
 
 impl KafkaSink {
     pub fn new(url: &Endpoint, settings: &mut Settings, context: &Context) -> Result<Self, Fault> {
-        let connection = Connection::new(url, settings, Role::Sink)?;
+        let connection = Connection::new(url, settings, ClientRole::Sink)?;
         let pinned = settings.flag("pin_partitions")?.unwrap_or(true);
         Ok(Self {
             cluster: Cluster::new(connection.config.clone()),
@@ -129,7 +129,7 @@ impl KafkaSink {
             for (topic, plan) in &plans {
                 let Ok(plan) = plan else { continue };
                 let route = routing.route(&after, topic, plan.actual).await?;
-                if !matches!(route, Route::Open { epoch, .. } if epoch == plan.epoch) {
+                if !matches!(route, KeyRouting::Open { epoch, .. } if epoch == plan.epoch) {
                     for (outcome, messages) in outcomes.iter_mut().zip(&encoded) {
                         if messages.iter().any(|message| message.topic == *topic) {
                             *outcome = paused(topic);
@@ -154,7 +154,7 @@ impl KafkaSink {
         producer: &Producer,
         seen: &Histories,
         topic: &str,
-    ) -> Result<Result<Plan, Outcome>, Fault> {
+    ) -> Result<Result<SendPlan, Outcome>, Fault> {
         let known = locked(&self.topics).get(topic).copied();
         let fresh = known.filter(|known| known.at.elapsed() < FRESH);
         let least = seen.0.get(topic).map(|(moved, _)| moved.current.partitions);
@@ -169,8 +169,8 @@ impl KafkaSink {
         let (epoch, partitions) = match &self.routing {
             None => (0, actual),
             Some(routing) => match routing.route(seen, topic, actual).await? {
-                Route::Open { epoch, partitions } => (epoch, partitions),
-                Route::Paused => return Ok(Err(paused(topic))),
+                KeyRouting::Open { epoch, partitions } => (epoch, partitions),
+                KeyRouting::Paused => return Ok(Err(paused(topic))),
             },
         };
         if partitions > actual {
@@ -180,7 +180,7 @@ impl KafkaSink {
         if partitions < actual && known.and_then(|known| known.partitions) != Some(actual) {
             tracing::warn!("{}", inspect::mismatch(topic, partitions, actual));
         }
-        Ok(Ok(Plan {
+        Ok(Ok(SendPlan {
             epoch,
             partitions,
             actual,
@@ -191,7 +191,7 @@ impl KafkaSink {
         &self,
         producer: &Producer,
         topic: &str,
-        known: Option<Seen>,
+        known: Option<CachedTopic>,
     ) -> Result<Result<i32, Outcome>, Fault> {
         let mut found = producer.shape(topic).await?;
         // A topic that we or the broker just made takes a moment to appear.
@@ -215,7 +215,7 @@ impl KafkaSink {
         if topics.len() >= TOPICS_REMEMBERED {
             topics.clear();
         }
-        let seen = Seen {
+        let seen = CachedTopic {
             at: Instant::now(),
             partitions: found.ok().map(|shape| shape.partitions),
         };
@@ -231,7 +231,7 @@ impl KafkaSink {
         &self,
         producer: &Producer,
         messages: &[&Message<'_>],
-    ) -> Result<Vec<Answer>, Fault> {
+    ) -> Result<Vec<SendResult>, Fault> {
         let mut answers = producer.publish(messages).await;
         let suspects = answers.iter_mut().zip(messages.iter().copied());
         let suspects = suspects
@@ -320,7 +320,7 @@ impl KafkaSink {
 }
 
 /// Fills in the partition. A record without a key goes wherever the client likes.
-fn address(message: &mut Message<'_>, plan: &Result<Plan, Outcome>) -> Result<(), Outcome> {
+fn address(message: &mut Message<'_>, plan: &Result<SendPlan, Outcome>) -> Result<(), Outcome> {
     let plan = plan.clone()?;
     match (message.partition, &message.key) {
         (Some(chosen), _) if !(0..plan.actual).contains(&chosen) => {

@@ -15,10 +15,10 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     NAMING,
-    client::{Connection, Role, trouble},
-    cluster::{Cluster, PATIENCE, Span},
+    client::{ClientRole, Connection, trouble},
+    cluster::{Cluster, PATIENCE, PartitionRange},
     inspect,
-    member::{Member, Offsets, State},
+    member::{GroupMember, MemberState, Offsets},
     rights,
 };
 use crate::{feed, link::locked};
@@ -40,20 +40,20 @@ pub struct KafkaSource {
     topics: Vec<String>,
     group: String,
     store: Arc<dyn Store>,
-    seat: Arc<Mutex<Seat>>,
+    membership: Arc<Mutex<Membership>>,
 }
 
 /// What one term hands to the next.
 #[derive(Default)]
-struct Seat {
-    member: Option<Arc<Member>>,
+struct Membership {
+    member: Option<Arc<GroupMember>>,
     /// The end offsets when the drain started.
     targets: Option<Offsets>,
 }
 
 impl KafkaSource {
     pub fn new(url: &Endpoint, settings: &mut Settings, context: &Context) -> Result<Self, Fault> {
-        let connection = Connection::new(url, settings, Role::Source)?;
+        let connection = Connection::new(url, settings, ClientRole::Source)?;
         let topics = feed::topics(settings, NAMING)?;
         let mut config = connection.config.clone();
         config.set("group.id", &context.pipeline);
@@ -64,25 +64,25 @@ impl KafkaSource {
             topics,
             group: context.pipeline.clone(),
             store: context.store.clone(),
-            seat: Arc::default(),
+            membership: Arc::default(),
         })
     }
 
     /// The last term's member if it has stayed, or has failed since and has its fault to tell.
-    fn member(&self, remembered: &Offsets) -> Result<Arc<Member>, Fault> {
-        let mut seat = locked(&self.seat);
-        let staying = seat.member.take().filter(|member| {
+    fn member(&self, remembered: &Offsets) -> Result<Arc<GroupMember>, Fault> {
+        let mut membership = locked(&self.membership);
+        let staying = membership.member.take().filter(|member| {
             let state = member.state();
             !state.leaving || state.fault.is_some()
         });
         let member = match staying {
             Some(member) => member,
-            None => Member::join(&self.config, &self.topics, remembered.clone())?,
+            None => GroupMember::join(&self.config, &self.topics, remembered.clone())?,
         };
-        Ok(seat.member.insert(member).clone())
+        Ok(membership.member.insert(member).clone())
     }
 
-    async fn spans(&self, topic: &str) -> Result<Vec<Span>, Fault> {
+    async fn spans(&self, topic: &str) -> Result<Vec<PartitionRange>, Fault> {
         let partitions = self.cluster.partitions(topic).await?;
         let partitions = partitions
             .ok_or_else(|| Fault::Outage(trouble(topic, Code::UnknownTopicOrPartition)))?;
@@ -102,7 +102,7 @@ impl KafkaSource {
     }
 
     async fn targets(&self) -> Result<Offsets, Fault> {
-        if let Some(targets) = &locked(&self.seat).targets {
+        if let Some(targets) = &locked(&self.membership).targets {
             return Ok(targets.clone());
         }
         let mut targets = Offsets::new();
@@ -112,7 +112,7 @@ impl KafkaSource {
             let open = spans.filter(|(span, _)| span.committed.unwrap_or(0) != span.end);
             targets.extend(open.map(|(span, number)| ((topic.clone(), number), span.end)));
         }
-        Ok(locked(&self.seat).targets.insert(targets).clone())
+        Ok(locked(&self.membership).targets.insert(targets).clone())
     }
 
     async fn remembered(&self) -> Result<Offsets, Fault> {
@@ -130,7 +130,7 @@ impl KafkaSource {
 
 impl Drop for KafkaSource {
     fn drop(&mut self) {
-        if let Some(member) = &locked(&self.seat).member {
+        if let Some(member) = &locked(&self.membership).member {
             member.update(|state| state.leaving |= state.reader.is_none());
         }
     }
@@ -159,7 +159,7 @@ impl Source for KafkaSource {
             member,
             generation: UNBOUND,
             drain: term.drain,
-            seat: self.seat.clone(),
+            membership: self.membership.clone(),
             handed_on: Mutex::new(false),
             store: self.store.clone(),
             remembered: Mutex::new(remembered),
@@ -220,10 +220,10 @@ impl Source for KafkaSource {
 }
 
 struct KafkaReader {
-    member: Arc<Member>,
+    member: Arc<GroupMember>,
     generation: u64,
     drain: bool,
-    seat: Arc<Mutex<Seat>>,
+    membership: Arc<Mutex<Membership>>,
     /// Whether a rebalance ended the term. After any other end the member leaves, since records
     /// that this reader took may be unsettled and only a new assignment reads them again.
     handed_on: Mutex<bool>,
@@ -232,7 +232,7 @@ struct KafkaReader {
 }
 
 impl KafkaReader {
-    async fn until<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
+    async fn until<T>(&self, mut ready: impl FnMut(&mut MemberState) -> Option<T>) -> T {
         loop {
             let changed = self.member.changed.notified();
             if let Some(result) = ready(&mut self.member.state()) {
@@ -349,8 +349,8 @@ impl Drop for KafkaReader {
             state.leaving |= !handed_on;
         });
         if !handed_on {
-            let own = |member: &mut Arc<Member>| Arc::ptr_eq(member, &self.member);
-            locked(&self.seat).member.take_if(own);
+            let own = |member: &mut Arc<GroupMember>| Arc::ptr_eq(member, &self.member);
+            locked(&self.membership).member.take_if(own);
         }
     }
 }

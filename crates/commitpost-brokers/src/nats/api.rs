@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     connection::Connection,
-    subjects::{Transform, matches, overlap},
+    subjects::{SubjectTransform, matches, overlap},
 };
 use crate::link::step;
 
@@ -20,7 +20,7 @@ const MAX_BYTES_REQUIRED: u32 = 10113;
 const NO_ROOM: [u32; 2] = [10047, 10005];
 
 #[derive(Deserialize)]
-pub struct Refusal {
+pub struct ApiError {
     pub code: u16,
     #[serde(default)]
     pub err_code: u32,
@@ -28,21 +28,21 @@ pub struct Refusal {
     pub description: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn fault(&self, verb: &str) -> Fault {
         Fault::outage(format!("JetStream refused {verb}: {}", self.description))
     }
 }
 
 #[derive(Deserialize)]
-pub struct Stream {
+pub struct StreamInfo {
     pub config: StreamConfig,
     pub state: StreamState,
-    cluster: Option<Cluster>,
+    cluster: Option<ClusterInfo>,
 }
 
 #[derive(Deserialize)]
-struct Cluster {
+struct ClusterInfo {
     leader: Option<String>,
 }
 
@@ -51,7 +51,7 @@ struct Cluster {
 pub struct StreamConfig {
     pub name: String,
     pub subjects: Vec<String>,
-    pub subject_transform: Option<Transform>,
+    pub subject_transform: Option<SubjectTransform>,
     mirror: Option<Upstream>,
     sources: Vec<Upstream>,
     pub retention: String,
@@ -73,7 +73,7 @@ pub struct StreamConfig {
 #[serde(default)]
 struct Upstream {
     filter_subject: String,
-    subject_transforms: Vec<Transform>,
+    subject_transforms: Vec<SubjectTransform>,
 }
 
 #[derive(Default, Deserialize)]
@@ -150,7 +150,7 @@ pub struct Sequences {
 
 /// A message read by its sequence number. Its headers and data are in Base64.
 #[derive(Deserialize)]
-pub struct Stored {
+pub struct StoredMessage {
     pub subject: String,
     pub seq: u64,
     pub time: Timestamp,
@@ -179,10 +179,10 @@ impl Connection {
         &self,
         verb: &str,
         body: Value,
-    ) -> Result<Result<T, Refusal>, Fault> {
+    ) -> Result<Result<T, ApiError>, Fault> {
         #[derive(Deserialize)]
         struct Reply {
-            error: Option<Refusal>,
+            error: Option<ApiError>,
         }
         let body = if body.is_null() {
             String::new()
@@ -221,15 +221,17 @@ impl Connection {
 
     async fn names(&self, mut query: Value) -> Result<Vec<String>, Fault> {
         #[derive(Default, Deserialize)]
-        struct Page {
+        struct StreamNames {
             streams: Option<Vec<String>>,
             total: usize,
         }
         let mut names = Vec::new();
         loop {
             query["offset"] = names.len().into();
-            let page = self.call::<Page>("STREAM.NAMES", query.clone()).await?;
-            let Page { streams, total } = page.unwrap_or_default();
+            let page = self
+                .call::<StreamNames>("STREAM.NAMES", query.clone())
+                .await?;
+            let StreamNames { streams, total } = page.unwrap_or_default();
             let streams = streams.unwrap_or_default();
             let is_last = streams.is_empty() || names.len() + streams.len() >= total;
             names.extend(streams);
@@ -243,7 +245,7 @@ impl Connection {
     pub async fn indirect_holder(&self, topic: &str) -> Result<Option<String>, Fault> {
         for name in self.names(json!({})).await? {
             let verb = format!("STREAM.INFO.{name}");
-            let Some(Stream { config, .. }) = self.call(&verb, Value::Null).await? else {
+            let Some(StreamInfo { config, .. }) = self.call(&verb, Value::Null).await? else {
                 continue;
             };
             let upstreams = Vec::from_iter(config.mirror.iter().chain(&config.sources));
@@ -259,9 +261,9 @@ impl Connection {
         Ok(None)
     }
 
-    pub async fn stream(&self, name: &str) -> Result<Stream, Fault> {
+    pub async fn stream(&self, name: &str) -> Result<StreamInfo, Fault> {
         let verb = format!("STREAM.INFO.{name}");
-        let found: Option<Stream> = self.call(&verb, Value::Null).await?;
+        let found: Option<StreamInfo> = self.call(&verb, Value::Null).await?;
         let stream =
             found.ok_or_else(|| Fault::outage(format!("the stream {name} was deleted")))?;
         // Then any replica answers, however far behind it is.
@@ -315,14 +317,14 @@ impl Connection {
         stream: &str,
         filter: &str,
         sequence: u64,
-    ) -> Result<Option<Stored>, Fault> {
+    ) -> Result<Option<StoredMessage>, Fault> {
         #[derive(Deserialize)]
-        struct Found {
-            message: Stored,
+        struct MessageReply {
+            message: StoredMessage,
         }
         let query = json!({"seq": sequence, "next_by_subj": filter});
         let found = self
-            .call::<Found>(&format!("STREAM.MSG.GET.{stream}"), query)
+            .call::<MessageReply>(&format!("STREAM.MSG.GET.{stream}"), query)
             .await?;
         Ok(found.map(|found| found.message))
     }

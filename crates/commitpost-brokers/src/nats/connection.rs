@@ -14,7 +14,7 @@ use crate::{link::step, tls::Tls};
 pub const PUBLISH_DENIED: &str = "Violation for Publish to";
 
 #[derive(Clone)]
-pub struct Server {
+pub struct NatsServer {
     pub url: Endpoint,
     addresses: Vec<ServerAddr>,
     user: Option<(String, Option<String>)>,
@@ -28,7 +28,7 @@ pub struct Connection {
     trouble: watch::Receiver<Option<(String, Duration)>>,
 }
 
-impl Server {
+impl NatsServer {
     /// The URL is `nats://[user:password@|token@]host[:port][,host[:port]...]`.
     pub fn new(url: &Endpoint, settings: &mut Settings) -> Result<Self, Fault> {
         let rest = url.expose().split_once("//").unwrap_or_default().1;

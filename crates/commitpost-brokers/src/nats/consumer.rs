@@ -6,9 +6,9 @@ use commitpost_core::Fault;
 use serde_json::{Value, json};
 
 use super::{
-    api::{Consumer, Stream},
+    api::{Consumer, StreamInfo},
     connection::Connection,
-    lane::{Place, Route},
+    reader::{StreamCursor, StreamTopics},
 };
 
 /// JetStream's code for a `max_ack_pending` above a limit. The description ends in that limit.
@@ -17,10 +17,10 @@ const TOO_MANY_PENDING: u32 = 10121;
 /// The consumer, if it exists. Fails if the route cannot be read through it.
 pub async fn find(
     connection: &Connection,
-    route: &Route,
-    info: &Stream,
+    route: &StreamTopics,
+    info: &StreamInfo,
 ) -> Result<Option<Consumer>, Fault> {
-    let Route {
+    let StreamTopics {
         stream, pipeline, ..
     } = route;
     let is_queue = info.config.retention == "workqueue";
@@ -58,8 +58,8 @@ pub async fn find(
 /// The consumer, which is made if it is missing.
 pub async fn open(
     connection: &Connection,
-    route: &Route,
-    place: Option<Place>,
+    route: &StreamTopics,
+    place: Option<StreamCursor>,
 ) -> Result<Consumer, Fault> {
     let info = connection.stream(&route.stream).await?;
     if let Some(found) = find(connection, route, &info).await? {
@@ -100,7 +100,7 @@ pub async fn open(
     }
 }
 
-fn filter(route: &Route) -> &str {
+fn filter(route: &StreamTopics) -> &str {
     match route.filter() {
         ">" => "",
         filter => filter,
@@ -132,7 +132,7 @@ impl Consumer {
     }
 
     /// Why it sends nothing, if it is paused.
-    pub fn pause(&self, route: &Route) -> Option<String> {
+    pub fn pause(&self, route: &StreamTopics) -> Option<String> {
         let (stream, name) = (&route.stream, &route.pipeline);
         self.paused.then(|| {
             format!(

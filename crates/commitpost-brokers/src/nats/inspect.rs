@@ -8,8 +8,8 @@ use commitpost_core::{Fault, Finding, describe};
 use serde_json::json;
 
 use super::{
-    api::{Account, Stream, StreamConfig, no_stream, stream_name},
-    connection::{Connection, PUBLISH_DENIED, Server},
+    api::{Account, StreamConfig, StreamInfo, no_stream, stream_name},
+    connection::{Connection, NatsServer, PUBLISH_DENIED},
     subjects::{has_wildcard, overlap},
 };
 use crate::link::step;
@@ -18,13 +18,16 @@ use crate::link::step;
 const SUBJECTS_TRIED: usize = 32;
 
 pub struct Inspection<'a> {
-    server: &'a Server,
+    server: &'a NatsServer,
     connection: Connection,
     findings: &'a mut Vec<Finding>,
 }
 
 impl<'a> Inspection<'a> {
-    pub async fn new(server: &'a Server, findings: &'a mut Vec<Finding>) -> Result<Self, Fault> {
+    pub async fn new(
+        server: &'a NatsServer,
+        findings: &'a mut Vec<Finding>,
+    ) -> Result<Self, Fault> {
         let connection = server.connect().await?;
         Ok(Self {
             server,
@@ -48,7 +51,7 @@ impl<'a> Inspection<'a> {
     }
 
     /// Notes what the streams of `filter` do with a message that they acknowledged.
-    pub async fn streams(&mut self, filter: &str, create: bool) -> Result<Vec<Stream>, Fault> {
+    pub async fn streams(&mut self, filter: &str, create: bool) -> Result<Vec<StreamInfo>, Fault> {
         let (connection, mut streams) = (self.connection().await?, Vec::new());
         for name in connection.streams_of(filter).await? {
             let stream = connection.stream(&name).await?;
@@ -119,13 +122,13 @@ impl<'a> Inspection<'a> {
         &mut self,
         name: &str,
         pipeline: &str,
-        stream: Option<&Stream>,
+        stream: Option<&StreamInfo>,
     ) -> Result<(), Fault> {
         let subject = format!("$JS.API.CONSUMER.DURABLE.CREATE.{name}.{pipeline}");
         if let Some(reason) = self.refusal(subject, "{").await? {
             self.note(Finding::fail(reason));
         }
-        let Some(Stream { config, state, .. }) = stream else {
+        let Some(StreamInfo { config, state, .. }) = stream else {
             return Ok(());
         };
         let account = self.account(config.num_replicas).await?.unwrap_or_default();
@@ -143,9 +146,9 @@ impl<'a> Inspection<'a> {
     }
 
     /// Checks the subjects that a sink's `pattern` stands for, as far as the streams tell them.
-    pub async fn publishing(&mut self, pattern: &str, streams: &[Stream]) -> Result<(), Fault> {
+    pub async fn publishing(&mut self, pattern: &str, streams: &[StreamInfo]) -> Result<(), Fault> {
         let mut subjects = Vec::new();
-        for Stream { config, state, .. } in streams {
+        for StreamInfo { config, state, .. } in streams {
             subjects.extend(config.subjects.iter().filter_map(|s| overlap(s, pattern)));
             if (1..=SUBJECTS_TRIED as u64).contains(&state.num_subjects) {
                 let (verb, query) = (
@@ -155,7 +158,7 @@ impl<'a> Inspection<'a> {
                 let used = self
                     .connection()
                     .await?
-                    .call::<Stream>(&verb, query)
+                    .call::<StreamInfo>(&verb, query)
                     .await?;
                 subjects.extend(used.into_iter().flat_map(|s| s.state.subjects.into_keys()));
             }
@@ -240,7 +243,7 @@ impl<'a> Inspection<'a> {
     }
 }
 
-fn durability(Stream { config, state, .. }: &Stream) -> Vec<Finding> {
+fn durability(StreamInfo { config, state, .. }: &StreamInfo) -> Vec<Finding> {
     let StreamConfig {
         name,
         storage,

@@ -5,7 +5,7 @@ mod connection;
 mod consumer;
 mod inspect;
 mod journal;
-mod lane;
+mod reader;
 mod sink;
 mod source;
 mod subjects;

@@ -19,8 +19,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     SUBJECT,
-    api::{Refusal, no_stream},
-    connection::{Connection, Server},
+    api::{ApiError, no_stream},
+    connection::{Connection, NatsServer},
     inspect::Inspection,
     subjects::{has_wildcard, matches},
 };
@@ -35,7 +35,7 @@ const RESERVED: [&str; 2] = ["$", "_INBOX"];
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
     let encoder = Encoder::new(settings, Binding::Text, SUBJECT)?;
     Ok(Arc::new(NatsSink {
-        server: Server::new(url, settings)?,
+        server: NatsServer::new(url, settings)?,
         create: settings.flag("create")?.unwrap_or(false),
         pattern: encoder.topic.pattern(None),
         encoder,
@@ -44,14 +44,14 @@ pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<
 }
 
 struct NatsSink {
-    server: Server,
+    server: NatsServer,
     create: bool,
     pattern: String,
     encoder: Encoder,
     link: Link<Connection>,
 }
 
-enum Answer {
+enum PublishResult {
     Given(Outcome),
     NoStream(String),
 }
@@ -87,7 +87,7 @@ fn headers(message: &Message, id: String) -> Result<HeaderMap, String> {
 fn judge(subject: &str, reply: &[u8]) -> Outcome {
     #[derive(Default, Deserialize)]
     struct Ack {
-        error: Option<Refusal>,
+        error: Option<ApiError>,
         seq: Option<u64>,
     }
     let Ack { error, seq } = serde_json::from_slice(reply).unwrap_or_default();
@@ -118,7 +118,7 @@ impl NatsSink {
         &self,
         connection: &Connection,
         encoded: &Encoded<'_>,
-    ) -> Result<Answer, String> {
+    ) -> Result<PublishResult, String> {
         for (message, index) in encoded.messages.iter().zip(0..) {
             let subject = &message.topic;
             let strays = |to: &&str| subject.starts_with(to) && !self.pattern.starts_with(to);
@@ -133,7 +133,9 @@ impl NatsSink {
             let outcome = match reply.await {
                 Ok(reply) => judge(subject, &reply.payload),
                 Err(error) => match error.kind() {
-                    RequestErrorKind::NoResponders => return Ok(Answer::NoStream(subject.clone())),
+                    RequestErrorKind::NoResponders => {
+                        return Ok(PublishResult::NoStream(subject.clone()));
+                    }
                     RequestErrorKind::InvalidSubject => return Err(describe(&error)),
                     RequestErrorKind::MaxPayloadExceeded => {
                         return Err(format!(
@@ -148,10 +150,10 @@ impl NatsSink {
                 },
             };
             if outcome != Outcome::Durable {
-                return Ok(Answer::Given(outcome));
+                return Ok(PublishResult::Given(outcome));
             }
         }
-        Ok(Answer::Given(Outcome::Durable))
+        Ok(PublishResult::Given(Outcome::Durable))
     }
 
     /// Publishes the events that are not tried yet, and returns those that found no stream.
@@ -169,8 +171,8 @@ impl NatsSink {
         let collect = async {
             while let Some((index, answer)) = answers.next().await {
                 match answer {
-                    Ok(Answer::Given(outcome)) => outcomes[index] = outcome,
-                    Ok(Answer::NoStream(subject)) => homeless.push((index, subject)),
+                    Ok(PublishResult::Given(outcome)) => outcomes[index] = outcome,
+                    Ok(PublishResult::NoStream(subject)) => homeless.push((index, subject)),
                     Err(reason) => outcomes[index] = Outcome::Rejected(reason),
                 }
             }

@@ -17,14 +17,14 @@ use serde_json::Value;
 use super::{
     FILTER,
     api::{no_stream, stream_name},
-    connection::{Connection, Server},
+    connection::{Connection, NatsServer},
     consumer,
     inspect::Inspection,
-    lane::{Lane, Ledger, POSITIONS, Place, Route},
+    reader::{POSITIONS, Settler, StreamCursor, StreamReader, StreamTopics},
     subjects::overlap,
 };
 use crate::{
-    feed::{self, Feed},
+    feed::{self, RecordFeed},
     link::locked,
 };
 
@@ -43,7 +43,7 @@ pub fn source(
         ));
     }
     Ok(Arc::new(NatsSource {
-        server: Server::new(url, settings)?,
+        server: NatsServer::new(url, settings)?,
         topics: feed::topics(settings, FILTER)?,
         create: settings.flag("create")?.unwrap_or(false),
         context: context.clone(),
@@ -52,7 +52,7 @@ pub fn source(
 }
 
 struct NatsSource {
-    server: Server,
+    server: NatsServer,
     topics: Vec<String>,
     create: bool,
     context: Context,
@@ -62,7 +62,10 @@ struct NatsSource {
 
 impl NatsSource {
     /// The streams to read, and the topics that have none.
-    async fn routes(&self, connection: &Connection) -> Result<(Vec<Route>, Vec<&str>), Fault> {
+    async fn routes(
+        &self,
+        connection: &Connection,
+    ) -> Result<(Vec<StreamTopics>, Vec<&str>), Fault> {
         let (mut routes, mut homeless) = (Vec::new(), Vec::from_iter(&self.topics));
         for name in self.streams(connection).await? {
             let config = connection.stream(&name).await?.config;
@@ -73,7 +76,7 @@ impl NatsSource {
             let topics = Vec::from_iter(self.topics.iter().filter(takes).cloned());
             homeless.retain(|topic| !takes(topic));
             if !topics.is_empty() {
-                routes.push(Route {
+                routes.push(StreamTopics {
                     stream: name,
                     topics: config.stored_as(&topics)?,
                     transform: config.subject_transform,
@@ -141,14 +144,14 @@ impl NatsSource {
         Ok(())
     }
 
-    async fn drain_end(&self, connection: &Connection, route: &Route) -> Result<u64, Fault> {
+    async fn drain_end(&self, connection: &Connection, route: &StreamTopics) -> Result<u64, Fault> {
         let last = connection.stream(&route.stream).await?.state.last_seq;
         Ok(*locked(&self.drain_ends)
             .entry(route.stream.clone())
             .or_insert(last))
     }
 
-    async fn place(&self, route: &Route) -> Result<Option<Place>, Fault> {
+    async fn place(&self, route: &StreamTopics) -> Result<Option<StreamCursor>, Fault> {
         feed::load(&*self.context.store, &route.position()).await
     }
 }
@@ -171,7 +174,7 @@ impl Source for NatsSource {
             routes = self.routes(&connection).await?.0;
         }
         known.extend(routes.iter().map(|route| route.stream.clone()));
-        let (mut lanes, mut ledgers) = (Vec::new(), Vec::new());
+        let (mut readers, mut settlers) = (Vec::new(), Vec::new());
         for (route, number) in routes.iter().zip(0..) {
             let end = match term.drain {
                 true => Some(self.drain_end(&connection, route).await?),
@@ -179,20 +182,21 @@ impl Source for NatsSource {
             };
             let consumer = consumer::open(&connection, route, self.place(route).await?).await?;
             let store = term.store.clone();
-            let lane =
-                Lane::open(&connection, route.clone(), &consumer, store, number, end).await?;
-            ledgers.push(lane.ledger.clone());
-            let batches = stream::try_unfold(lane, |mut lane| async {
-                Ok(lane.next().await?.map(|records| (records, lane)))
+            let reader =
+                StreamReader::open(&connection, route.clone(), &consumer, store, number, end)
+                    .await?;
+            settlers.push(reader.settler.clone());
+            let batches = stream::try_unfold(reader, |mut reader| async {
+                Ok(reader.next().await?.map(|records| (records, reader)))
             });
-            lanes.push(batches.boxed());
+            readers.push(batches.boxed());
         }
         Ok(Box::new(NatsReader {
-            feed: Feed::new(stream::select_all(lanes)),
+            feed: RecordFeed::new(stream::select_all(readers)),
             topics: self.topics.clone(),
             known,
             connection,
-            ledgers,
+            settlers,
         }))
     }
 
@@ -272,12 +276,12 @@ impl Source for NatsSource {
 }
 
 struct NatsReader {
-    feed: Feed,
+    feed: RecordFeed,
     topics: Vec<String>,
     /// The streams that matched when the term began.
     known: BTreeSet<String>,
     connection: Connection,
-    ledgers: Vec<Arc<Ledger>>,
+    settlers: Vec<Arc<Settler>>,
 }
 
 impl NatsReader {
@@ -306,9 +310,9 @@ impl Reader for NatsReader {
     }
 
     async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
-        for (ledger, number) in self.ledgers.iter().zip(0..) {
-            ledger
-                .settle(feed::of_lane(&positions, number).collect())
+        for (settler, number) in self.settlers.iter().zip(0..) {
+            settler
+                .settle(feed::of_stream(&positions, number).collect())
                 .await?;
         }
         Ok(())

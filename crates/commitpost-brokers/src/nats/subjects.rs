@@ -44,12 +44,12 @@ pub fn has_wildcard(filter: &str) -> bool {
 /// A stream stores what is published to `src` under `dest`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub struct Transform {
+pub struct SubjectTransform {
     src: String,
     dest: String,
 }
 
-impl Transform {
+impl SubjectTransform {
     fn source(&self) -> &str {
         if self.src.is_empty() { ">" } else { &self.src }
     }
@@ -123,7 +123,7 @@ mod tests {
             ("a.*", "{{split(1,-)}}", "a.b", None),
         ] {
             let (src, dest) = (src.to_owned(), dest.to_owned());
-            let transform = Transform { src, dest };
+            let transform = SubjectTransform { src, dest };
             assert_eq!(transform.apply(topic).as_deref(), stored, "{transform:?}");
         }
     }

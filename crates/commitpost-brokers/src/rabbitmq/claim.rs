@@ -31,7 +31,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     QUEUE,
     connection::{Connection, answer, ask_unless, failed, no_queue, refused, table},
-    probe::Right,
+    probe::Permission,
 };
 use crate::link::{STEP, locked};
 
@@ -46,7 +46,7 @@ const PROMPT: Duration = Duration::from_secs(3);
 const AFTER_SILENCE: Duration = Duration::from_secs(90);
 
 /// A queue that this connection alone may read.
-pub struct Claim {
+pub struct QueueClaim {
     pub messages: u32,
     /// Dropping it gives up the marker.
     pub _marker: Option<Consumer>,
@@ -87,7 +87,7 @@ impl Claimant {
     }
 
     /// Waits until this connection is the queue's only reader.
-    pub async fn claim(&self, connection: &Connection) -> Result<Claim, Fault> {
+    pub async fn claim(&self, connection: &Connection) -> Result<QueueClaim, Fault> {
         let (started, mut marker, mut has_lock) = (Instant::now(), None, false);
         let mut is_marked = false;
         // A queue without a leader answers that it has nothing, so the wait starts again when the
@@ -115,7 +115,7 @@ impl Claimant {
                 let (_, since) = steady.get_or_insert((consumers, Instant::now()));
                 if readers.lost == 0 || since.elapsed() >= AFTER_DEATH {
                     locked(&self.silent_since).take();
-                    return Ok(Claim {
+                    return Ok(QueueClaim {
                         messages: found.message_count(),
                         _marker: marker,
                     });
@@ -230,14 +230,14 @@ impl Claimant {
         consumers: u32,
     ) -> Result<Vec<Finding>, Fault> {
         if let Some(fault) = connection
-            .lacks(Right::Configure, &self.lock_name())
+            .lacks(Permission::Configure, &self.lock_name())
             .await?
         {
             return Ok(vec![Finding::fail(fault)]);
         }
         let mut findings = Vec::new();
         for name in self.markers() {
-            for right in [Right::Configure, Right::Read] {
+            for right in [Permission::Configure, Permission::Read] {
                 if findings.is_empty()
                     && let Some(fault) = connection.lacks(right, &name).await?
                 {

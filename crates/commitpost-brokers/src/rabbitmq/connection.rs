@@ -19,7 +19,7 @@ use lapin::{
     uri::AMQPUri,
 };
 
-use super::probe::Right;
+use super::probe::Permission;
 use crate::{
     link::{STEP, step},
     tls::Tls,
@@ -29,7 +29,7 @@ use crate::{
 const HEAD_START: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Server {
+pub struct RabbitServer {
     url: Endpoint,
     hosts: Vec<AMQPUri>,
     /// The host to try first. It moves on with each connection, so that a node which takes
@@ -40,7 +40,7 @@ pub struct Server {
 
 pub struct Connection(pub lapin::Connection);
 
-impl Server {
+impl RabbitServer {
     /// The URL is `amqp://[user:password@]host[:port][,host[:port]...][/vhost][?options]`.
     /// `heartbeat` is in seconds, and applies unless the URL has one.
     pub fn new(url: &Endpoint, settings: &mut Settings, heartbeat: u16) -> Result<Self, Fault> {
@@ -152,12 +152,12 @@ fn address(uri: &AMQPUri) -> String {
 }
 
 /// The server's answer to a request that it would not carry out. It closes the request's channel.
-pub struct Refusal {
+pub struct ChannelError {
     pub kind: AMQPSoftError,
     pub words: String,
 }
 
-impl Refusal {
+impl ChannelError {
     pub fn fault(self) -> Fault {
         let Self { kind, words } = self;
         let advice = if kind != AMQPSoftError::ACCESSREFUSED {
@@ -188,7 +188,7 @@ pub async fn ask<T>(request: impl Future<Output = lapin::Result<T>>) -> Result<T
 /// [`ask`], where a refusal is an answer.
 pub async fn answer<T>(
     request: impl Future<Output = lapin::Result<T>>,
-) -> Result<Result<T, Refusal>, Fault> {
+) -> Result<Result<T, ChannelError>, Fault> {
     ask(async {
         match request.await {
             Ok(done) => Ok(Ok(done)),
@@ -205,16 +205,16 @@ pub async fn ask_unless<T>(
 ) -> Result<Option<T>, Fault> {
     match answer(request).await? {
         Err(refusal) if refusal.kind == kind => Ok(None),
-        answered => answered.map(Some).map_err(Refusal::fault),
+        answered => answered.map(Some).map_err(ChannelError::fault),
     }
 }
 
-pub fn refused(error: &lapin::Error) -> Option<Refusal> {
+pub fn refused(error: &lapin::Error) -> Option<ChannelError> {
     let ErrorKind::ProtocolError(error) = error.kind() else {
         return None;
     };
     match error.kind() {
-        AMQPErrorKind::Soft(kind) => Some(Refusal {
+        AMQPErrorKind::Soft(kind) => Some(ChannelError {
             kind: kind.clone(),
             words: error.get_message().to_string(),
         }),
@@ -249,7 +249,7 @@ impl Connection {
         match answer(lookup).await? {
             // The same code is given for a queue whose node is down, with other words.
             Err(refusal) if refusal.words.starts_with("NOT_FOUND - no queue") => Ok(None),
-            found => found.map(Some).map_err(Refusal::fault),
+            found => found.map(Some).map_err(ChannelError::fault),
         }
     }
 
@@ -275,7 +275,7 @@ impl Connection {
         if !create {
             return Ok(Finding::fail(no_queue(name)));
         }
-        Ok(match self.lacks(Right::Configure, name).await? {
+        Ok(match self.lacks(Permission::Configure, name).await? {
             Some(fault) => Finding::fail(fault),
             None => Finding::ok(format!("a quorum queue {name} will be made on first use")),
         })

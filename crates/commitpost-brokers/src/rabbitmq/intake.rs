@@ -23,19 +23,19 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     connection::{Connection, ask, failed},
-    lane::Lane,
     priority,
-    probe::Kind,
+    probe::QueueType,
+    reader::QueueReader,
     spool,
 };
-use crate::{feed::Batch, link::locked};
+use crate::{feed::Fetched, link::locked};
 
 /// The most messages in one batch, and so in one stored value.
 const CHUNK: usize = 64;
 const SPOOL_BYTES: usize = 1 << 20;
 
 enum Receipt {
-    /// The number of a lane, and a delivery tag on its channel.
+    /// The index of a queue reader, and a delivery tag on its channel.
     Tag(usize, u64),
     /// The name of a stored group, shared by its unsettled events.
     Spooled(Arc<String>),
@@ -50,7 +50,7 @@ struct Receipts {
 
 pub struct Intake {
     connection: Connection,
-    lanes: Vec<Lane>,
+    readers: Vec<QueueReader>,
     prefetch: u16,
     store: Arc<dyn Store>,
     receipts: Mutex<Receipts>,
@@ -61,13 +61,13 @@ pub struct Intake {
 impl Intake {
     pub fn new(
         connection: Connection,
-        lanes: Vec<Lane>,
+        readers: Vec<QueueReader>,
         store: Arc<dyn Store>,
         prefetch: u16,
     ) -> Self {
         Self {
             connection,
-            lanes,
+            readers,
             prefetch,
             store,
             receipts: Mutex::default(),
@@ -76,7 +76,11 @@ impl Intake {
     }
 
     /// Yields the spool, and then each queue: in a drain, as many messages as it had when claimed.
-    pub async fn run(&self, drain: bool, out: &mpsc::UnboundedSender<Batch>) -> Result<(), Fault> {
+    pub async fn run(
+        &self,
+        drain: bool,
+        out: &mpsc::UnboundedSender<Fetched>,
+    ) -> Result<(), Fault> {
         for (name, events) in spool::list(&*self.store).await? {
             let _ = out.send(Ok(self.issue_spooled(name, events)));
         }
@@ -85,25 +89,25 @@ impl Intake {
             .subscribe()
             .wait_for(|&count| count == 0)
             .await;
-        let lanes = (0..self.lanes.len()).map(|number| self.consume(number, drain, out));
-        try_join_all(lanes).await.map(drop)
+        let readers = (0..self.readers.len()).map(|number| self.consume(number, drain, out));
+        try_join_all(readers).await.map(drop)
     }
 
     async fn consume(
         &self,
         number: usize,
         drain: bool,
-        out: &mpsc::UnboundedSender<Batch>,
+        out: &mpsc::UnboundedSender<Fetched>,
     ) -> Result<(), Fault> {
-        let lane = &self.lanes[number];
-        let (queue, mut left) = (&lane.queue, drain.then_some(lane.claim.messages));
-        if left == Some(0) && lane.kind == Kind::Classic {
+        let reader = &self.readers[number];
+        let (queue, mut left) = (&reader.queue, drain.then_some(reader.claim.messages));
+        if left == Some(0) && reader.kind == QueueType::Classic {
             return Ok(());
         }
-        let consumer = lane.subscribe(&self.connection, self.prefetch).await?;
+        let consumer = reader.subscribe(&self.connection, self.prefetch).await?;
         if left == Some(0) {
             // A quorum queue without a leader says that it is empty. Now it has one.
-            let found = lane.look(&self.connection).await?;
+            let found = reader.look(&self.connection).await?;
             let ready = found.ok_or_else(|| leaderless(queue))?.message_count();
             left = Some(ready.saturating_add(self.prefetch.into()));
         }
@@ -114,7 +118,7 @@ impl Intake {
             let Ok(chunk) = tokio::time::timeout(Duration::from_secs(1), chunks.next()).await
             else {
                 // Messages that a drain counted may have expired since.
-                if left.is_some() && self.is_empty(lane).await? {
+                if left.is_some() && self.is_empty(reader).await? {
                     break;
                 }
                 continue;
@@ -125,7 +129,7 @@ impl Intake {
             for delivery in &deliveries {
                 let priority = delivery.properties.priority().unwrap_or(0);
                 // Events without a key have no order to lose.
-                if priority > lane.top_priority && decode(queue, delivery).key().is_some() {
+                if priority > reader.top_priority && decode(queue, delivery).key().is_some() {
                     return priority::stop(&*self.store, queue, priority).await;
                 }
             }
@@ -136,7 +140,7 @@ impl Intake {
                 .count();
             let fresh = deliveries.split_off(counted);
             leading &= fresh.is_empty();
-            let mut records = self.spool(lane, deliveries).await?;
+            let mut records = self.spool(reader, deliveries).await?;
             let issue =
                 |d: &Delivery| self.issue(decode(queue, d), Receipt::Tag(number, d.delivery_tag));
             records.extend(fresh.iter().map(issue));
@@ -146,20 +150,20 @@ impl Intake {
     }
 
     /// Whether all that was taken is settled and the queue has no more.
-    async fn is_empty(&self, lane: &Lane) -> Result<bool, Fault> {
+    async fn is_empty(&self, reader: &QueueReader) -> Result<bool, Fault> {
         let issued = locked(&self.receipts).issued;
         if *self.unsettled.borrow() > 0 {
             return Ok(false);
         }
-        let found = lane.look(&self.connection).await?;
+        let found = reader.look(&self.connection).await?;
         Ok(found.is_some_and(|found| found.message_count() == 0)
             && locked(&self.receipts).issued == issued)
     }
 
     /// Whether nothing is left in any queue, in the spool or in flight.
     pub async fn is_idle(&self) -> Result<bool, Fault> {
-        for lane in &self.lanes {
-            if !self.is_empty(lane).await? {
+        for reader in &self.readers {
+            if !self.is_empty(reader).await? {
                 return Ok(false);
             }
         }
@@ -168,19 +172,23 @@ impl Intake {
 
     /// Names a quorum queue that has no leader now. Its consumer is told nothing.
     pub async fn stall(&self) -> Result<Option<Fault>, Fault> {
-        for lane in &self.lanes {
-            if lane.kind == Kind::Quorum && lane.look(&self.connection).await?.is_none() {
-                return Ok(Some(leaderless(&lane.queue)));
+        for reader in &self.readers {
+            if reader.kind == QueueType::Quorum && reader.look(&self.connection).await?.is_none() {
+                return Ok(Some(leaderless(&reader.queue)));
             }
         }
         Ok(None)
     }
 
-    async fn spool(&self, lane: &Lane, deliveries: Vec<Delivery>) -> Result<Vec<Record>, Fault> {
+    async fn spool(
+        &self,
+        reader: &QueueReader,
+        deliveries: Vec<Delivery>,
+    ) -> Result<Vec<Record>, Fault> {
         let (mut records, mut events, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (index, delivery) in deliveries.iter().enumerate() {
             bytes += delivery.data.len();
-            events.push(decode(&lane.queue, delivery));
+            events.push(decode(&reader.queue, delivery));
             if bytes >= SPOOL_BYTES || index + 1 == deliveries.len() {
                 let name = {
                     let mut receipts = locked(&self.receipts);
@@ -192,7 +200,8 @@ impl Intake {
                 bytes = 0;
             }
         }
-        lane.acknowledge(deliveries.iter().map(|d| d.delivery_tag).collect())
+        reader
+            .acknowledge(deliveries.iter().map(|d| d.delivery_tag).collect())
             .await?;
         Ok(records)
     }
@@ -214,17 +223,17 @@ impl Intake {
 
     pub async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
         let (mut tags, mut groups, mut settled) =
-            (vec![Vec::new(); self.lanes.len()], Vec::new(), 0);
+            (vec![Vec::new(); self.readers.len()], Vec::new(), 0);
         for position in positions {
             match locked(&self.receipts).open.remove(&position) {
-                Some(Receipt::Tag(lane, tag)) => tags[lane].push(tag),
+                Some(Receipt::Tag(reader, tag)) => tags[reader].push(tag),
                 Some(Receipt::Spooled(name)) => groups.extend(Arc::into_inner(name)),
                 None => continue,
             }
             settled += 1;
         }
-        for (lane, tags) in self.lanes.iter().zip(tags) {
-            lane.acknowledge(tags).await?;
+        for (reader, tags) in self.readers.iter().zip(tags) {
+            reader.acknowledge(tags).await?;
         }
         for name in groups {
             spool::remove(&*self.store, &name).await?;
@@ -234,7 +243,7 @@ impl Intake {
     }
 
     fn channels(&self) -> impl Iterator<Item = &Channel> {
-        self.lanes.iter().filter_map(Lane::channel)
+        self.readers.iter().filter_map(QueueReader::channel)
     }
 
     pub fn is_open(&self) -> bool {

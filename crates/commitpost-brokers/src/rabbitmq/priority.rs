@@ -5,16 +5,16 @@
 
 use commitpost_core::{Fault, Store};
 
-use super::probe::{Declared, Kind};
+use super::probe::{Declared, QueueType};
 use crate::feed;
 
 const STOPS: &str = "rabbitmq.priority.";
 
 /// The highest priority that overtakes nothing.
-pub fn highest_plain(kind: Kind, declared: Option<&Declared>) -> u8 {
+pub fn highest_plain(kind: QueueType, declared: Option<&Declared>) -> u8 {
     match (kind, declared) {
         // RabbitMQ 4 lets higher ones go first, however the queue was declared.
-        (Kind::Quorum, _) => 4,
+        (QueueType::Quorum, _) => 4,
         (_, Some(queue)) if !queue.has("x-max-priority") => u8::MAX,
         (_, Some(_) | None) => 0,
     }

@@ -14,17 +14,17 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 
-use super::connection::{Connection, Refusal, answer, ask, table};
+use super::connection::{ChannelError, Connection, answer, ask, table};
 
 #[derive(Clone, Copy)]
-pub enum Right {
+pub enum Permission {
     Configure,
     Write,
     Read,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum QueueType {
     Classic,
     Quorum,
     Stream,
@@ -70,28 +70,28 @@ impl Declared {
 
 impl Connection {
     /// Why the user lacks the right on a name, if it does.
-    pub async fn lacks(&self, right: Right, name: &str) -> Result<Option<Fault>, Fault> {
+    pub async fn lacks(&self, right: Permission, name: &str) -> Result<Option<Fault>, Fault> {
         let refusal = match right {
-            Right::Configure => {
+            Permission::Configure => {
                 let invalid = table([("x-expires", AMQPValue::LongInt(-1))]);
                 let options = QueueDeclareOptions::durable();
                 let channel = self.channel().await?;
                 let declare = channel.queue_declare(name.into(), options, invalid);
                 answer(declare).await?.err()
             }
-            Right::Write => self.try_publishing(name, &[name]).await?,
-            Right::Read => self.try_consuming(name).await?,
+            Permission::Write => self.try_publishing(name, &[name]).await?,
+            Permission::Read => self.try_consuming(name).await?,
         };
         // Other things are refused with the same code, such as a routing key.
-        let is_lack = |refusal: &Refusal| {
+        let is_lack = |refusal: &ChannelError| {
             let about = |kind| refusal.words.contains(&format!(" access to {kind} '"));
             refusal.kind == ACCESSREFUSED && (about("queue") || about("exchange"))
         };
         // RabbitMQ 3 does not say which right it misses.
         let access = match right {
-            Right::Configure => "no configure access",
-            Right::Write => "no write access",
-            Right::Read => "no read access",
+            Permission::Configure => "no configure access",
+            Permission::Write => "no write access",
+            Permission::Read => "no read access",
         };
         let lack = refusal.filter(is_lack);
         Ok(lack.map(|refusal| refusal.fault().about(access)))
@@ -103,7 +103,7 @@ impl Connection {
         &self,
         exchange: &str,
         keys: &[&str],
-    ) -> Result<Option<Refusal>, Fault> {
+    ) -> Result<Option<ChannelError>, Fault> {
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -134,7 +134,7 @@ impl Connection {
     }
 
     /// Subscribes from an offset, which only a stream takes, without the limit that a stream needs.
-    async fn try_consuming(&self, queue: &str) -> Result<Option<Refusal>, Fault> {
+    async fn try_consuming(&self, queue: &str) -> Result<Option<ChannelError>, Fault> {
         let channel = self.channel().await?;
         ask(channel.basic_qos(0, Default::default())).await?;
         let offset = table([("x-stream-offset", AMQPValue::LongString("next".into()))]);
@@ -143,15 +143,19 @@ impl Connection {
     }
 
     /// It fails if the user may not read the queue.
-    pub async fn kind(&self, queue: &str) -> Result<Kind, Fault> {
+    pub async fn kind(&self, queue: &str) -> Result<QueueType, Fault> {
         Ok(match self.try_consuming(queue).await? {
             Some(refusal) if refusal.kind != PRECONDITIONFAILED => return Err(refusal.fault()),
-            Some(Refusal { words, .. }) if words.ends_with("rabbit_classic_queue") => Kind::Classic,
-            Some(Refusal { words, .. }) if words.ends_with("rabbit_quorum_queue") => Kind::Quorum,
-            Some(Refusal { words, .. }) if words.contains("prefetch count is not set") => {
-                Kind::Stream
+            Some(ChannelError { words, .. }) if words.ends_with("rabbit_classic_queue") => {
+                QueueType::Classic
             }
-            Some(_) | None => Kind::Unknown,
+            Some(ChannelError { words, .. }) if words.ends_with("rabbit_quorum_queue") => {
+                QueueType::Quorum
+            }
+            Some(ChannelError { words, .. }) if words.contains("prefetch count is not set") => {
+                QueueType::Stream
+            }
+            Some(_) | None => QueueType::Unknown,
         })
     }
 

@@ -48,7 +48,7 @@ pub struct Publisher {
     header_prefix: Option<&'static str>,
 }
 
-pub struct Session {
+pub struct PublishSession {
     connection: Connection,
     pub alarm: Alarm,
     idle: Mutex<Vec<Channel>>,
@@ -67,7 +67,7 @@ struct Outgoing<'a> {
     properties: BasicProperties,
 }
 
-impl Session {
+impl PublishSession {
     pub fn is_open(&self) -> bool {
         self.connection.0.status().connected()
     }
@@ -165,14 +165,14 @@ impl Publisher {
         })
     }
 
-    pub async fn start(&self, connection: Connection) -> Result<Session, Fault> {
+    pub async fn start(&self, connection: Connection) -> Result<PublishSession, Fault> {
         if !self.exchange.is_empty() && !self.declare_exchange(&connection, true).await? {
             if !self.create {
                 return Err(Fault::Outage(self.no_exchange()));
             }
             self.declare_exchange(&connection, false).await?;
         }
-        Ok(Session {
+        Ok(PublishSession {
             alarm: Alarm::new(&connection),
             has_tried_keys: false.into(),
             was_refused: false.into(),
@@ -235,7 +235,7 @@ impl Publisher {
     /// Takes the events that the user may not publish out of the batch, and answers them.
     async fn withhold_refused(
         &self,
-        session: &Session,
+        session: &PublishSession,
         batch: &mut Vec<Outgoing<'_>>,
         outcomes: &mut [Outcome],
     ) -> Result<(), Fault> {
@@ -303,7 +303,7 @@ impl Publisher {
     /// another round, having made their queues or learnt the size limit.
     async fn round(
         &self,
-        session: &Session,
+        session: &PublishSession,
         events: &[Encoded<'static>],
         outcomes: &mut [Outcome],
         mend: bool,
@@ -406,7 +406,7 @@ impl Publisher {
     /// Answers each event that is not tried yet. After an error, the session is of no more use.
     pub async fn deliver(
         &self,
-        session: &Session,
+        session: &PublishSession,
         events: &[Encoded<'static>],
         outcomes: &mut [Outcome],
     ) -> Result<(), Fault> {

@@ -19,15 +19,15 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnord
 
 use super::{
     alarm::Alarm,
-    connection::{Connection, Server, counts, no_queue},
-    probe::Right,
-    publisher::{Publisher, Session},
+    connection::{Connection, RabbitServer, counts, no_queue},
+    probe::Permission,
+    publisher::{PublishSession, Publisher},
 };
 use crate::link::Link;
 
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
     Ok(Arc::new(RabbitSink {
-        server: Server::new(url, settings, 10)?,
+        server: RabbitServer::new(url, settings, 10)?,
         publisher: Arc::new(Publisher::new(settings)?),
         link: Link::default(),
         reporting: Link::default(),
@@ -35,19 +35,19 @@ pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<
 }
 
 struct RabbitSink {
-    server: Server,
+    server: RabbitServer,
     publisher: Arc<Publisher>,
-    link: Link<Line>,
+    link: Link<OpenPublisher>,
     /// The connection of a report. It is kept only while it is blocked, when it cannot be closed.
     reporting: Link<(Connection, Alarm)>,
 }
 
-struct Line {
-    session: Arc<Session>,
-    held: tokio::sync::Mutex<Held>,
+struct OpenPublisher {
+    session: Arc<PublishSession>,
+    held: tokio::sync::Mutex<InterruptedBatches>,
 }
 
-struct Answered {
+struct AnsweredBatch {
     events: Vec<Arc<Event>>,
     outcomes: Vec<Outcome>,
     ended: Result<(), Fault>,
@@ -55,18 +55,18 @@ struct Answered {
 
 /// The batches that an alarm interrupted.
 #[derive(Default)]
-struct Held {
-    batches: FuturesUnordered<BoxFuture<'static, Answered>>,
+struct InterruptedBatches {
+    batches: FuturesUnordered<BoxFuture<'static, AnsweredBatch>>,
     /// The events that they went on to store, by address: a retry brings the same allocation, and
     /// a replay does not. The weak reference keeps the address from being used again.
     stored: HashMap<usize, Weak<Event>>,
 }
 
-impl Line {
+impl OpenPublisher {
     /// Finishes the held batches, and answers those of `events` that they stored.
     async fn resume(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
         let address = |event: &Arc<Event>| Arc::as_ptr(event).addr();
-        let Held { batches, stored } = &mut *self.held.lock().await;
+        let InterruptedBatches { batches, stored } = &mut *self.held.lock().await;
         while let Some(batch) = batches.next().await {
             stored.retain(|_, event| event.strong_count() > 0);
             for (event, outcome) in batch.events.iter().zip(batch.outcomes) {
@@ -84,9 +84,9 @@ impl Line {
 }
 
 impl RabbitSink {
-    async fn connect(&self) -> Result<Line, Fault> {
+    async fn connect(&self) -> Result<OpenPublisher, Fault> {
         let session = self.publisher.start(self.server.connect().await?).await?;
-        Ok(Line {
+        Ok(OpenPublisher {
             session: Arc::new(session),
             held: Default::default(),
         })
@@ -101,7 +101,7 @@ impl RabbitSink {
         let (publisher, session) = (self.publisher.clone(), line.session.clone());
         let mut batch = async move {
             let ended = publisher.deliver(&session, &encoded, &mut outcomes).await;
-            Answered {
+            AnsweredBatch {
                 events,
                 outcomes,
                 ended,
@@ -109,7 +109,7 @@ impl RabbitSink {
         }
         .boxed();
         match alarm.unless_raised(&mut batch).await {
-            Ok(Answered {
+            Ok(AnsweredBatch {
                 mut outcomes,
                 ended,
                 ..
@@ -182,16 +182,16 @@ impl RabbitSink {
             findings.extend(declared.into_iter().flat_map(|queue| queue.risks(name)));
             return Ok(findings);
         }
-        let mut needs = vec![(Right::Configure, &*key)];
+        let mut needs = vec![(Permission::Configure, &*key)];
         let mut is_new = false;
         if !exchange.is_empty() {
-            needs.extend([(Right::Write, &*key), (Right::Read, exchange)]);
+            needs.extend([(Permission::Write, &*key), (Permission::Read, exchange)]);
             is_new = !publisher.declare_exchange(connection, true).await?;
         }
         if is_new && !publisher.create {
             findings.push(Finding::fail(publisher.no_exchange()));
         } else if is_new {
-            let lack = connection.lacks(Right::Configure, exchange).await?;
+            let lack = connection.lacks(Permission::Configure, exchange).await?;
             findings.extend(lack.map(Finding::fail));
         }
         if !publisher.create {
@@ -255,7 +255,7 @@ impl Sink for RabbitSink {
             if exchange.is_empty() || self.publisher.declare_exchange(&connection, true).await? {
                 findings.extend(self.try_message(&connection, &alarm).await?);
             } else {
-                let lack = alarm.unless_raised(connection.lacks(Right::Write, exchange));
+                let lack = alarm.unless_raised(connection.lacks(Permission::Write, exchange));
                 findings.extend(lack.await??.map(Finding::fail));
             }
             Ok(findings)

@@ -18,14 +18,14 @@ use tokio::{
 use super::{
     QUEUE,
     claim::{Claimant, LOCK},
-    connection::{Connection, Server, counts, no_queue},
+    connection::{Connection, RabbitServer, counts, no_queue},
     intake::Intake,
-    lane::Lane,
     priority,
-    probe::{Declared, Kind, Right},
+    probe::{Declared, Permission, QueueType},
+    reader::QueueReader,
     spool,
 };
-use crate::feed::{self, Feed};
+use crate::feed::{self, RecordFeed};
 
 /// Nobody but the reader can see unacknowledged messages. So a drain on another relay stores a
 /// question, which the reader removes when it next finds nothing left.
@@ -41,7 +41,7 @@ pub fn source(
         ..QUEUE
     };
     Ok(Arc::new(RabbitSource {
-        server: Server::new(url, settings, 2)?,
+        server: RabbitServer::new(url, settings, 2)?,
         queues: feed::topics(settings, naming)?
             .into_iter()
             .map(Claimant::new)
@@ -55,7 +55,7 @@ pub fn source(
 }
 
 struct RabbitSource {
-    server: Server,
+    server: RabbitServer,
     queues: Vec<Claimant>,
     allow_priorities: bool,
     create: bool,
@@ -65,9 +65,12 @@ struct RabbitSource {
 }
 
 /// What can be known of a queue that exists. It refuses one that would lose events between terms.
-async fn examine(connection: &Connection, queue: &str) -> Result<(Kind, Option<Declared>), Fault> {
+async fn examine(
+    connection: &Connection,
+    queue: &str,
+) -> Result<(QueueType, Option<Declared>), Fault> {
     let kind = connection.kind(queue).await?;
-    if kind == Kind::Stream {
+    if kind == QueueType::Stream {
         return Err(Fault::fatal(format!(
             "the queue {queue} is a stream, which keeps no place for a reader, so whatever arrived \
              between two runs would be skipped. Bind a quorum queue to the same exchange, and name \
@@ -85,7 +88,11 @@ async fn examine(connection: &Connection, queue: &str) -> Result<(Kind, Option<D
 }
 
 impl RabbitSource {
-    async fn lane(&self, connection: &Connection, claimant: &Claimant) -> Result<Lane, Fault> {
+    async fn reader(
+        &self,
+        connection: &Connection,
+        claimant: &Claimant,
+    ) -> Result<QueueReader, Fault> {
         let queue = &claimant.queue;
         if self.create {
             connection.ensure_queue(queue).await?;
@@ -101,7 +108,7 @@ impl RabbitSource {
             priority::highest_plain(kind, declared.as_ref())
         };
         let claim = claimant.claim(connection).await?;
-        Ok(Lane::new(queue.clone(), kind, claim, top_priority))
+        Ok(QueueReader::new(queue.clone(), kind, claim, top_priority))
     }
 
     async fn inspect_queue(
@@ -115,7 +122,7 @@ impl RabbitSource {
             Some(found) => counts(found),
             None => connection.inspect_missing(queue, self.create).await?,
         });
-        if let Some(fault) = connection.lacks(Right::Read, queue).await? {
+        if let Some(fault) = connection.lacks(Permission::Read, queue).await? {
             findings.push(Finding::fail(fault));
         } else if found.is_some()
             && let (_, Some(declared)) = examine(connection, queue).await?
@@ -151,15 +158,15 @@ impl Source for RabbitSource {
         if self.allow_priorities {
             priority::forget(&*term.store).await?;
         }
-        let mut lanes = Vec::new();
+        let mut readers = Vec::new();
         // Several at once, since each may have to wait, but within the server's limit on channels.
         for queues in self.queues.chunks(8) {
-            let claims = queues.iter().map(|queue| self.lane(&connection, queue));
-            lanes.extend(try_join_all(claims).await?);
+            let claims = queues.iter().map(|queue| self.reader(&connection, queue));
+            readers.extend(try_join_all(claims).await?);
         }
         let intake = Arc::new(Intake::new(
             connection,
-            lanes,
+            readers,
             term.store.clone(),
             self.prefetch,
         ));
@@ -171,7 +178,7 @@ impl Source for RabbitSource {
             }
         });
         Ok(Box::new(RabbitReader {
-            feed: Feed::new(stream::poll_fn(move |task| batches.poll_recv(task))),
+            feed: RecordFeed::new(stream::poll_fn(move |task| batches.poll_recv(task))),
             store: term.store,
             intake,
             _taking: taking,
@@ -236,7 +243,7 @@ impl Source for RabbitSource {
 }
 
 struct RabbitReader {
-    feed: Feed,
+    feed: RecordFeed,
     store: Arc<dyn Store>,
     intake: Arc<Intake>,
     /// Dropping it ends the task.

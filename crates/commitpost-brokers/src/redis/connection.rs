@@ -11,7 +11,7 @@ use redis::{
 use crate::{link::step, tls::Tls};
 
 #[derive(Clone)]
-pub struct Server {
+pub struct RedisServer {
     url: Endpoint,
     tls: Tls,
 }
@@ -22,7 +22,7 @@ pub struct Connection(pub MultiplexedConnection);
 /// A reply that is a list of names and values.
 pub type Fields = HashMap<String, Value>;
 
-impl Server {
+impl RedisServer {
     pub fn new(url: &Endpoint, settings: &mut Settings) -> Result<Self, Fault> {
         let parsed = url.url()?;
         // A query could choose another protocol version, whose replies have other shapes.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     DATA,
     connection::Connection,
-    lane::{Entries, Entry, Extent},
+    reader::{StreamEntries, StreamEntry, StreamExtent},
 };
 
 const WANTED_BYTES: usize = 2 << 20;
@@ -29,7 +29,7 @@ pub(super) async fn read(
     }
     let mut info = redis::cmd("XINFO");
     info.arg("STREAM").arg(stream);
-    let last = connection.run::<Extent>(&info).await?.last;
+    let last = connection.run::<StreamExtent>(&info).await?.last;
     let mut after = since
         .map_or(0, |time| time.as_millisecond().max(0))
         .to_string();
@@ -41,7 +41,7 @@ pub(super) async fn read(
             .arg("STREAMS")
             .arg(stream)
             .arg(&after);
-        let Entries(mut entries) = connection.run(&next).await?;
+        let StreamEntries(mut entries) = connection.run(&next).await?;
         entries.retain(|entry| entry.id <= last);
         let Some(end) = entries.last() else { break };
         after = end.id.to_string();
@@ -49,7 +49,7 @@ pub(super) async fn read(
             .iter()
             .map(|entry| entry.fields.iter().map(Vec::len).sum());
         count = (WANTED_BYTES / sizes.fold(1, usize::max)).clamp(1, 1000);
-        for Entry { id, fields } in entries {
+        for StreamEntry { id, fields } in entries {
             let pairs = fields.as_chunks().0.iter();
             let pairs =
                 pairs.filter_map(|[name, value]| Some((str::from_utf8(name).ok()?, &value[..])));
@@ -68,7 +68,7 @@ pub(super) async fn read(
         }
     }
     // Read last, since trimming goes on meanwhile.
-    let Extent { length, first, .. } = connection.run(&info).await?;
+    let StreamExtent { length, first, .. } = connection.run(&info).await?;
     let first = first.filter(|_| max_len.is_some_and(|most| length >= most as u64));
     Ok(first.map(|first| Expiry {
         until: Timestamp::from_millisecond(first.millis as i64).unwrap_or(Timestamp::MAX),

@@ -3,7 +3,7 @@
 mod connection;
 mod durability;
 mod journal;
-mod lane;
+mod reader;
 mod rights;
 mod sink;
 mod source;

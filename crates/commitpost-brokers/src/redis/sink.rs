@@ -24,7 +24,7 @@ use redis::{Cmd, Pipeline};
 
 use super::{
     DATA, KEY,
-    connection::{Connection, Server, failed, first_refusal},
+    connection::{Connection, RedisServer, failed, first_refusal},
     durability::{self, Confirmation},
     rights,
 };
@@ -34,7 +34,7 @@ pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<
     // Redis makes streams on first use. The key is taken so that it can stand in every sink.
     settings.flag("create")?;
     Ok(Arc::new(RedisSink {
-        server: Server::new(url, settings)?,
+        server: RedisServer::new(url, settings)?,
         encoder: Encoder::new(settings, Binding::Bytes, KEY)?,
         wanted: Confirmation {
             fsync: settings.flag("fsync")?.unwrap_or(true),
@@ -46,14 +46,14 @@ pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<
 }
 
 struct RedisSink {
-    server: Server,
+    server: RedisServer,
     encoder: Encoder,
     wanted: Confirmation,
     max_len: Option<usize>,
-    link: Link<Session>,
+    link: Link<WriteSession>,
 }
 
-struct Session {
+struct WriteSession {
     connection: Connection,
     confirmation: Confirmation,
     /// Redis hangs up on a longer value.
@@ -63,11 +63,11 @@ struct Session {
 }
 
 impl RedisSink {
-    async fn connect(&self) -> Result<Session, Fault> {
+    async fn connect(&self) -> Result<WriteSession, Fault> {
         let connection = self.server.connect().await?;
         rights::check_transactions(&connection).await?;
         let max_value = connection.setting("proto-max-bulk-len").await?;
-        Ok(Session {
+        Ok(WriteSession {
             confirmation: self.wanted.within_reach(&connection).await?,
             max_value: max_value
                 .and_then(|bytes| bytes.parse().ok())
@@ -194,7 +194,7 @@ impl RedisSink {
         )
     }
 
-    async fn confirm(&self, session: &Arc<Session>) -> Result<(), Fault> {
+    async fn confirm(&self, session: &Arc<WriteSession>) -> Result<(), Fault> {
         let waited = session.confirmation.wait(&session.connection).await;
         let shortfall = waited.inspect_err(|_| self.link.discard(session))?;
         session.unconfirmed.store(shortfall.is_some(), Relaxed);

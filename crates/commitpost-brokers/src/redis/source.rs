@@ -15,12 +15,12 @@ use jiff::Timestamp;
 
 use super::{
     KEY,
-    connection::{Connection, Server},
+    connection::{Connection, RedisServer},
     durability,
-    lane::{Entries, Group, Id, Lane, Place},
+    reader::{Group, GroupCursor, GroupReader, Id, StreamEntries},
 };
 use crate::{
-    feed::{self, Feed, hole},
+    feed::{self, RecordFeed, hole},
     link::locked,
 };
 
@@ -39,7 +39,7 @@ pub fn source(
         name: context.pipeline.clone(),
     };
     Ok(Arc::new(RedisSource {
-        server: Server::new(url, settings)?,
+        server: RedisServer::new(url, settings)?,
         groups: feed::topics(settings, KEY)?
             .into_iter()
             .map(group)
@@ -50,7 +50,7 @@ pub fn source(
 }
 
 struct RedisSource {
-    server: Server,
+    server: RedisServer,
     groups: Vec<Group>,
     context: Context,
     /// Each stream's last id when a drain first looked, kept from term to term.
@@ -66,7 +66,7 @@ async fn verified(
     connection: &Connection,
     group: &Group,
     known: bool,
-) -> Result<Option<Place>, Fault> {
+) -> Result<Option<GroupCursor>, Fault> {
     match group.place(connection).await? {
         Some(place) => group
             .verify(place, &group.extent(connection).await?)
@@ -98,9 +98,12 @@ impl RedisSource {
 }
 
 /// The group's place, and the id of the first entry after it.
-async fn oldest(connection: &Connection, group: &Group) -> Result<(Place, Option<Id>), Fault> {
+async fn oldest(
+    connection: &Connection,
+    group: &Group,
+) -> Result<(GroupCursor, Option<Id>), Fault> {
     let place = group.place(connection).await?.unwrap_or_default();
-    let Entries(next) = connection
+    let StreamEntries(next) = connection
         .run(&group.read_after(place.id, &[("COUNT", 1)]))
         .await?;
     Ok((place, next.first().map(|entry| entry.id)))
@@ -114,7 +117,7 @@ impl Source for RedisSource {
 
     async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
         let connection = self.server.connect().await?;
-        let (mut lanes, mut trackers) = (Vec::new(), Vec::new());
+        let (mut readers, mut trackers) = (Vec::new(), Vec::new());
         for (group, number) in self.groups.iter().zip(0..) {
             let known = term.store.get(&note(group)).await?.is_some();
             let cursor = match verified(&connection, group, known).await? {
@@ -125,7 +128,7 @@ impl Source for RedisSource {
             if !known {
                 term.store.put(&note(group), "made").await?;
             }
-            let lane = Lane {
+            let reader = GroupReader {
                 group: group.clone(),
                 connection: self.server.connect().await?,
                 tracker: Arc::default(),
@@ -137,14 +140,14 @@ impl Source for RedisSource {
                 number,
                 cursor,
             };
-            trackers.push((group.clone(), lane.tracker.clone()));
-            let batches = stream::try_unfold(lane, |mut lane| async {
-                Ok(lane.next().await?.map(|records| (records, lane)))
+            trackers.push((group.clone(), reader.tracker.clone()));
+            let batches = stream::try_unfold(reader, |mut reader| async {
+                Ok(reader.next().await?.map(|records| (records, reader)))
             });
-            lanes.push(batches.boxed());
+            readers.push(batches.boxed());
         }
         Ok(Box::new(RedisReader {
-            feed: Feed::new(stream::select_all(lanes)),
+            feed: RecordFeed::new(stream::select_all(readers)),
             connection,
             trackers,
         }))
@@ -220,10 +223,10 @@ impl Source for RedisSource {
     }
 }
 
-type SharedTracker = Arc<Mutex<Tracker<Place>>>;
+type SharedTracker = Arc<Mutex<Tracker<GroupCursor>>>;
 
 struct RedisReader {
-    feed: Feed,
+    feed: RecordFeed,
     connection: Connection,
     trackers: Vec<(Group, SharedTracker)>,
 }
@@ -238,7 +241,7 @@ impl Reader for RedisReader {
         for ((group, tracker), number) in self.trackers.iter().zip(0..) {
             let reached = {
                 let mut tracker = locked(tracker);
-                feed::of_lane(&positions, number).for_each(|position| tracker.settle(position));
+                feed::of_stream(&positions, number).for_each(|position| tracker.settle(position));
                 tracker.take_reached()
             };
             if let Some(place) = reached {

@@ -51,20 +51,20 @@ pub fn marks(dir: &Path) -> Result<BTreeMap<u32, bool>> {
 
 /// The traces that one order has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Trail {
+pub struct OrderRecord {
     pub committed: bool,
     pub deliveries: usize,
     pub charges: usize,
 }
 
 /// Reads from the end of the chain to its start, so that an order on its way is never a phantom.
-pub fn trails(dir: &Path) -> Result<BTreeMap<u32, Trail>> {
+pub fn trails(dir: &Path) -> Result<BTreeMap<u32, OrderRecord>> {
     let numbers = |database, select| -> rusqlite::Result<Vec<u32>> {
         let database = open(dir, database)?;
         let mut select = database.prepare(select)?;
         select.query_map([], |row| row.get(0))?.collect()
     };
-    let mut trails = BTreeMap::<u32, Trail>::new();
+    let mut trails = BTreeMap::<u32, OrderRecord>::new();
     for order in numbers(BILLING, "SELECT order_id FROM charges")? {
         trails.entry(order).or_default().charges += 1;
     }
@@ -78,7 +78,7 @@ pub fn trails(dir: &Path) -> Result<BTreeMap<u32, Trail>> {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Tally {
+pub struct Totals {
     pub committed: usize,
     /// Committed, and not in the queue.
     pub lost: usize,
@@ -91,9 +91,9 @@ pub struct Tally {
     pub mischarged: usize,
 }
 
-impl Tally {
-    pub fn of(trails: &BTreeMap<u32, Trail>) -> Self {
-        let sum = |of: fn(&Trail) -> usize| trails.values().map(of).sum();
+impl Totals {
+    pub fn of(trails: &BTreeMap<u32, OrderRecord>) -> Self {
+        let sum = |of: fn(&OrderRecord) -> usize| trails.values().map(of).sum();
         Self {
             committed: sum(|trail| trail.committed.into()),
             lost: sum(|trail| (trail.committed && trail.deliveries == 0).into()),

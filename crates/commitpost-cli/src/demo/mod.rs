@@ -6,7 +6,7 @@ pub mod stage;
 
 use actors::Actor;
 use anyhow::{Result, bail, ensure};
-use data::{Tally, Trail};
+use data::{OrderRecord, Totals};
 use stage::{Crash, Design, Stage};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -67,10 +67,10 @@ async fn play() -> Result<()> {
         row(&format!("order {order}: {scene}"), naive, safe)?;
     }
 
-    let tallies = [naive.close().await?, safe.close().await?].map(|trails| Tally::of(&trails));
+    let tallies = [naive.close().await?, safe.close().await?].map(|trails| Totals::of(&trails));
     say!("\nCounted from the databases and the queues:\n");
     row("", "dual write", "commitpost")?;
-    let count = |label, of: fn(&Tally) -> usize| row(label, of(&tallies[0]), of(&tallies[1]));
+    let count = |label, of: fn(&Totals) -> usize| row(label, of(&tallies[0]), of(&tallies[1]));
     count("committed orders", |tally| tally.committed)?;
     count("lost events", |tally| tally.lost)?;
     count("phantom events", |tally| tally.phantom)?;
@@ -84,7 +84,7 @@ async fn play() -> Result<()> {
     Ok(())
 }
 
-fn fate(trail: Trail) -> &'static str {
+fn fate(trail: OrderRecord) -> &'static str {
     match (trail.committed, trail.deliveries, trail.charges) {
         (false, _, 0) => "no order, no charge",
         (false, _, _) => "NO ORDER, BUT CHARGED",

@@ -23,7 +23,7 @@ use tokio::{
 
 use super::{
     actors::{Actor, DONE, HALFWAY},
-    data::{self, BILLING, SHOP, Trail},
+    data::{self, BILLING, OrderRecord, SHOP},
 };
 
 /// How the shop is built.
@@ -110,12 +110,12 @@ impl Stage {
         self.dir.path()
     }
 
-    pub fn trails(&self) -> Result<BTreeMap<u32, Trail>> {
+    pub fn trails(&self) -> Result<BTreeMap<u32, OrderRecord>> {
         data::trails(self.dir.path())
     }
 
     /// Delivers whatever is left, so that no late duplicate escapes the count.
-    pub async fn close(self) -> Result<BTreeMap<u32, Trail>> {
+    pub async fn close(self) -> Result<BTreeMap<u32, OrderRecord>> {
         for config in [RELAY, CONSUMER] {
             if self.running.contains_key(config) {
                 self.finish(&["run", "--drain", "-c", config]).await?;

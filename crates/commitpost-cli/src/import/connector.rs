@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 
-use super::Table;
+use super::ConfigTable;
 
 /// The start of a setting's name, and why it needs no equivalent.
 const UNNEEDED: &[(&[&str], &str)] = &[
@@ -48,7 +48,7 @@ const UNNEEDED: &[(&[&str], &str)] = &[
     (&["quarkus.", "%"], "it configures Debezium Server itself"),
 ];
 
-pub struct Connector {
+pub struct ConnectorConfig {
     /// Each value, with its key as the file spells it.
     settings: BTreeMap<String, (String, String)>,
     spelling: BTreeMap<String, String>,
@@ -58,7 +58,7 @@ pub struct Connector {
     refusals: Vec<String>,
 }
 
-impl Connector {
+impl ConnectorConfig {
     pub fn new(mut pairs: Vec<(String, String)>) -> anyhow::Result<Self> {
         // Quarkus runs with the profile `prod`, whose settings win.
         pairs.sort_by_key(|(key, _)| key.starts_with("%prod."));
@@ -155,7 +155,13 @@ impl Connector {
     }
 
     /// Copies a flag that differs from its default, which is ours too.
-    pub fn copy_flag(&mut self, key: &str, default: bool, table: &mut Table, ours: &'static str) {
+    pub fn copy_flag(
+        &mut self,
+        key: &str,
+        default: bool,
+        table: &mut ConfigTable,
+        ours: &'static str,
+    ) {
         if self.flag(key) == Some(!default) {
             table.set(ours, !default);
         }

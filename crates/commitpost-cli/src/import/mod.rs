@@ -16,7 +16,7 @@ use commitpost_core::Endpoint;
 use commitpost_relay::config::Config;
 use serde_json::{Map, Value, json};
 
-use self::connector::Connector;
+use self::connector::ConnectorConfig;
 use crate::output::{inert, say};
 
 #[derive(clap::Args)]
@@ -28,9 +28,9 @@ pub struct Args {
 
 /// One table of the config, in the order in which it is printed.
 #[derive(Clone, Default)]
-struct Table(Vec<(&'static str, Value)>);
+struct ConfigTable(Vec<(&'static str, Value)>);
 
-impl Table {
+impl ConfigTable {
     fn set(&mut self, key: &'static str, value: impl Into<Value>) {
         self.0.push((key, value.into()));
     }
@@ -56,8 +56,8 @@ pub fn run(args: Args, pipeline: Option<String>, to: &[String]) -> anyhow::Resul
         bail!("say where the records go with one --to URL, such as --to kafka://localhost:9092");
     };
     let file = args.file.display().to_string();
-    let mut connector =
-        Connector::new(syntax::read(&args.file).context(file.clone())?).context(file.clone())?;
+    let mut connector = ConnectorConfig::new(syntax::read(&args.file).context(file.clone())?)
+        .context(file.clone())?;
     let given = connector.take("name");
     let prefix = connector
         .take("topic.prefix")
@@ -78,7 +78,7 @@ pub fn run(args: Args, pipeline: Option<String>, to: &[String]) -> anyhow::Resul
     }
 
     let mut source = source::connection(&mut connector).context(file.clone())?;
-    let mut format = Table::default();
+    let mut format = ConfigTable::default();
     format.set("prefix", prefix.as_str());
     if connector.is_mysql {
         format.set("connector", "mysql");
@@ -118,7 +118,7 @@ pub fn run(args: Args, pipeline: Option<String>, to: &[String]) -> anyhow::Resul
 }
 
 /// Makes the sink as `run` would, unless a variable leaves part of it unknown.
-fn check(sink: &Table, url: &str, format: &Table) -> anyhow::Result<()> {
+fn check(sink: &ConfigTable, url: &str, format: &ConfigTable) -> anyhow::Result<()> {
     let mut sink = sink.values();
     sink.insert("url".to_owned(), url.into());
     sink.insert("debezium".to_owned(), format.values().into());

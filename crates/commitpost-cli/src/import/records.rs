@@ -3,16 +3,16 @@
 use commitpost_core::Endpoint;
 use serde_json::Value;
 
-use super::{Table, connector::Connector};
+use super::{ConfigTable, connector::ConnectorConfig};
 
 /// What the converters mean for other settings.
 #[derive(Clone, Copy)]
-pub struct Wire {
+pub struct Converters {
     pub plain_values: bool,
     pub schemas: bool,
 }
 
-pub fn converters(connector: &mut Connector, format: &mut Table) -> Wire {
+pub fn converters(connector: &mut ConnectorConfig, format: &mut ConfigTable) -> Converters {
     let shared = connector.flag("converter.schemas.enable");
     let [key, value] = ["key", "value"].map(|part| {
         let converter = converter(connector, part, shared);
@@ -109,13 +109,13 @@ pub fn converters(connector: &mut Connector, format: &mut Table) -> Wire {
             connector.refuse_all(key, "commitpost adds no source types to schemas");
         }
     }
-    Wire {
+    Converters {
         plain_values: value == "plain",
         schemas,
     }
 }
 
-fn converter(connector: &mut Connector, part: &str, shared: Option<bool>) -> &'static str {
+fn converter(connector: &mut ConnectorConfig, part: &str, shared: Option<bool>) -> &'static str {
     let key = format!("{part}.converter");
     let class = connector.take_literal(&key);
     let name = class
@@ -164,7 +164,7 @@ fn converter(connector: &mut Connector, part: &str, shared: Option<bool>) -> &'s
 }
 
 /// The settings of the change envelope.
-pub fn envelope(connector: &mut Connector, format: &mut Table) {
+pub fn envelope(connector: &mut ConnectorConfig, format: &mut ConfigTable) {
     connector.copy_flag("tombstones.on.delete", true, format, "tombstone_on_delete");
     connector.word("skip.messages.without.change", &["false"]);
     if connector.peek("skipped.operations").is_some() {
@@ -190,8 +190,8 @@ pub fn envelope(connector: &mut Connector, format: &mut Table) {
     );
 }
 
-pub fn sink(connector: &mut Connector, to: &Endpoint) -> Table {
-    let mut sink = Table::default();
+pub fn sink(connector: &mut ConnectorConfig, to: &Endpoint) -> ConfigTable {
+    let mut sink = ConfigTable::default();
     let mut url = to.expose().to_owned();
     if let Some((scheme, rest)) = url.split_once("//").filter(|_| to.scheme() != "file")
         && let Some((user, _)) = rest

@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Table, connector::Connector};
+use super::{ConfigTable, connector::ConnectorConfig};
 
 /// The characters of a variable stay as they are.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -14,7 +14,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'{')
     .remove(b'}');
 
-pub fn connection(connector: &mut Connector) -> anyhow::Result<Table> {
+pub fn connection(connector: &mut ConnectorConfig) -> anyhow::Result<ConfigTable> {
     let class = connector
         .take_literal("connector.class")
         .unwrap_or_default();
@@ -29,7 +29,7 @@ pub fn connection(connector: &mut Connector) -> anyhow::Result<Table> {
         "connector.class is not Debezium's PostgresConnector or MySqlConnector, the only ones that \
          can be imported"
     );
-    let mut source = Table::default();
+    let mut source = ConfigTable::default();
     source.set("url", url(connector)?);
     source.set("mode", "log");
     match connector.is_mysql {
@@ -68,7 +68,7 @@ pub fn connection(connector: &mut Connector) -> anyhow::Result<Table> {
     Ok(source)
 }
 
-fn slot(connector: &mut Connector, source: &mut Table) {
+fn slot(connector: &mut ConnectorConfig, source: &mut ConfigTable) {
     let slot = connector
         .take("slot.name")
         .unwrap_or_else(|| "debezium".to_owned());
@@ -95,7 +95,7 @@ fn slot(connector: &mut Connector, source: &mut Table) {
     }
 }
 
-fn binlog(connector: &mut Connector) {
+fn binlog(connector: &mut ConnectorConfig) {
     let text = "Debezium's place in the binlog is not carried over. Start commitpost before you stop \
                 Debezium, and expect repeats; snapshot.mode=no_data spares a second snapshot";
     connector.note("connector.class", text);
@@ -129,7 +129,7 @@ fn binlog(connector: &mut Connector) {
     }
 }
 
-fn url(connector: &mut Connector) -> anyhow::Result<String> {
+fn url(connector: &mut ConnectorConfig) -> anyhow::Result<String> {
     let encode = |text: String| utf8_percent_encode(&text, ESCAPED).to_string();
     let (scheme, usual_port) = match connector.is_mysql {
         true => ("mysql", "3306"),
@@ -207,7 +207,7 @@ fn url(connector: &mut Connector) -> anyhow::Result<String> {
 
 /// The names in one of Debezium's lists, each of `parts` parts. Its entries are regular expressions,
 /// and one that is more than a name or a choice of names is refused.
-pub fn names(connector: &mut Connector, key: &str, parts: usize) -> Vec<String> {
+pub fn names(connector: &mut ConnectorConfig, key: &str, parts: usize) -> Vec<String> {
     let mut names = Vec::new();
     for pattern in connector.list(key) {
         let pattern = pattern.trim_start_matches('^').trim_end_matches('$');

@@ -4,9 +4,9 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::{
-    Table,
-    connector::Connector,
-    records::{self, Wire},
+    ConfigTable,
+    connector::ConnectorConfig,
+    records::{self, Converters},
     source::{names, quoted},
 };
 
@@ -17,11 +17,11 @@ const TYPE: &str = "{aggregate_type}";
 pub type Topics = Vec<(String, Vec<String>)>;
 
 pub fn route(
-    connector: &mut Connector,
+    connector: &mut ConnectorConfig,
     prefix: &str,
-    wire: Wire,
-    source: &mut Table,
-    format: &mut Table,
+    wire: Converters,
+    source: &mut ConfigTable,
+    format: &mut ConfigTable,
 ) -> Topics {
     let mut tables = names(connector, TABLES, 2);
     let (mut router, mut renames) = (None, Vec::new());
@@ -124,11 +124,11 @@ pub fn route(
 
 /// Sets the router's columns and options, and returns its topic.
 fn outbox(
-    connector: &mut Connector,
+    connector: &mut ConnectorConfig,
     base: &str,
-    wire: Wire,
-    source: &mut Table,
-    format: &mut Table,
+    wire: Converters,
+    source: &mut ConfigTable,
+    format: &mut ConfigTable,
 ) -> String {
     let key = |name: &str| format!("{base}.{name}");
     let mut columns = Map::new();
@@ -238,7 +238,7 @@ fn outbox(
 }
 
 fn table_topics(
-    connector: &mut Connector,
+    connector: &mut ConnectorConfig,
     prefix: &str,
     tables: &[String],
     renames: &[String],
@@ -293,7 +293,7 @@ fn table_topics(
 }
 
 /// Whether a transform applies to the records of a topic.
-fn predicate(connector: &mut Connector, base: &str) -> impl Fn(&str) -> bool + use<> {
+fn predicate(connector: &mut ConnectorConfig, base: &str) -> impl Fn(&str) -> bool + use<> {
     let name = connector.take_literal(&format!("{base}.predicate"));
     let negate = connector.flag(&format!("{base}.negate")) == Some(true);
     connector.take_literal("predicates");
@@ -319,7 +319,7 @@ fn predicate(connector: &mut Connector, base: &str) -> impl Fn(&str) -> bool + u
 }
 
 /// Java matches a whole topic.
-fn regex(connector: &mut Connector, key: &str) -> Option<Regex> {
+fn regex(connector: &mut ConnectorConfig, key: &str) -> Option<Regex> {
     let pattern = connector.take_literal(key);
     let regex = pattern.and_then(|pattern| Regex::new(&format!("^(?:{pattern})$")).ok());
     if regex.is_none() {

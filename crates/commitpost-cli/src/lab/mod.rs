@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result, ensure};
 use hyper::StatusCode;
 use serde_json::{Value, json};
-use shop::Job;
+use shop::ShopJob;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{mpsc, oneshot, watch},
@@ -15,7 +15,7 @@ use tokio::{
 
 use crate::{
     output::say,
-    web::{self, Files, Request, Response, Server},
+    web::{self, Files, Request, Response, WebServer},
 };
 
 const FILES: Files = &[
@@ -43,7 +43,7 @@ pub async fn run(Args { listen }: Args) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
-    let server = Server::bind(&listen.to_string(), None).await?;
+    let server = WebServer::bind(&listen.to_string(), None).await?;
     say!("The lab is at http://{}/ until Ctrl-C.", server.address);
 
     let (jobs, waiting) = mpsc::channel(WAITING);
@@ -61,7 +61,7 @@ pub async fn run(Args { listen }: Args) -> Result<()> {
 
 async fn answer(
     request: Request,
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::Sender<ShopJob>,
     view: watch::Receiver<Value>,
 ) -> Response {
     match (request.method.as_str(), request.path.as_str()) {
@@ -71,7 +71,7 @@ async fn answer(
     }
 }
 
-async fn act(body: &[u8], jobs: &mpsc::Sender<Job>) -> Result<Value> {
+async fn act(body: &[u8], jobs: &mpsc::Sender<ShopJob>) -> Result<Value> {
     let action = serde_json::from_slice(body).context("the lab has no such action")?;
     let (done, outcome) = oneshot::channel();
     let taken = jobs.try_send((action, done)).is_ok();

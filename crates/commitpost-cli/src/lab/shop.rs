@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::demo::{
-    data::{self, Tally},
+    data::{self, Totals},
     stage::{Crash, Design, Stage},
 };
 
@@ -24,62 +24,62 @@ const READ_WHILE_IDLE: Duration = Duration::from_millis(500);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Action {
+pub enum ShopAction {
     /// Starts afresh, with no orders.
     Build(Design),
     Order(Option<Crash>),
 }
 
-pub type Job = (Action, oneshot::Sender<Result<()>>);
+pub type ShopJob = (ShopAction, oneshot::Sender<Result<()>>);
 
 /// Begins with the design that has every fault to show.
-pub async fn keep(mut jobs: mpsc::Receiver<Job>, view: watch::Sender<Value>) -> Result<()> {
+pub async fn keep(mut jobs: mpsc::Receiver<ShopJob>, view: watch::Sender<Value>) -> Result<()> {
     let naive = Design {
         outbox: false,
         inbox: false,
     };
-    let (mut stage, mut books) = build(naive).await?;
+    let (mut stage, mut shop) = build(naive).await?;
     loop {
-        view.send_replace(books.read(false)?);
+        view.send_replace(shop.read(false)?);
         let (action, done) = tokio::select! {
             Some(job) = jobs.recv() => job,
             () = sleep(READ_WHILE_IDLE) => continue,
         };
         let outcome = match action {
-            Action::Build(design) => build(design).await.map(|new| (stage, books) = new),
-            Action::Order(crash) => {
-                books.crashes.push(crash);
+            ShopAction::Build(design) => build(design).await.map(|new| (stage, shop) = new),
+            ShopAction::Order(crash) => {
+                shop.crashes.push(crash);
                 tokio::select! {
                     placed = stage.order(crash) => placed.map(drop),
-                    failed = books.follow(&view) => failed,
+                    failed = shop.follow(&view) => failed,
                 }
             }
         };
-        view.send_replace(books.read(false)?);
+        view.send_replace(shop.read(false)?);
         // The visitor may have left.
         let _ = done.send(outcome);
     }
 }
 
-async fn build(design: Design) -> Result<(Stage, Books)> {
+async fn build(design: Design) -> Result<(Stage, ShopState)> {
     let stage = Stage::new(design).await?;
-    let books = Books {
+    let shop = ShopState {
         design,
         dir: stage.dir().to_owned(),
         crashes: Vec::new(),
     };
-    Ok((stage, books))
+    Ok((stage, shop))
 }
 
 /// What was asked of a shop, and where to read what came of it.
-struct Books {
+struct ShopState {
     design: Design,
     dir: PathBuf,
     /// One for each order, the first of which has the number 1.
     crashes: Vec<Option<Crash>>,
 }
 
-impl Books {
+impl ShopState {
     /// Ends only if the files cannot be read.
     async fn follow(&self, view: &watch::Sender<Value>) -> Result<()> {
         loop {
@@ -115,6 +115,6 @@ impl Books {
         if busy {
             trails.remove(&newest);
         }
-        Ok(json!({ "design": self.design, "orders": orders, "tally": Tally::of(&trails) }))
+        Ok(json!({ "design": self.design, "orders": orders, "tally": Totals::of(&trails) }))
     }
 }

@@ -8,7 +8,7 @@ mod summary;
 use std::io::{ErrorKind, Write};
 
 use commitpost_sql::PROGRESS;
-pub use line::Format;
+pub use line::LogFormat;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{
     Layer,
@@ -20,17 +20,17 @@ use tracing_subscriber::{
 use crate::progress;
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Options {
+pub struct LogOptions {
     /// How to write logs and errors on standard error
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
-    log_format: Format,
+    log_format: LogFormat,
     /// The least to log: error, warn, info, debug or trace [default: RUST_LOG, or else info]
     #[arg(long, global = true, value_name = "LEVEL")]
     log_level: Option<tracing::Level>,
 }
 
 /// Client libraries are left out at every level: their logs can hold URLs with passwords.
-pub fn start(options: Options) {
+pub fn start(options: LogOptions) {
     let asked = std::env::var("RUST_LOG")
         .ok()
         .filter(|text| !text.is_empty());
@@ -53,10 +53,10 @@ pub fn start(options: Options) {
                 || levels.would_enable(item.target(), item.level()))
     });
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(|| queue::Queue)
+        .with_writer(|| queue::LineQueue)
         .log_internal_errors(false)
         .event_format(options.log_format);
-    let has_bars = matches!(options.log_format, Format::Text);
+    let has_bars = matches!(options.log_format, LogFormat::Text);
     tracing_subscriber::registry()
         .with(wanted)
         .with(subject::Recorder)
@@ -78,13 +78,15 @@ pub fn finish() {
     queue::flush();
 }
 
-pub fn complain(options: Options, error: &anyhow::Error) {
+pub fn complain(options: LogOptions, error: &anyhow::Error) {
     let io = error.downcast_ref::<std::io::Error>();
     let message = crate::output::without_secrets(commitpost_core::describe(error.as_ref()));
     match options.log_format {
         _ if io.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {}
-        Format::Text => drop(queue::Queue.write_all(format!("error: {message}\n").as_bytes())),
-        Format::Json => {
+        LogFormat::Text => {
+            drop(queue::LineQueue.write_all(format!("error: {message}\n").as_bytes()))
+        }
+        LogFormat::Json => {
             let stopped = error.downcast_ref::<commitpost_relay::Error>();
             let span = tracing::error_span!(
                 "pipeline",

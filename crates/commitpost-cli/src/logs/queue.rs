@@ -19,20 +19,20 @@ use crate::progress;
 const LINES: usize = 1024;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
-enum Job {
+enum WriterJob {
     Write(Vec<u8>),
     Confirm(Sender<()>),
 }
 
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
-static JOBS: LazyLock<SyncSender<Job>> = LazyLock::new(|| {
+static JOBS: LazyLock<SyncSender<WriterJob>> = LazyLock::new(|| {
     let (sender, jobs) = mpsc::sync_channel(LINES);
     thread::spawn(move || {
         for job in jobs {
             match job {
-                Job::Write(line) => progress::write_above(&line),
-                Job::Confirm(waiting) => drop(waiting),
+                WriterJob::Write(line) => progress::write_above(&line),
+                WriterJob::Confirm(waiting) => drop(waiting),
             }
         }
     });
@@ -40,11 +40,11 @@ static JOBS: LazyLock<SyncSender<Job>> = LazyLock::new(|| {
 });
 
 /// Takes a whole line at a time, and drops it if the queue is full.
-pub struct Queue;
+pub struct LineQueue;
 
-impl Write for Queue {
+impl Write for LineQueue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if JOBS.try_send(Job::Write(line.to_vec())).is_err() {
+        if JOBS.try_send(WriterJob::Write(line.to_vec())).is_err() {
             DROPPED.fetch_add(1, Ordering::Relaxed);
         }
         Ok(line.len())
@@ -67,6 +67,6 @@ pub fn report_dropped() {
 
 pub fn flush() {
     let (waiting, done) = mpsc::channel();
-    thread::spawn(|| JOBS.send(Job::Confirm(waiting)));
+    thread::spawn(|| JOBS.send(WriterJob::Confirm(waiting)));
     let _ = done.recv_timeout(FLUSH_PATIENCE);
 }

@@ -17,9 +17,9 @@ const BURST: u64 = 20;
 const PERIOD: Duration = Duration::from_secs(10);
 
 /// A place's warnings in this period, and the last that was left out.
-type Tally = (u64, String, Subject);
+type Suppressed = (u64, String, Subject);
 
-static SEEN: LazyLock<Mutex<HashMap<Identifier, Tally>>> = LazyLock::new(Mutex::default);
+static SEEN: LazyLock<Mutex<HashMap<Identifier, Suppressed>>> = LazyLock::new(Mutex::default);
 
 pub struct Summary;
 

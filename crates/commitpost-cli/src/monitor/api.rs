@@ -7,7 +7,7 @@ use commitpost_core::{Event, Fault};
 use commitpost_formats::cloudevents;
 use commitpost_relay::{
     operations::{
-        self, Inbox, Shelf,
+        self, DeadLetterStore, Inbox,
         trace::{self, Trace},
     },
     pipeline::Pipeline,
@@ -32,7 +32,7 @@ const PAYLOAD_BYTES: usize = 64 << 10;
 pub fn pipelines(observers: &[Arc<Observer>]) -> Value {
     let describe = |observer: &Arc<Observer>| {
         let (pipeline, sample) = (&observer.pipeline, observer.sample());
-        let (reading, status) = (pipeline.vitals.read(), sample.as_ref().map(|s| &s.status));
+        let (reading, status) = (pipeline.metrics.read(), sample.as_ref().map(|s| &s.status));
         let obstacles = reading.obstacles();
         let own = obstacles.iter().map(ToString::to_string);
         let said = obstacles
@@ -62,36 +62,39 @@ pub fn pipelines(observers: &[Arc<Observer>]) -> Value {
     observers.iter().map(describe).collect()
 }
 
-/// What the page calls a shelf when it asks about one of its letters.
-fn name(shelf: &Shelf) -> String {
-    match shelf {
-        Shelf::Relay { pipeline, .. } => pipeline.clone(),
-        Shelf::Inbox(inbox) => format!("{} {}", inbox.database, inbox.consumer),
+/// What the page calls a store when it asks about one of its letters.
+fn name(store: &DeadLetterStore) -> String {
+    match store {
+        DeadLetterStore::Relay { pipeline, .. } => pipeline.clone(),
+        DeadLetterStore::Inbox(inbox) => format!("{} {}", inbox.database, inbox.consumer),
     }
 }
 
-async fn find(pipelines: &[Arc<Pipeline>], wanted: &str) -> anyhow::Result<Shelf> {
-    let mut shelves = operations::shelves(pipelines, true).await.0.into_iter();
-    let shelf = shelves.find(|shelf| name(shelf) == wanted);
-    shelf.context("no such pipeline or inbox can be reached")
+async fn find(pipelines: &[Arc<Pipeline>], wanted: &str) -> anyhow::Result<DeadLetterStore> {
+    let mut stores = operations::dead_letter_stores(pipelines, true)
+        .await
+        .0
+        .into_iter();
+    let store = stores.find(|store| name(store) == wanted);
+    store.context("no such pipeline or inbox can be reached")
 }
 
 pub async fn dead_letters(pipelines: &[Arc<Pipeline>]) -> Value {
-    let (shelves, mut faults) = operations::shelves(pipelines, true).await;
+    let (stores, mut faults) = operations::dead_letter_stores(pipelines, true).await;
     let (mut all, mut more) = (Vec::new(), false);
-    for shelf in &shelves {
-        let listed = shelf.list(&Choice::All, 0).await;
+    for store in &stores {
+        let listed = store.list(&Choice::All, 0).await;
         let letters = listed
             .map_err(|fault| faults.push(fault))
             .unwrap_or_default();
         more |= letters.len() > ROWS;
         all.extend(letters.into_iter().take(ROWS).map(|letter| {
-            let place = match shelf {
-                Shelf::Relay { pipeline, .. } => format!("{pipeline} / {}", letter.sink),
-                Shelf::Inbox(inbox) => format!("the inbox of {}", inbox.consumer),
+            let place = match store {
+                DeadLetterStore::Relay { pipeline, .. } => format!("{pipeline} / {}", letter.sink),
+                DeadLetterStore::Inbox(inbox) => format!("the inbox of {}", inbox.consumer),
             };
             json!({
-                "shelf": name(shelf),
+                "shelf": name(store),
                 "number": letter.number,
                 "place": place,
                 "state": letter.state,
@@ -111,13 +114,13 @@ pub async fn dead_letters(pipelines: &[Arc<Pipeline>]) -> Value {
 
 /// Null once it is a dead letter no more.
 pub async fn dead_event(pipelines: &[Arc<Pipeline>], request: &Request) -> anyhow::Result<Value> {
-    let shelf = find(pipelines, &request.parameter("shelf").unwrap_or_default()).await?;
+    let store = find(pipelines, &request.parameter("shelf").unwrap_or_default()).await?;
     let number = request
         .parameter("number")
         .and_then(|text| text.parse().ok());
     let number = number.context("`number` must be a dead letter's number")?;
-    match shelf.list(&Choice::Number(number), 0).await?.first() {
-        Some(letter) => Ok(content(&shelf.event(letter).await?)),
+    match store.list(&Choice::Number(number), 0).await?.first() {
+        Some(letter) => Ok(content(&store.event(letter).await?)),
         None => Ok(Value::Null),
     }
 }
@@ -125,12 +128,13 @@ pub async fn dead_event(pipelines: &[Arc<Pipeline>], request: &Request) -> anyho
 pub async fn decide(pipelines: &[Arc<Pipeline>], request: &Request) -> anyhow::Result<Value> {
     #[derive(Deserialize)]
     struct Decision {
-        shelf: String,
+        #[serde(rename = "shelf")]
+        store: String,
         number: i64,
         action: String,
     }
     let Decision {
-        shelf,
+        store,
         number,
         action,
     } = serde_json::from_slice(&request.body)?;
@@ -139,12 +143,12 @@ pub async fn decide(pipelines: &[Arc<Pipeline>], request: &Request) -> anyhow::R
         "discard" => letters::Request::Discard,
         _ => anyhow::bail!("`action` must be \"retry\" or \"discard\""),
     };
-    let shelf = find(pipelines, &shelf).await?;
-    let count = shelf.request(&Choice::Number(number), request).await?;
+    let store = find(pipelines, &store).await?;
+    let count = store.request(&Choice::Number(number), request).await?;
     anyhow::ensure!(count > 0, "that event is a dead letter no more");
     tracing::info!(
         "the dashboard asked to {action} dead letter {number} of {:?}",
-        name(&shelf)
+        name(&store)
     );
     Ok(Value::Null)
 }

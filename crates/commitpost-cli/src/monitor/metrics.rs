@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use commitpost_relay::{
+    metrics::{LATENCY_BOUNDS, MetricsSnapshot, Phase, SinkCounts},
     pipeline::Pipeline,
-    vitals::{LATENCY_BOUNDS, Phase, Reading, Tally},
 };
 use futures_util::future::join_all;
 use hyper::StatusCode;
@@ -20,10 +20,10 @@ use super::observer::{Observer, Sample};
 use crate::web::{self, Response};
 
 /// A gauge's name, the fact of `status` that it shows, and its help.
-type Fact = (&'static str, &'static str, &'static str);
+type GaugeSpec = (&'static str, &'static str, &'static str);
 
 #[rustfmt::skip]
-const SOURCE_FACTS: [Fact; 7] = [
+const SOURCE_FACTS: [GaugeSpec; 7] = [
     ("backlog_events", "backlog", "Events that the source has yet to deliver."),
     ("backlog_age_seconds", "oldest_pending_seconds", "The age of the oldest of those events."),
     ("backlog_bytes", "backlog_bytes", "What is left to read of a file."),
@@ -34,7 +34,7 @@ const SOURCE_FACTS: [Fact; 7] = [
 ];
 
 #[rustfmt::skip]
-const SINK_FACTS: [Fact; 7] = [
+const SINK_FACTS: [GaugeSpec; 7] = [
     ("dead_letters", "dead_letters", "Events that the sink refused."),
     ("held_keys", "held_keys", "Keys that wait for a dead letter."),
     ("held_events", "held_events", "Events that wait behind a dead letter."),
@@ -52,13 +52,13 @@ struct Scrape(Vec<Metric>);
 struct Metric {
     name: &'static str,
     help: &'static str,
-    series: Vec<(Labels, Measure)>,
+    series: Vec<(Labels, MetricValue)>,
 }
 
 type Labels = Vec<(&'static str, String)>;
 
 #[derive(Debug)]
-enum Measure {
+enum MetricValue {
     Counter(u64),
     Gauge(f64),
     Histogram { sum: f64, buckets: Vec<(f64, u64)> },
@@ -76,7 +76,7 @@ pub async fn scrape(observers: &[Arc<Observer>]) -> Response {
     let samples = join_all(observers.iter().map(|observer| observer.fresh_sample())).await;
     for (observer, sample) in observers.iter().zip(samples) {
         let pipeline = &observer.pipeline;
-        scrape.add_vitals(pipeline, &pipeline.vitals.read());
+        scrape.add_metrics(pipeline, &pipeline.metrics.read());
         if let Some(sample) = sample {
             scrape.add_status(pipeline, &sample);
         }
@@ -91,8 +91,8 @@ pub async fn scrape(observers: &[Arc<Observer>]) -> Response {
     )
 }
 
-fn flag(value: bool) -> Measure {
-    Measure::Gauge(value.into())
+fn flag(value: bool) -> MetricValue {
+    MetricValue::Gauge(value.into())
 }
 
 fn labels(pipeline: &Pipeline, sink: Option<&str>) -> Labels {
@@ -103,16 +103,22 @@ fn labels(pipeline: &Pipeline, sink: Option<&str>) -> Labels {
         .collect()
 }
 
-fn histogram(tally: &Tally) -> Measure {
+fn histogram(tally: &SinkCounts) -> MetricValue {
     let bounds = LATENCY_BOUNDS.into_iter().chain([f64::MAX]);
-    Measure::Histogram {
+    MetricValue::Histogram {
         sum: tally.latency_sum,
         buckets: bounds.zip(tally.latencies).collect(),
     }
 }
 
 impl Scrape {
-    fn add(&mut self, name: &'static str, help: &'static str, labels: &Labels, measure: Measure) {
+    fn add(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: &Labels,
+        measure: MetricValue,
+    ) {
         let series = (labels.clone(), measure);
         match self.0.iter_mut().find(|metric| metric.name == name) {
             Some(metric) => metric.series.push(series),
@@ -125,8 +131,8 @@ impl Scrape {
     }
 
     #[rustfmt::skip]
-    fn add_vitals(&mut self, pipeline: &Pipeline, reading: &Reading) {
-        use Measure::{Counter, Gauge};
+    fn add_metrics(&mut self, pipeline: &Pipeline, reading: &MetricsSnapshot) {
+        use MetricValue::{Counter, Gauge};
         let own = labels(pipeline, None);
         let mut add = |name, help, measure| self.add(name, help, &own, measure);
         add("ready", "1 while /readyz has nothing to say of the pipeline.", flag(reading.obstacles().is_empty()));
@@ -148,7 +154,7 @@ impl Scrape {
 
     #[rustfmt::skip]
     fn add_status(&mut self, pipeline: &Pipeline, Sample { status, taken, .. }: &Sample) {
-        use Measure::Gauge;
+        use MetricValue::Gauge;
         let own = labels(pipeline, None);
         let mut add = |name, help, measure| self.add(name, help, &own, measure);
         if let Some(relays) = status.relays {
@@ -167,7 +173,7 @@ impl Scrape {
 
     fn add_facts(
         &mut self,
-        wanted: &[Fact],
+        wanted: &[GaugeSpec],
         facts: &serde_json::Map<String, Value>,
         labels: &Labels,
     ) {
@@ -180,7 +186,7 @@ impl Scrape {
                 (_, value) => value.and_then(Value::as_f64),
             };
             if let Some(value) = value {
-                self.add(name, help, labels, Measure::Gauge(value));
+                self.add(name, help, labels, MetricValue::Gauge(value));
             }
         }
     }
@@ -199,7 +205,7 @@ impl Collector for Scrape {
     }
 }
 
-impl EncodeMetric for Measure {
+impl EncodeMetric for MetricValue {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
         match self {
             Self::Counter(count) => ConstCounter::new(*count).encode(encoder),

@@ -12,7 +12,7 @@ use hyper::StatusCode;
 use observer::Observer;
 pub use spans::Exporter;
 
-use crate::web::{self, Files, Request, Response, Server};
+use crate::web::{self, Files, Request, Response, WebServer};
 
 const PAGE: Files = &[
     ("/", include_str!("page/index.html")),
@@ -30,7 +30,7 @@ pub async fn listen(
     token: Option<String>,
     pipelines: &[Arc<Pipeline>],
 ) -> anyhow::Result<()> {
-    let server = Server::bind(address, token).await?;
+    let server = WebServer::bind(address, token).await?;
     tracing::info!("the dashboard is at http://{}", server.address);
     let observers: Arc<[_]> = pipelines.iter().cloned().map(Observer::start).collect();
     tokio::spawn(server.serve(PAGE, move |request| answer(observers.clone(), request)));
@@ -62,8 +62,8 @@ async fn answer(observers: Arc<[Arc<Observer>]>, request: Request) -> Response {
 fn readiness(observers: &[Arc<Observer>], with_causes: bool) -> Response {
     let mut lines = Vec::new();
     for observer in observers {
-        let Pipeline { name, vitals, .. } = &*observer.pipeline;
-        for obstacle in vitals.read().obstacles() {
+        let Pipeline { name, metrics, .. } = &*observer.pipeline;
+        for obstacle in metrics.read().obstacles() {
             let cause = obstacle.cause.filter(|_| with_causes);
             let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             lines.push(format!("pipeline {name:?}: {}{cause}", obstacle.summary));

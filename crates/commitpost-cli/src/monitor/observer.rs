@@ -113,7 +113,7 @@ impl Observer {
         let (mut since, mut before) = (ticks.tick().await, (0, 0, 0.0));
         loop {
             ticks.tick().await;
-            let reading = self.pipeline.vitals.read();
+            let reading = self.pipeline.metrics.read();
             let (mut delivered, mut timed, mut seconds) = (0, 0, 0.0);
             for tally in (0..self.pipeline.routes.len()).map(|sink| reading.sink(sink)) {
                 delivered += tally.delivered;

@@ -85,7 +85,7 @@ impl Exporter {
                     }
                 }
             };
-            pipeline.vitals.tap.get_or_init(|| Box::new(tap));
+            pipeline.metrics.tap.get_or_init(|| Box::new(tap));
         }
         let task = tokio::spawn(export(client, url, spans));
         Ok(Self { queue, task })

@@ -56,13 +56,13 @@ impl Request {
     }
 }
 
-pub struct Server {
+pub struct WebServer {
     pub address: SocketAddr,
     listener: TcpListener,
     guard: Guard,
 }
 
-impl Server {
+impl WebServer {
     /// Refuses an address beyond loopback, unless there is a token.
     pub async fn resolve(address: &str, token: Option<&str>) -> anyhow::Result<Vec<SocketAddr>> {
         let found = tokio::net::lookup_host(address).await.with_context(|| {
@@ -102,9 +102,9 @@ impl Server {
         F: Future<Output = Response> + Send,
     {
         let site = Arc::new((self.guard, answer));
-        let seats = Arc::new(Semaphore::new(CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(CONNECTIONS));
         loop {
-            let seat = seats.clone().acquire_owned().await;
+            let permit = permits.clone().acquire_owned().await;
             let Ok((stream, _)) = self.listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
@@ -124,7 +124,7 @@ impl Server {
                     .header_read_timeout(PATIENCE)
                     .serve_connection(TokioIo::new(stream), service)
                     .await;
-                drop(seat);
+                drop(permit);
             });
         }
     }

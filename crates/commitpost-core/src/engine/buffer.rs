@@ -4,13 +4,13 @@ use crate::{Position, Room};
 
 pub(super) struct Buffer {
     capacity: Room,
-    slots: Vec<Slot>,
+    slots: Vec<BufferSlot>,
     free: Vec<usize>,
     bytes: usize,
     pub settled: Vec<Position>,
 }
 
-struct Slot {
+struct BufferSlot {
     position: Position,
     bytes: usize,
     users: u32,
@@ -30,7 +30,7 @@ impl Buffer {
     /// Adds a record with one user.
     pub fn insert(&mut self, position: Position, bytes: usize) -> usize {
         self.bytes += bytes;
-        let slot = Slot {
+        let slot = BufferSlot {
             position,
             bytes,
             users: 1,

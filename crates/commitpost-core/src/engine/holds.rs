@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use super::lane::{Entry, Origin};
+use super::lane::{QueuedEvent, ReadFrom};
 use crate::{Event, Fingerprint, Key};
 
 /// Keys whose pages one exchange reads.
@@ -112,7 +112,7 @@ pub(super) struct Holds {
     keys: HashMap<Key, Hold>,
     /// Keys whose next page may be due.
     due: VecDeque<Key>,
-    parks: Vec<(Entry, Option<Letter>)>,
+    parks: Vec<(QueuedEvent, Option<Letter>)>,
     failed: Vec<(RowId, Letter)>,
     delivered: Vec<RowId>,
     released_bytes: usize,
@@ -143,30 +143,30 @@ impl Holds {
     }
 
     /// Parks an event. One that came from a page has its row already.
-    pub fn park(&mut self, entry: Entry, letter: Option<Letter>) {
+    pub fn park(&mut self, entry: QueuedEvent, letter: Option<Letter>) {
         match entry.origin {
-            Origin::Source(_) => self.parks.push((entry, letter)),
-            Origin::Parked(row) => {
+            ReadFrom::Source(_) => self.parks.push((entry, letter)),
+            ReadFrom::Parked(row) => {
                 self.failed.extend(letter.map(|letter| (row, letter)));
                 self.count_back(&entry);
             }
         }
     }
 
-    pub fn delivered(&mut self, row: RowId, entry: &Entry) {
+    pub fn delivered(&mut self, row: RowId, entry: &QueuedEvent) {
         self.delivered.push(row);
         self.count_back(entry);
     }
 
     pub fn fill(&mut self, sink: usize, exchange: &mut Exchange, slots: &mut Vec<usize>) {
         for (
-            Entry {
+            QueuedEvent {
                 key, origin, event, ..
             },
             letter,
         ) in self.parks.drain(..)
         {
-            if let Origin::Source(slot) = origin {
+            if let ReadFrom::Source(slot) = origin {
                 slots.push(slot);
             }
             exchange.parks.push(Park {
@@ -214,9 +214,9 @@ impl Holds {
     }
 
     /// The events that were about to be parked on keys which are free again.
-    pub fn take_back(&mut self) -> Vec<Entry> {
+    pub fn take_back(&mut self) -> Vec<QueuedEvent> {
         let keys = &self.keys;
-        let free = |(entry, letter): &mut (Entry, Option<Letter>)| {
+        let free = |(entry, letter): &mut (QueuedEvent, Option<Letter>)| {
             letter.is_none() && !keys.get(&entry.key).is_some_and(|hold| hold.diverts)
         };
         self.parks
@@ -232,7 +232,7 @@ impl Holds {
             && self.delivered.is_empty()
     }
 
-    fn count_back(&mut self, entry: &Entry) {
+    fn count_back(&mut self, entry: &QueuedEvent) {
         self.released_bytes -= entry.event.weight();
         if let Some(hold) = self.keys.get_mut(&entry.key) {
             hold.out -= 1;

@@ -19,16 +19,16 @@ const BATCH_BYTES: usize = 1 << 20;
 /// Each held key costs memory, so their number has a limit.
 const HELD_KEYS: usize = 100_000;
 
-pub(super) struct Entry {
+pub(super) struct QueuedEvent {
     pub key: Key,
     /// Lower goes first. It follows the source's order.
     pub rank: u64,
-    pub origin: Origin,
+    pub origin: ReadFrom,
     pub event: Arc<Event>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Origin {
+pub(super) enum ReadFrom {
     /// A slot of the buffer.
     Source(usize),
     Parked(RowId),
@@ -36,16 +36,16 @@ pub(super) enum Origin {
 
 /// Never empty. Its key is in exactly one of `fresh`, `waiting`, `retries` and the batches in flight.
 #[derive(Default)]
-struct Queue {
-    entries: VecDeque<Entry>,
+struct KeyQueue {
+    entries: VecDeque<QueuedEvent>,
     /// How many of the first entries are in a batch and not yet answered.
     sent: usize,
     /// Of the first entry.
-    trouble: Trouble,
+    trouble: Failures,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Trouble {
+struct Failures {
     failures: u32,
     /// The failures that were the event's own.
     attempts: u32,
@@ -64,7 +64,7 @@ type MinHeap<T> = BinaryHeap<Reverse<T>>;
 pub(super) struct Lane {
     policy: Policy,
     limits: Limits,
-    queues: HashMap<Key, Queue>,
+    queues: HashMap<Key, KeyQueue>,
     /// Keys whose first event has not failed, by its rank.
     fresh: MinHeap<(u64, Key)>,
     /// Keys in back-off, by its end.
@@ -72,7 +72,7 @@ pub(super) struct Lane {
     /// Keys past their back-off, by failures and then suspicion, so that they take turns.
     retries: MinHeap<(u32, bool, u64, Key)>,
     /// A barrier and all that came after it.
-    behind_barrier: VecDeque<Entry>,
+    behind_barrier: VecDeque<QueuedEvent>,
     barrier_is_out: bool,
     in_flight: usize,
     retries_in_flight: usize,
@@ -98,7 +98,7 @@ impl Lane {
         }
     }
 
-    pub fn accept(&mut self, entry: Entry, buffer: &mut Buffer) {
+    pub fn accept(&mut self, entry: QueuedEvent, buffer: &mut Buffer) {
         if entry.event.barrier || self.barrier_is_out || !self.behind_barrier.is_empty() {
             self.behind_barrier.push_back(entry);
             self.pass_barriers(buffer);
@@ -110,10 +110,10 @@ impl Lane {
     pub fn take_page(&mut self, page: Page, buffer: &mut Buffer) {
         if self.holds.take_page(&page) {
             for (row, event) in page.rows {
-                self.enqueue(Entry {
+                self.enqueue(QueuedEvent {
                     key: page.key,
                     rank: 0,
-                    origin: Origin::Parked(row),
+                    origin: ReadFrom::Parked(row),
                     event,
                 });
             }
@@ -132,7 +132,7 @@ impl Lane {
             && due <= now
         {
             self.waiting.pop();
-            let Queue {
+            let KeyQueue {
                 entries, trouble, ..
             } = &self.queues[&key];
             self.retries.push(Reverse((
@@ -190,8 +190,8 @@ impl Lane {
                 Outcome::Durable | Outcome::Filtered => {
                     let entry = self.advance(key);
                     match entry.origin {
-                        Origin::Source(slot) => buffer.release(slot),
-                        Origin::Parked(row) => self.holds.delivered(row, &entry),
+                        ReadFrom::Source(slot) => buffer.release(slot),
+                        ReadFrom::Parked(row) => self.holds.delivered(row, &entry),
                     }
                     continue;
                 }
@@ -211,7 +211,7 @@ impl Lane {
             };
             trouble.failures = trouble.failures.saturating_add(1);
             trouble.attempts += u32::from(blame.is_some());
-            let Trouble {
+            let Failures {
                 failures, attempts, ..
             } = *trouble;
             match blame.filter(|_| attempts >= self.policy.max_attempts) {
@@ -244,9 +244,9 @@ impl Lane {
         self.queues.is_empty() && self.holds.is_idle()
     }
 
-    fn admit(&mut self, entry: Entry, buffer: &mut Buffer) {
+    fn admit(&mut self, entry: QueuedEvent, buffer: &mut Buffer) {
         let discarded = &self.holds.discarded;
-        if let Origin::Source(slot) = entry.origin
+        if let ReadFrom::Source(slot) = entry.origin
             && !discarded.is_empty()
             && discarded.contains(&Fingerprint::of(&entry.event))
         {
@@ -258,14 +258,14 @@ impl Lane {
         }
     }
 
-    fn enqueue(&mut self, entry: Entry) {
+    fn enqueue(&mut self, entry: QueuedEvent) {
         let queue = self.queues.entry(entry.key).or_insert_with(|| {
             self.fresh.push(Reverse((entry.rank, entry.key)));
             // Most keys have only one event here at a time.
             let entries = VecDeque::with_capacity(1);
-            Queue {
+            KeyQueue {
                 entries,
-                ..Queue::default()
+                ..KeyQueue::default()
             }
         });
         queue.entries.push_back(entry);
@@ -332,13 +332,13 @@ impl Lane {
     }
 
     /// Takes the key's first event off its queue, and schedules what is left.
-    fn advance(&mut self, key: Key) -> Entry {
+    fn advance(&mut self, key: Key) -> QueuedEvent {
         let hash_map::Entry::Occupied(mut place) = self.queues.entry(key) else {
             unreachable!("an answered key has a queue");
         };
         let queue = place.get_mut();
         let entry = queue.entries.pop_front().expect("a queue is never empty");
-        queue.trouble = Trouble::default();
+        queue.trouble = Failures::default();
         match queue.entries.front() {
             None => drop(place.remove()),
             Some(next) if queue.sent == 0 => self.fresh.push(Reverse((next.rank, key))),

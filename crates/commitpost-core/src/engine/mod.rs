@@ -19,7 +19,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use buffer::Buffer;
 pub use holds::{Answer, Exchange, Letter, Page, PageEnd, Park, RowId};
-use lane::{Entry, Lane, Origin};
+use lane::{Lane, QueuedEvent, ReadFrom};
 
 use crate::{Event, Fault, Fingerprint, Key, Limits, Outcome, Position, Record, Room};
 
@@ -134,9 +134,9 @@ impl Engine {
         for (sink, lane) in self.lanes.iter_mut().enumerate() {
             if wants(sink, &record.event) {
                 self.buffer.retain(slot);
-                let (origin, event) = (Origin::Source(slot), record.event.clone());
+                let (origin, event) = (ReadFrom::Source(slot), record.event.clone());
                 lane.accept(
-                    Entry {
+                    QueuedEvent {
                         key,
                         rank: self.clock,
                         origin,

@@ -12,30 +12,30 @@ use serde_json::value::RawValue;
 
 use super::{
     mysql,
-    record::{Datum, Part, Record, quoted},
+    record::{ConnectRecord, Datum, KeyOrValue, quoted},
     schema::Schema,
-    value::{Kind, Modes, array},
+    value::{FieldType, Modes, array},
 };
 use crate::topic::Template;
 
 /// The release whose envelope this is. Some consumers choose their parser by it.
 const VERSION: &str = "3.6.3.Final";
 
-pub struct Changes {
+pub struct ChangeEncoder {
     modes: Modes,
     prefix: String,
     skipped: Vec<String>,
     tombstones: bool,
     unavailable: String,
     /// The last layout of each table, by schema and name.
-    layouts: Mutex<HashMap<String, HashMap<String, Arc<Layout>>>>,
+    layouts: Mutex<HashMap<String, HashMap<String, Arc<TableLayout>>>>,
 }
 
 /// All that is the same for every change of a table.
-struct Layout {
+struct TableLayout {
     table: Arc<Table>,
     /// Each field's kind, and its name as JSON.
-    fields: Vec<(Kind, String)>,
+    fields: Vec<(FieldType, String)>,
     /// The parts of `source` before its time and after it.
     source: [String; 3],
     key_schema: String,
@@ -43,19 +43,19 @@ struct Layout {
     value_schemas: [String; 2],
 }
 
-type Row<'a> = HashMap<Name<'a>, &'a RawValue>;
+type Row<'a> = HashMap<ColumnName<'a>, &'a RawValue>;
 
 #[derive(Deserialize, PartialEq, Eq, Hash)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+struct ColumnName<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl std::borrow::Borrow<str> for Name<'_> {
+impl std::borrow::Borrow<str> for ColumnName<'_> {
     fn borrow(&self) -> &str {
         &self.0
     }
 }
 
 #[derive(Deserialize)]
-struct Change<'a> {
+struct RawChange<'a> {
     op: &'a str,
     #[serde(borrow, default)]
     before: Option<Row<'a>>,
@@ -68,13 +68,13 @@ struct Change<'a> {
 type Verbatim = HashMap<String, String>;
 
 #[derive(Clone, Copy)]
-enum Side<'a> {
+enum RowImage<'a> {
     Key,
     Before(Option<&'a Verbatim>),
     After(Option<&'a Verbatim>),
 }
 
-impl Changes {
+impl ChangeEncoder {
     pub fn new(settings: &mut Settings, prefix: &str, modes: Modes) -> Result<Self, Fault> {
         let skipped = settings
             .list("skip")?
@@ -103,9 +103,9 @@ impl Changes {
         event: &Event,
         origin: &Origin,
         schemas: [bool; 2],
-    ) -> Result<Vec<Record<'static>>, String> {
+    ) -> Result<Vec<ConnectRecord<'static>>, String> {
         let unreadable = |error| format!("it is not a raw change: {error}");
-        let change: Change<'_> = serde_json::from_slice(&event.data).map_err(unreadable)?;
+        let change: RawChange<'_> = serde_json::from_slice(&event.data).map_err(unreadable)?;
         let op = match change.op {
             "snapshot" | "read" => "r",
             "insert" | "create" => "c",
@@ -124,17 +124,22 @@ impl Changes {
         let layout = self.layout(&origin.table);
         let table = &layout.table;
 
-        let mut record = Record::default();
+        let mut record = ConnectRecord::default();
         let keyed = change.after.as_ref().or(change.before.as_ref());
         if let Some(row) = keyed.filter(|_| !table.key.is_empty()) {
-            record.key = Some(Part {
-                datum: Datum::Json(self.row(&layout, table.key.iter().copied(), row, Side::Key)?),
+            record.key = Some(KeyOrValue {
+                datum: Datum::Json(self.row(
+                    &layout,
+                    table.key.iter().copied(),
+                    row,
+                    RowImage::Key,
+                )?),
                 schema: schemas[0].then(|| layout.key_schema.clone()),
             });
         }
         if let Some(other) = &origin.other_key {
             let other: Row<'_> = serde_json::from_str(other).map_err(unreadable)?;
-            let key = self.row(&layout, table.key.iter().copied(), &other, Side::Key)?;
+            let key = self.row(&layout, table.key.iter().copied(), &other, RowImage::Key)?;
             let name = if op == "d" {
                 "__debezium.newkey"
             } else {
@@ -157,17 +162,17 @@ impl Changes {
             origin,
             op,
             [
-                json(&before, Side::Before(verbatim.filter(|_| op == "d")))?,
-                json(&change.after, Side::After(verbatim))?,
+                json(&before, RowImage::Before(verbatim.filter(|_| op == "d")))?,
+                json(&change.after, RowImage::After(verbatim))?,
             ],
         );
         let partial = before.is_some_and(|row| !whole(&row));
-        let tombstone = (op == "d" && self.tombstones).then(|| Record {
+        let tombstone = (op == "d" && self.tombstones).then(|| ConnectRecord {
             key: record.key.clone(),
             headers: record.headers.clone(),
-            ..Record::default()
+            ..ConnectRecord::default()
         });
-        record.value = Some(Part {
+        record.value = Some(KeyOrValue {
             datum: Datum::Json(envelope),
             schema: schemas[1].then(|| layout.value_schemas[usize::from(partial)].clone()),
         });
@@ -177,17 +182,17 @@ impl Changes {
     /// A column that the row lacks is an unchanged large value in `after`, and unknown elsewhere.
     fn row(
         &self,
-        layout: &Layout,
+        layout: &TableLayout,
         fields: impl Iterator<Item = usize>,
         row: &Row<'_>,
-        side: Side<'_>,
+        side: RowImage<'_>,
     ) -> Result<String, String> {
         let mut json = String::from("{");
         for index in fields {
             let (field, (kind, name)) = (&layout.table.fields[index], &layout.fields[index]);
             json.extend([if json.len() > 1 { "," } else { "" }, name, ":"]);
             let text = match (side, kind) {
-                (Side::Before(Some(texts)) | Side::After(Some(texts)), Kind::Json) => {
+                (RowImage::Before(Some(texts)) | RowImage::After(Some(texts)), FieldType::Json) => {
                     texts.get(&field.name)
                 }
                 _ => None,
@@ -201,7 +206,7 @@ impl Changes {
                     let written = write(kind, field.array, value, &mut json);
                     written.ok_or_else(|| unfit(&field.name))?;
                 }
-                (None, None) if matches!(side, Side::After(_)) => {
+                (None, None) if matches!(side, RowImage::After(_)) => {
                     json.push_str(&self.placeholder(kind, field.array))
                 }
                 (None, None) => json.push_str("null"),
@@ -210,20 +215,20 @@ impl Changes {
         Ok(json + "}")
     }
 
-    fn placeholder(&self, kind: &Kind, array: bool) -> String {
+    fn placeholder(&self, kind: &FieldType, array: bool) -> String {
         let text = &self.unavailable;
         let item = match kind {
-            Kind::Bytes(mode) => quoted(&mode.text(text.as_bytes())),
-            Kind::Integer(_) if array => {
+            FieldType::Bytes(mode) => quoted(&mode.text(text.as_bytes())),
+            FieldType::Integer(_) if array => {
                 Vec::from_iter(text.bytes().map(|b| b.to_string())).join(",")
             }
-            Kind::Hstore => quoted(&format!("{{{0}:{0}}}", quoted(text))),
+            FieldType::Hstore => quoted(&format!("{{{0}:{0}}}", quoted(text))),
             _ => quoted(text),
         };
         if array { format!("[{item}]") } else { item }
     }
 
-    fn layout(&self, table: &Arc<Table>) -> Arc<Layout> {
+    fn layout(&self, table: &Arc<Table>) -> Arc<TableLayout> {
         let mut layouts = self.layouts.lock().expect("no holder panics");
         let known = layouts
             .get(&table.schema)
@@ -231,14 +236,14 @@ impl Changes {
         if let Some(known) = known.filter(|known| known.table == *table) {
             return known.clone();
         }
-        let layout = Arc::new(Layout::new(table, &self.prefix, &self.modes));
+        let layout = Arc::new(TableLayout::new(table, &self.prefix, &self.modes));
         let schema = layouts.entry(table.schema.clone()).or_default();
         schema.insert(table.name.clone(), layout.clone());
         layout
     }
 }
 
-fn write(kind: &Kind, array: bool, value: &RawValue, out: &mut String) -> Option<()> {
+fn write(kind: &FieldType, array: bool, value: &RawValue, out: &mut String) -> Option<()> {
     let json = value.get();
     match (json.as_bytes().first()?, kind) {
         (b'n', _) => out.push_str("null"),
@@ -250,12 +255,12 @@ fn write(kind: &Kind, array: bool, value: &RawValue, out: &mut String) -> Option
                 .enumerate()
             {
                 out.push_str(if index > 0 { "," } else { "" });
-                write(kind, *kind != Kind::Json, item, out)?;
+                write(kind, *kind != FieldType::Json, item, out)?;
             }
             out.push(']');
         }
-        (_, Kind::Json) => out.push_str(&quoted(json)),
-        (b'"', Kind::Text(_) | Kind::Enum(_)) => out.push_str(json),
+        (_, FieldType::Json) => out.push_str(&quoted(json)),
+        (b'"', FieldType::Text(_) | FieldType::Enum(_)) => out.push_str(json),
         (b'"', _) => out.push_str(&kind.json(&serde_json::from_str::<String>(json).ok()?)?),
         _ => out.push_str(&kind.json(json)?),
     }
@@ -271,7 +276,7 @@ pub fn unfit(column: &str) -> String {
 
 /// Both of its times are the commit's, since the time of processing would change on a redelivery.
 fn envelope(
-    layout: &Layout,
+    layout: &TableLayout,
     event: &Event,
     origin: &Origin,
     op: &str,
@@ -313,11 +318,12 @@ pub fn topic(template: &Template, event: &Event, table: &Table) -> Result<String
     template.render(&renamed)
 }
 
-impl Layout {
+impl TableLayout {
     fn new(table: &Arc<Table>, prefix: &str, modes: &Modes) -> Self {
         let modes = &modes.with_mysql(table.mysql);
         let fields = table.fields.iter();
-        let fields = Vec::from_iter(fields.map(|one| (Kind::of(one, modes), quoted(&one.name))));
+        let fields =
+            Vec::from_iter(fields.map(|one| (FieldType::of(one, modes), quoted(&one.name))));
         let name = format!("{prefix}.{}.{}", table.schema, table.name);
         let column = |index: usize, optional: bool| {
             let (field, mut schema) = (&table.fields[index], fields[index].0.schema());
@@ -373,7 +379,7 @@ fn envelope_schema(before: Schema, after: Schema, name: &str, is_mysql: bool) ->
         ("ts_ms", long().required()),
         (
             "snapshot",
-            Kind::Enum(phases.to_owned())
+            FieldType::Enum(phases.to_owned())
                 .schema()
                 .with(r#""default":"false""#),
         ),

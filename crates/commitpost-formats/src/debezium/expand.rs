@@ -22,22 +22,22 @@ pub fn compact(json: &str) -> String {
 
 /// Nothing if no schema fits, as with an array of numbers and strings.
 pub fn schema(json: &str, name: &str) -> Option<Schema> {
-    Some(Shape::of(json, 0)?.schema(name))
+    Some(InferredType::of(json, 0)?.schema(name))
 }
 
 #[derive(PartialEq)]
-enum Shape {
+enum InferredType {
     /// A null, or the items of an empty array.
     Unknown,
     Boolean,
     String,
     /// Its width: 32 bits, 64 bits or floating.
     Number(usize),
-    Array(Box<Shape>),
-    Struct(Vec<(String, Shape)>),
+    Array(Box<InferredType>),
+    Struct(Vec<(String, InferredType)>),
 }
 
-impl Shape {
+impl InferredType {
     fn of(json: &str, depth: usize) -> Option<Self> {
         let inner = |value: &RawValue| Self::of(value.get(), depth + 1);
         Some(match json.as_bytes().first().filter(|_| depth < DEEPEST)? {

@@ -17,9 +17,9 @@ mod value;
 use commitpost_core::{Event, Fault, Message, Settings};
 
 use self::{
-    change::Changes,
+    change::ChangeEncoder,
     outbox::Router,
-    record::{Converter, Record, quoted},
+    record::{ConnectRecord, Converter, quoted},
     value::Modes,
 };
 use crate::{
@@ -50,7 +50,7 @@ pub fn id_of_line(line: &[u8]) -> Option<String> {
 
 pub struct Debezium {
     router: Router,
-    changes: Changes,
+    changes: ChangeEncoder,
     /// For raw changes, when the sink has no `topic`.
     table_topic: Option<Template>,
     /// The connector's name, if records carry the `__debezium.context` headers.
@@ -76,7 +76,7 @@ impl Debezium {
         let debezium = Self {
             mysql: modes.mysql,
             router: Router::new(&mut settings, name, modes.clone())?,
-            changes: Changes::new(&mut settings, name, modes)?,
+            changes: ChangeEncoder::new(&mut settings, name, modes)?,
             table_topic: naming.map(table_topic).transpose()?,
             context: prefix.filter(|_| context),
             keys: keys.unwrap_or(Converter::Json),
@@ -131,7 +131,7 @@ impl Debezium {
         &self,
         event: &'a Event,
         topic: &Template,
-    ) -> Result<(String, Vec<Record<'a>>), String> {
+    ) -> Result<(String, Vec<ConnectRecord<'a>>), String> {
         let schemas = [self.keys, self.values].map(|one| one == Converter::JsonWithSchema);
         let (topic, mut records) = match &event.origin {
             Some(origin) => {

@@ -7,11 +7,11 @@ use super::{
     record::quoted,
     schema::Schema,
     time,
-    value::{Kind, Modes, Times, Unit, bytes, count, float},
+    value::{FieldType, Modes, Times, Unit, bytes, count, float},
 };
 
 #[derive(Clone, PartialEq)]
-pub enum Own {
+pub enum MysqlType {
     Year,
     /// Keeps its digits above 2^63, where Debezium wraps around.
     Unsigned,
@@ -24,26 +24,26 @@ pub enum Own {
     Duration(Unit),
     /// A type with a date. One with a zero in it is null, or where that cannot be, 1970.
     Dated {
-        kind: Box<Kind>,
+        kind: Box<FieldType>,
         required: bool,
     },
 }
 
 /// None for a type whose name means the same to both.
-pub fn kind(field: &Field, modes: &Modes) -> Option<Kind> {
+pub fn kind(field: &Field, modes: &Modes) -> Option<FieldType> {
     let like = |name: &str| {
         let field = Field {
             type_name: name.to_owned(),
             modifier: field.modifier,
             ..Field::default()
         };
-        Kind::of(&field, &modes.with_mysql(false))
+        FieldType::of(&field, &modes.with_mysql(false))
     };
-    let dated = |name: &str| Own::Dated {
+    let dated = |name: &str| MysqlType::Dated {
         kind: Box::new(like(name)),
         required: field.not_null,
     };
-    Some(Kind::Mysql(match field.type_name.as_str() {
+    Some(FieldType::Mysql(match field.type_name.as_str() {
         "tinyint" | "tinyint unsigned" => return Some(like("int2")),
         "smallint unsigned" | "mediumint" | "mediumint unsigned" => return Some(like("int4")),
         "int unsigned" => return Some(like("int8")),
@@ -53,18 +53,18 @@ pub fn kind(field: &Field, modes: &Modes) -> Option<Kind> {
         "binary" | "varbinary" | "tinyblob" | "mediumblob" | "longblob" | "vector" => {
             return Some(like("bytea"));
         }
-        "bigint unsigned" => Own::Unsigned,
-        "year" => Own::Year,
-        "set" => Own::Set(field.labels.join(",")),
-        "bit" => Own::Bits(field.modifier.unwrap_or(64)),
-        "point" => Own::Geometry { point: true },
+        "bigint unsigned" => MysqlType::Unsigned,
+        "year" => MysqlType::Year,
+        "set" => MysqlType::Set(field.labels.join(",")),
+        "bit" => MysqlType::Bits(field.modifier.unwrap_or(64)),
+        "point" => MysqlType::Geometry { point: true },
         "geometry" | "linestring" | "polygon" | "multipoint" | "multilinestring"
         | "multipolygon" | "geometrycollection" | "geomcollection" => {
-            Own::Geometry { point: false }
+            MysqlType::Geometry { point: false }
         }
         "time" => match modes.times {
-            Times::Always(unit) => Own::Duration(unit),
-            Times::Adaptive | Times::AdaptiveTimeMicros => Own::Duration(Unit::Micros),
+            Times::Always(unit) => MysqlType::Duration(unit),
+            Times::Adaptive | Times::AdaptiveTimeMicros => MysqlType::Duration(Unit::Micros),
         },
         "date" => dated("date"),
         "datetime" => dated("timestamp"),
@@ -73,7 +73,7 @@ pub fn kind(field: &Field, modes: &Modes) -> Option<Kind> {
     }))
 }
 
-impl Own {
+impl MysqlType {
     pub fn schema(&self) -> Schema {
         match self {
             Self::Year => Schema::of("int32").logical("io.debezium.time.Year"),
@@ -82,9 +82,9 @@ impl Own {
                 let set = Schema::of("string").logical("io.debezium.data.EnumSet");
                 set.parameters(&[("allowed", all.clone())])
             }
-            Self::Bits(1) => Kind::Boolean.schema(),
-            Self::Bits(length) => Kind::Bits(*length).schema(),
-            Self::Geometry { point: true } => Kind::Point.schema(),
+            Self::Bits(1) => FieldType::Boolean.schema(),
+            Self::Bits(length) => FieldType::Bits(*length).schema(),
+            Self::Geometry { point: true } => FieldType::Point.schema(),
             Self::Geometry { point: false } => {
                 let members = [
                     ("wkb", Schema::of("bytes").required()),
@@ -94,7 +94,7 @@ impl Own {
                     Schema::structure(members).logical("io.debezium.data.geometry.Geometry");
                 geometry.with(r#""doc":"Geometry""#)
             }
-            Self::Duration(unit) => Kind::Time(*unit).schema(),
+            Self::Duration(unit) => FieldType::Time(*unit).schema(),
             Self::Dated { kind, .. } => kind.schema(),
         }
     }
@@ -137,7 +137,9 @@ impl Own {
             Self::Duration(unit) => {
                 let micros = time::clock(text.trim_start_matches('-'))?;
                 match (unit, text.starts_with('-')) {
-                    (Unit::Iso, false) if micros < time::DAY => Kind::Time(Unit::Iso).json(text)?,
+                    (Unit::Iso, false) if micros < time::DAY => {
+                        FieldType::Time(Unit::Iso).json(text)?
+                    }
                     (Unit::Iso, _) => return None,
                     (_, true) => count(-micros, *unit)?.to_string(),
                     (_, false) => count(micros, *unit)?.to_string(),

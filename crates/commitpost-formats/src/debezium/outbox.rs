@@ -7,9 +7,9 @@ use commitpost_core::{Column, Event, Fault, Field, Settings};
 
 use super::{
     expand,
-    record::{Datum, Part, Record, quoted},
+    record::{ConnectRecord, Datum, KeyOrValue, quoted},
     schema::Schema,
-    value::{Binary, Kind, Modes, array, zoned},
+    value::{Binary, FieldType, Modes, array, zoned},
 };
 
 pub struct Router {
@@ -26,12 +26,12 @@ pub struct Router {
 
 struct Placement {
     column: String,
-    place: Place,
+    place: Destination,
     alias: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Destination {
     Header,
     Envelope,
     Partition,
@@ -53,9 +53,9 @@ impl Placement {
             _ if column.is_empty() || alias.is_empty() || alias.contains(char::is_control) => {
                 return Err(wrong());
             }
-            "header" => Place::Header,
-            "envelope" => Place::Envelope,
-            "partition" => Place::Partition,
+            "header" => Destination::Header,
+            "envelope" => Destination::Envelope,
+            "partition" => Destination::Partition,
             _ => return Err(wrong()),
         };
         Ok(Self {
@@ -87,10 +87,14 @@ impl Router {
     }
 
     /// `schemas` says whether the key and the value need one.
-    pub fn record<'a>(&self, event: &'a Event, schemas: [bool; 2]) -> Result<Record<'a>, String> {
-        let mut record = Record {
+    pub fn record<'a>(
+        &self,
+        event: &'a Event,
+        schemas: [bool; 2],
+    ) -> Result<ConnectRecord<'a>, String> {
+        let mut record = ConnectRecord {
             key: self.key(event, schemas[0])?,
-            ..Record::default()
+            ..ConnectRecord::default()
         };
         let is_id =
             |column: &&Column| column.name == "id" && column.value.as_ref() == Some(&event.id);
@@ -114,9 +118,9 @@ impl Router {
             let (datum, kind) = self.cell(&column)?;
             let datum = Datum::of_json(datum.json());
             match place {
-                Place::Header => record.headers.push((alias.clone(), datum)),
-                Place::Envelope => envelope.push((alias, datum, schema_of(&column, &kind))),
-                Place::Partition => {
+                Destination::Header => record.headers.push((alias.clone(), datum)),
+                Destination::Envelope => envelope.push((alias, datum, schema_of(&column, &kind))),
+                Destination::Partition => {
                     let number = column.value.as_deref().map(str::parse).transpose();
                     let wrong = |_| format!("the column {:?} is no partition number", column.name);
                     record.partition = number.map_err(wrong)?;
@@ -135,7 +139,7 @@ impl Router {
         let enveloped = self
             .placements
             .iter()
-            .any(|one| one.place == Place::Envelope);
+            .any(|one| one.place == Destination::Envelope);
         let (mut datum, mut schema) = self.payload(event, schemas[1])?;
         if enveloped {
             let members = envelope.iter();
@@ -154,12 +158,12 @@ impl Router {
             });
         }
         let schema = schema.map(|schema| schema.json());
-        record.value = Some(Part { datum, schema });
+        record.value = Some(KeyOrValue { datum, schema });
         Ok(record)
     }
 
     /// A key has its column's type, so a numeric one is not quoted.
-    fn key<'a>(&self, event: &'a Event, schema: bool) -> Result<Option<Part<'a>>, String> {
+    fn key<'a>(&self, event: &'a Event, schema: bool) -> Result<Option<KeyOrValue<'a>>, String> {
         let column = event.columns.iter().find(|column| match &self.key_column {
             Some(name) => column.name == *name,
             None => matches!(column.name.as_str(), "aggregateid" | "aggregate_id"),
@@ -177,7 +181,7 @@ impl Router {
             (None, None) => return Ok(None),
         };
         let schema = schema.map(|schema| schema.json());
-        Ok(Some(Part { datum, schema }))
+        Ok(Some(KeyOrValue { datum, schema }))
     }
 
     fn payload<'a>(
@@ -192,9 +196,9 @@ impl Router {
         let column = event.columns.iter().find(|column| column.name == "payload");
         let kind = match (column, text) {
             (Some(column), _) if column.value.is_none() => self.kind(column),
-            (_, Some(_)) if media.is_none_or(|media| media.contains("json")) => Kind::Json,
-            (_, Some(_)) => Kind::Text(None),
-            (_, None) => Kind::Bytes(self.modes.binary),
+            (_, Some(_)) if media.is_none_or(|media| media.contains("json")) => FieldType::Json,
+            (_, Some(_)) => FieldType::Text(None),
+            (_, None) => FieldType::Bytes(self.modes.binary),
         };
         if self.expand
             && let Some(json) = text.and(cloudevents::json_data(event)).map(str::trim_start)
@@ -215,21 +219,21 @@ impl Router {
         Ok((datum, with_schema.then(|| kind.schema().optional(optional))))
     }
 
-    fn kind(&self, column: &Column) -> Kind {
+    fn kind(&self, column: &Column) -> FieldType {
         let field = Field {
             type_name: column.type_name.trim_end_matches("[]").to_owned(),
             modifier: column.modifier,
             ..Field::default()
         };
-        Kind::of(&field, &self.modes)
+        FieldType::of(&field, &self.modes)
     }
 
-    fn cell<'a>(&self, column: &'a Column) -> Result<(Datum<'a>, Kind), String> {
+    fn cell<'a>(&self, column: &'a Column) -> Result<(Datum<'a>, FieldType), String> {
         let kind = self.kind(column);
         let json = match (&column.value, &kind) {
             (None, _) => return Ok((Datum::Null, kind)),
             (Some(text), _) if column.type_name.ends_with("[]") => array(text, &kind),
-            (Some(text), Kind::Text(_)) => return Ok((Datum::Text(text.into()), kind)),
+            (Some(text), FieldType::Text(_)) => return Ok((Datum::Text(text.into()), kind)),
             (Some(text), _) => kind.json(text),
         };
         let json = json.ok_or_else(|| super::change::unfit(&column.name))?;
@@ -237,7 +241,7 @@ impl Router {
     }
 }
 
-fn schema_of(column: &Column, kind: &Kind) -> Schema {
+fn schema_of(column: &Column, kind: &FieldType) -> Schema {
     let schema = match column.type_name.ends_with("[]") {
         true => Schema::array(&kind.schema()),
         false => kind.schema(),

@@ -7,18 +7,18 @@ use commitpost_core::Event;
 use serde_json::value::RawValue;
 
 #[derive(Default)]
-pub struct Record<'a> {
-    pub key: Option<Part<'a>>,
+pub struct ConnectRecord<'a> {
+    pub key: Option<KeyOrValue<'a>>,
     pub headers: Vec<(String, Datum<'a>)>,
     /// None in a tombstone.
-    pub value: Option<Part<'a>>,
+    pub value: Option<KeyOrValue<'a>>,
     pub partition: Option<i32>,
     pub timestamp: Option<i64>,
 }
 
 /// A key or a value, with its schema if the converter wants one.
 #[derive(Clone)]
-pub struct Part<'a> {
+pub struct KeyOrValue<'a> {
     pub datum: Datum<'a>,
     pub schema: Option<String>,
 }
@@ -48,7 +48,10 @@ impl Converter {
     ];
 
     /// A key must be Debezium's byte for byte, or it would change its partition.
-    pub fn convert_key(self, part: Option<Part<'_>>) -> Result<Option<Cow<'_, [u8]>>, String> {
+    pub fn convert_key(
+        self,
+        part: Option<KeyOrValue<'_>>,
+    ) -> Result<Option<Cow<'_, [u8]>>, String> {
         Ok(self.convert(part)?.map(|key| match self {
             Self::Plain => key,
             Self::Json | Self::JsonWithSchema => as_jackson(&String::from_utf8_lossy(&key))
@@ -57,7 +60,7 @@ impl Converter {
         }))
     }
 
-    pub fn convert(self, part: Option<Part<'_>>) -> Result<Option<Cow<'_, [u8]>>, String> {
+    pub fn convert(self, part: Option<KeyOrValue<'_>>) -> Result<Option<Cow<'_, [u8]>>, String> {
         let Some(part) = part else { return Ok(None) };
         if self != Self::Plain {
             let mut out = Vec::new();
@@ -122,7 +125,7 @@ pub fn members(json: &str) -> Result<Vec<(String, &RawValue)>, String> {
     Ok(members)
 }
 
-impl Part<'_> {
+impl KeyOrValue<'_> {
     fn write(&self, out: &mut Vec<u8>) {
         let Some(schema) = &self.schema else {
             return self.datum.write(out);
@@ -172,7 +175,7 @@ impl<'a> Datum<'a> {
     }
 }
 
-impl<'a> Record<'a> {
+impl<'a> ConnectRecord<'a> {
     /// Debezium's run id changes at each start. Ours is the database's, so that it never does.
     pub fn add_context(&mut self, connector: &str, kind: &'static str, event: &'a Event) {
         let source = event.source.split('/').next().unwrap_or_default();
@@ -191,7 +194,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn write_line(&self, quoted_topic: &str, out: &mut Vec<u8>) {
-        let write = |part: &Option<Part<'_>>, out: &mut Vec<u8>| match part {
+        let write = |part: &Option<KeyOrValue<'_>>, out: &mut Vec<u8>| match part {
             Some(part) => part.write(out),
             None => Datum::Null.write(out),
         };

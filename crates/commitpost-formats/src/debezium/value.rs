@@ -108,8 +108,8 @@ impl Binary {
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Kind {
-    Mysql(mysql::Own),
+pub enum FieldType {
+    Mysql(mysql::MysqlType),
     Boolean,
     /// Each with Kafka Connect's name for it.
     Integer(&'static str),
@@ -138,7 +138,7 @@ pub enum Kind {
     },
 }
 
-impl Kind {
+impl FieldType {
     /// Takes the catalog's names and SQL's. For an array, this is the kind of its items.
     pub fn of(field: &Field, modes: &Modes) -> Self {
         if modes.mysql
@@ -275,7 +275,7 @@ impl Kind {
             Self::Text(Some("io.debezium.data.Uuid")) => "00000000-0000-0000-0000-000000000000",
             Self::Text(None) => "",
             Self::Json => "{}",
-            Self::Mysql(mysql::Own::Dated { .. }) => "1970-01-01",
+            Self::Mysql(mysql::MysqlType::Dated { .. }) => "1970-01-01",
             Self::Date(_) | Self::Timestamp(_) | Self::ZonedTimestamp(_) => "1970-01-01",
             Self::Time(_) | Self::ZonedTime => "00:00:00",
             _ => return None,
@@ -415,7 +415,7 @@ fn hstore(text: &str) -> Option<String> {
 }
 
 /// From PostgreSQL's text form, such as `{1,NULL,"a b"}`.
-pub fn array(text: &str, kind: &Kind) -> Option<String> {
+pub fn array(text: &str, kind: &FieldType) -> Option<String> {
     let mut characters = text[text.find('{')?..].chars().peekable();
     let mut json = String::new();
     while let Some(character) = characters.next() {

@@ -10,7 +10,7 @@ use commitpost_core::{
 };
 use commitpost_sql::{Database, SqlStore, inbox::InboxSink, outbox::Archive};
 
-use super::registry::Part;
+use super::registry::Section;
 use crate::{
     contracts::Contracts,
     pipeline::Pipeline,
@@ -40,7 +40,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
 
     let source =
         source.ok_or_else(|| settings.missing("source", &format!("[pipelines.{name}.source]")))?;
-    let mut source = Part::new(source).map_err(|fault| fault.about("source"))?;
+    let mut source = Section::new(source).map_err(|fault| fault.about("source"))?;
     let archived = source.database.is_some() && Archive::is_read_by(&source.settings);
     let topics = source.settings.peek("topics").cloned();
     let topics = topics.and_then(|list| serde_json::from_value(list).ok());
@@ -52,7 +52,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     let source_rhythm = rhythms.fold(Duration::from_secs(10), Duration::max);
     let sinks = sinks.into_iter().zip(1..);
     let sinks = sinks.map(|(sink, number)| {
-        Part::new(sink).map_err(|fault| fault.about(format!("sink {number}")))
+        Section::new(sink).map_err(|fault| fault.about(format!("sink {number}")))
     });
     let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
 
@@ -93,7 +93,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         pipeline: name.to_owned(),
         name: String::new(),
         store: Arc::new(store),
-        wants_columns: sinks.iter().any(Part::places_columns),
+        wants_columns: sinks.iter().any(Section::places_columns),
     };
 
     let contracts = contracts.unwrap_or_default();
@@ -135,12 +135,12 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         state,
         separate_state,
         routes,
-        vitals: Default::default(),
+        metrics: Default::default(),
     })
 }
 
 /// Taking the first of several would let a change in their order leave the state behind.
-fn only_database(sinks: &[Part]) -> Result<Option<Database>, Fault> {
+fn only_database(sinks: &[Section]) -> Result<Option<Database>, Fault> {
     let mut databases = sinks.iter().filter_map(|part| part.database.as_ref());
     let first = databases.next();
     match databases.all(|other| first.is_some_and(|first| first.to_string() == other.to_string())) {
@@ -179,7 +179,7 @@ fn policy(settings: &mut Settings) -> Result<Policy, Fault> {
 
 /// The `nth` sink of its kind.
 fn route(
-    mut part: Part,
+    mut part: Section,
     nth: usize,
     context: &Context,
     checks: &Arc<Checks>,

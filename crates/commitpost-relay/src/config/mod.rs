@@ -9,7 +9,7 @@ use std::{io::ErrorKind, path::Path};
 
 use commitpost_core::{Fault, Settings, Sharing};
 pub use monitoring::Monitoring;
-pub(crate) use registry::Part;
+pub(crate) use registry::Section;
 use serde_json::{Map, Value};
 
 use crate::pipeline::Pipeline;

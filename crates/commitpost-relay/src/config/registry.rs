@@ -8,13 +8,13 @@ use commitpost_sql::Database;
 use crate::app_sink;
 
 /// A source's or sink's table, with its `url` taken out.
-pub(crate) struct Part {
+pub(crate) struct Section {
     pub url: Endpoint,
     pub database: Option<Database>,
     pub settings: Settings,
 }
 
-impl Part {
+impl Section {
     pub fn new(mut settings: Settings) -> Result<Self, Fault> {
         let url = settings
             .text("url")?

@@ -10,14 +10,14 @@ use std::ptr;
 use serde_json::{Map, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Severity {
     Breaking,
     Undecided,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Change {
-    pub verdict: Verdict,
+pub struct SchemaChange {
+    pub verdict: Severity,
     /// Such as `lines[].price`. Empty for the payload as a whole.
     pub field: String,
     pub what: String,
@@ -56,8 +56,8 @@ const ANY: &Value = &Value::Bool(true);
 const MAX_STEPS: u32 = 200_000;
 
 /// The changes that are not known to be compatible.
-pub fn compare(old: &Value, new: &Value) -> Vec<Change> {
-    let mut walk = Walk {
+pub fn compare(old: &Value, new: &Value) -> Vec<SchemaChange> {
+    let mut walk = Comparison {
         roots: (old, new),
         open: Vec::new(),
         steps: 0,
@@ -78,15 +78,15 @@ pub fn compare(old: &Value, new: &Value) -> Vec<Change> {
     walk.changes
 }
 
-struct Walk<'a> {
+struct Comparison<'a> {
     roots: (&'a Value, &'a Value),
     /// The pairs being compared. Meeting one again is recursion, and adds nothing.
     open: Vec<(&'a Value, &'a Value)>,
     steps: u32,
-    changes: Vec<Change>,
+    changes: Vec<SchemaChange>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Comparison<'a> {
     fn schema(&mut self, field: &str, old: &'a Value, new: &'a Value) {
         self.steps += 1;
         if self.steps > MAX_STEPS {
@@ -259,7 +259,7 @@ impl<'a> Walk<'a> {
             .find(|key| moved_to.contains(key) && new.get(key).is_some())
         {
             for change in &mut self.changes[first..] {
-                change.verdict = Verdict::Undecided;
+                change.verdict = Severity::Undecided;
                 change.what += &format!(", unless `{key}` makes up for it");
             }
         }
@@ -330,16 +330,16 @@ impl<'a> Walk<'a> {
     }
 
     fn breaking(&mut self, field: &str, what: impl Into<String>) {
-        self.note(Verdict::Breaking, field, what.into());
+        self.note(Severity::Breaking, field, what.into());
     }
 
     fn undecided(&mut self, field: &str, what: impl Into<String>) {
-        self.note(Verdict::Undecided, field, what.into());
+        self.note(Severity::Undecided, field, what.into());
     }
 
-    fn note(&mut self, verdict: Verdict, field: &str, what: String) {
+    fn note(&mut self, verdict: Severity, field: &str, what: String) {
         let field = field.to_owned();
-        self.changes.push(Change {
+        self.changes.push(SchemaChange {
             verdict,
             field,
             what,

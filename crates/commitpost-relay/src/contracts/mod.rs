@@ -9,7 +9,7 @@ use std::{
 };
 
 use commitpost_core::{Event, Fault};
-pub use compare::{Change, Verdict, compare};
+pub use compare::{SchemaChange, Severity, compare};
 use jsonschema::Validator;
 use serde_json::Value;
 

@@ -2,6 +2,7 @@
 //! running relay.
 
 pub mod audit;
+mod dead_letters;
 mod doctor;
 mod inboxes;
 mod links;
@@ -9,19 +10,18 @@ mod relays;
 pub(crate) mod replay;
 mod reset;
 mod retire;
-mod shelves;
 mod status;
 pub mod trace;
 
 use std::time::Duration;
 
+pub use dead_letters::{DeadLetterStore, dead_letter_stores};
 pub use doctor::doctor;
 pub use inboxes::{Inbox, InboxStatus, inboxes, other_inboxes};
 pub(crate) use relays::{Note, Relays};
 pub use replay::Replay;
 pub use reset::Reset;
 pub use retire::retire;
-pub use shelves::{Shelf, shelves};
 pub use status::{SinkStatus, Stall, Status, status, status_within};
 
 /// How long a source or sink may take to answer an operator.

@@ -7,7 +7,7 @@ use commitpost_sql::lease::{self, Presence};
 use serde::{Deserialize, Serialize};
 
 use super::Stall;
-use crate::{pipeline::Pipeline, vitals::Obstacle};
+use crate::{metrics::Obstacle, pipeline::Pipeline};
 
 /// What a relay leaves with each beat. One of format 1's first release leaves only `stalls`.
 #[derive(Default, Serialize, Deserialize)]

@@ -115,10 +115,10 @@ impl<'a> Reset<'a> {
     }
 }
 
-type Found<'a> = (Database, Policy, Option<(&'a Pipeline, &'a Route)>);
+type FoundInbox<'a> = (Database, Policy, Option<(&'a Pipeline, &'a Route)>);
 
-async fn find<'a>(pipelines: &'a [Pipeline], consumer: &str) -> Result<Found<'a>, Fault> {
-    let (mut found, mut databases): (Vec<Found>, Vec<&Database>) = Default::default();
+async fn find<'a>(pipelines: &'a [Pipeline], consumer: &str) -> Result<FoundInbox<'a>, Fault> {
+    let (mut found, mut databases): (Vec<FoundInbox>, Vec<&Database>) = Default::default();
     for pipeline in pipelines {
         databases.extend(&pipeline.source_database);
         for route in &pipeline.routes {

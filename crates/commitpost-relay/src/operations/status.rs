@@ -125,14 +125,14 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
 }
 
 /// What the state database and the leases say.
-struct State {
+struct StoredState {
     relays: Relays,
     /// The time since a relay last said goodbye.
     left: Option<Duration>,
     parked: BTreeMap<String, Counts>,
 }
 
-async fn read_state(pipeline: &Pipeline, status: &mut Status) -> Result<State, Fault> {
+async fn read_state(pipeline: &Pipeline, status: &mut Status) -> Result<StoredState, Fault> {
     migrate::check(&pipeline.state).await?;
     let (scope, store) = (&pipeline.scope, pipeline.store(None));
     let relays = Relays::of(pipeline).await?;
@@ -193,14 +193,14 @@ async fn read_state(pipeline: &Pipeline, status: &mut Status) -> Result<State, F
     }
     let count = |mut conn| async move { letters::count(&mut conn, scope).await };
     let parked = pipeline.state.with(count).await?;
-    Ok(State {
+    Ok(StoredState {
         relays,
         left,
         parked,
     })
 }
 
-impl State {
+impl StoredState {
     /// The problem, if events wait because no relay runs or none stays alive.
     fn neglect(&self, pipeline: &Pipeline, backlog: &Backlog) -> Option<String> {
         let (size, age, absent) = (backlog.size(), backlog.age(), &self.relays.absent);

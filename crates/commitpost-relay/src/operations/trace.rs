@@ -25,6 +25,8 @@ pub struct Trace {
     pub steps: Vec<Step>,
     /// The pipelines that it was found in, and its row in each one's archive.
     origins: Vec<(usize, Option<Entry>)>,
+    /// The inboxes of applications' own consumers, as the search listed them.
+    inboxes: Arc<[Inbox]>,
 }
 
 /// What has become of an event at one place. It is part of `trace --json`.
@@ -32,20 +34,20 @@ pub struct Trace {
 pub struct Step {
     pub place: String,
     pub state: &'static str,
-    pub mood: Mood,
+    pub mood: Progress,
     pub detail: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Mood {
+pub enum Progress {
     Done,
     Waiting,
     Stuck,
     Unknown,
 }
 
-type Verdict = (&'static str, Mood, String);
+type StepState = (&'static str, Progress, String);
 
 /// The newest `limit` events that are archived or parked, oldest first and with no steps yet. The
 /// faults are of the places that could not be searched.
@@ -55,6 +57,7 @@ pub async fn search(
     limit: u32,
 ) -> (Vec<Trace>, Vec<Fault>) {
     let (mut traces, mut faults) = (Vec::<Trace>::new(), Vec::new());
+    let inboxes = Arc::<[Inbox]>::from(others(pipelines).await);
     let mut order = Vec::from_iter(0..pipelines.len());
     order.sort_by_key(|&index| !pipelines[index].borrow().archived);
     for index in order {
@@ -64,7 +67,7 @@ pub async fn search(
             faults.push(fault.about(format!("pipeline {:?}", pipeline.name)));
         }
         for (event, entry) in found {
-            let origins = &mut trace_of(&mut traces, event).origins;
+            let origins = &mut trace_of(&mut traces, event, &inboxes).origins;
             if origins.iter().all(|(known, _)| *known != index) {
                 origins.push((index, entry));
             }
@@ -72,7 +75,7 @@ pub async fn search(
     }
     for Inbox {
         database, consumer, ..
-    } in &others(pipelines).await
+    } in inboxes.iter()
     {
         let parked =
             |mut conn| async move { recall::search(&mut conn, consumer, selector, limit).await };
@@ -85,7 +88,7 @@ pub async fn search(
             .flatten()
             .filter(|event| selector.selects(event))
         {
-            trace_of(&mut traces, Arc::new(event));
+            trace_of(&mut traces, Arc::new(event), &inboxes);
         }
     }
     traces.sort_by_key(|trace| (trace.event.time, trace.event.version));
@@ -94,13 +97,18 @@ pub async fn search(
 }
 
 /// The event's trace, which is added if it has none yet.
-fn trace_of(traces: &mut Vec<Trace>, event: Arc<Event>) -> &mut Trace {
+fn trace_of<'a>(
+    traces: &'a mut Vec<Trace>,
+    event: Arc<Event>,
+    inboxes: &Arc<[Inbox]>,
+) -> &'a mut Trace {
     let same = |trace: &Trace| (&trace.event.id, &trace.event.source) == (&event.id, &event.source);
     let place = traces.iter().position(same).unwrap_or_else(|| {
         traces.push(Trace {
             event,
             steps: Vec::new(),
             origins: Vec::new(),
+            inboxes: inboxes.clone(),
         });
         traces.len() - 1
     });
@@ -167,7 +175,7 @@ pub async fn follow(
                     .map(|time| format!(" at {time}"))
                     .unwrap_or_default();
                 let detail = format!("written{time} to {}", pipeline.source_url);
-                trace.add("outbox".to_owned(), ("committed", Mood::Done, detail));
+                trace.add("outbox".to_owned(), ("committed", Progress::Done, detail));
             }
             own.push((trace, entry));
         }
@@ -177,10 +185,11 @@ pub async fn follow(
         let events = Vec::from_iter(own.iter().map(|(trace, _)| trace.event.clone()));
         let entries = Vec::from_iter(own.iter().map(|(_, entry)| entry.clone()));
         for route in &pipeline.routes {
+            let shaped = route.shape(&events).await;
             let verdicts = within(
                 patience,
                 events.len(),
-                visit(pipeline, route, &events, &entries, patience / 2),
+                visit(pipeline, route, &events, &shaped, &entries, patience / 2),
             )
             .await;
             for ((trace, _), verdict) in own.iter_mut().zip(verdicts) {
@@ -188,7 +197,7 @@ pub async fn follow(
             }
             // A consumer sees what this sink was given.
             let (mut sent, mut is_sent) = (events.clone(), Vec::new());
-            for (event, shaped) in sent.iter_mut().zip(route.shape(&events).await) {
+            for (event, shaped) in sent.iter_mut().zip(shaped) {
                 is_sent.push(route.wants(event) && !matches!(shaped, Err(Outcome::Filtered)));
                 *event = shaped.unwrap_or_else(|_| event.clone());
             }
@@ -196,10 +205,11 @@ pub async fn follow(
             let consumers = Vec::from_iter(pipelines.iter().filter(|other| other.reads(route)));
             for consumer in consumers {
                 for end in &consumer.routes {
+                    let shaped = end.shape(&sent).await;
                     let verdicts = within(
                         patience,
                         events.len(),
-                        visit(consumer, end, &sent, &unarchived, patience / 2),
+                        visit(consumer, end, &sent, &shaped, &unarchived, patience / 2),
                     )
                     .await;
                     for (((trace, _), verdict), &is_sent) in
@@ -213,8 +223,11 @@ pub async fn follow(
             }
         }
     }
-    for inbox in others(&pipelines).await {
-        follow_into(&inbox, traces).await;
+    let Some(inboxes) = traces.first().map(|trace| trace.inboxes.clone()) else {
+        return;
+    };
+    for inbox in inboxes.iter() {
+        follow_into(inbox, traces).await;
     }
 }
 
@@ -236,7 +249,7 @@ async fn follow_into(
         })))
     };
     let unknown =
-        |fault: Fault| vec![Some(("unknown", Mood::Unknown, fault.to_string())); events.len()];
+        |fault: Fault| vec![Some(("unknown", Progress::Unknown, fault.to_string())); events.len()];
     let verdicts = database.with(read).await.unwrap_or_else(unknown);
     for (trace, verdict) in traces.iter_mut().zip(verdicts) {
         if let Some(verdict) = verdict {
@@ -246,7 +259,7 @@ async fn follow_into(
 }
 
 impl Trace {
-    fn add(&mut self, place: String, (state, mood, detail): Verdict) {
+    fn add(&mut self, place: String, (state, mood, detail): StepState) {
         if self.steps.iter().all(|step| step.place != place) {
             self.steps.push(Step {
                 place,
@@ -261,25 +274,25 @@ impl Trace {
 async fn within(
     patience: Duration,
     count: usize,
-    visit: impl Future<Output = Result<Vec<Verdict>, Fault>>,
-) -> Vec<Verdict> {
+    visit: impl Future<Output = Result<Vec<StepState>, Fault>>,
+) -> Vec<StepState> {
     let silent = |_| Fault::outage(format!("no answer within {patience:?}"));
     let verdicts = timeout(patience, visit).await.map_err(silent).flatten();
-    verdicts.unwrap_or_else(|fault| vec![("unknown", Mood::Unknown, fault.to_string()); count])
+    verdicts.unwrap_or_else(|fault| vec![("unknown", Progress::Unknown, fault.to_string()); count])
 }
 
-/// One sink's verdict on each event.
+/// One sink's verdict on each event. `shaped` is what the route makes of the events.
 async fn visit(
     pipeline: &Pipeline,
     route: &Route,
     events: &[Arc<Event>],
+    shaped: &[Result<Arc<Event>, Outcome>],
     entries: &[Option<Entry>],
     patience: Duration,
-) -> Result<Vec<Verdict>, Fault> {
+) -> Result<Vec<StepState>, Fault> {
     let parked = pipeline.parked(route, events).await?;
     let (joined, delay) = (pipeline.joined(route).await?, delay(pipeline).await?);
     let standings = pipeline.recall(route, events).await?;
-    let shaped = route.shape(events).await;
     let copies = match route.sink.journal() {
         Some(journal) => {
             let slow = |_| Fault::outage(format!("reading it back takes over {patience:?}"));
@@ -304,13 +317,13 @@ async fn visit(
         let is_whole = !event.event_type.is_empty();
         if is_whole && !route.wants(event) {
             let detail = "its type is not among the sink's `aggregate_types` or `event_types`";
-            return ("left out", Mood::Unknown, detail.to_owned());
+            return ("left out", Progress::Unknown, detail.to_owned());
         } else if let Some(parked) = &parked[index] {
             return in_parking(parked, &delay);
         } else if is_whole && places.is_empty() && matches!(shaped[index], Err(Outcome::Filtered)) {
             return (
                 "left out",
-                Mood::Unknown,
+                Progress::Unknown,
                 "the sink's `filter` drops it".to_owned(),
             );
         } else if let Some(verdict) = standings
@@ -321,40 +334,40 @@ async fn visit(
         } else if !places.is_empty() {
             return (
                 "stored",
-                Mood::Done,
+                Progress::Done,
                 format!("at {}", places.join(", and again at ")),
             );
         }
         match (entry, &copies) {
             (None, None) if standings.is_none() => (
                 "unknown",
-                Mood::Unknown,
+                Progress::Unknown,
                 "it is not parked, and this sink keeps no record".to_owned(),
             ),
-            (None, _) => ("not arrived", Mood::Waiting, delay.clone()),
-            (Some(entry), _) if !entry.settled => ("pending", Mood::Waiting, delay.clone()),
+            (None, _) => ("not arrived", Progress::Waiting, delay.clone()),
+            (Some(entry), _) if !entry.settled => ("pending", Progress::Waiting, delay.clone()),
             (Some(entry), _) if entry.row <= joined => (
                 "unknown",
-                Mood::Unknown,
+                Progress::Unknown,
                 "it was delivered before the sink was added or changed".to_owned(),
             ),
             (_, Some(Err(fault))) => (
                 "acknowledged",
-                Mood::Done,
+                Progress::Done,
                 format!("not read back: {fault}"),
             ),
             (_, None) if standings.is_none() => {
-                ("acknowledged", Mood::Done, format!("by {}", route.url))
+                ("acknowledged", Progress::Done, format!("by {}", route.url))
             }
             _ => match expiry.filter(|expiry| expiry.covers(event.time)) {
                 Some(expiry) => (
                     "acknowledged",
-                    Mood::Done,
+                    Progress::Done,
                     format!("it is no longer stored, like others: {}", expiry.cause),
                 ),
                 None => (
                     "missing",
-                    Mood::Stuck,
+                    Progress::Stuck,
                     format!(
                         "it was acknowledged and is not there. Send it again with `commitpost replay --id {}`",
                         event.id
@@ -364,12 +377,12 @@ async fn visit(
         }
     };
     let with_stub = |index: usize| match (verdict(index), &shaped[index]) {
-        ((_, Mood::Done, detail), Ok(sent))
+        ((_, Progress::Done, detail), Ok(sent))
             if sent.is_stub() && !events[index].event_type.is_empty() =>
         {
             (
                 "left out",
-                Mood::Done,
+                Progress::Done,
                 format!("a stub keeps its place ({detail})"),
             )
         }
@@ -398,7 +411,7 @@ async fn delay(pipeline: &Pipeline) -> Result<String, Fault> {
     })
 }
 
-fn in_parking(parked: &Parked, delay: &str) -> Verdict {
+fn in_parking(parked: &Parked, delay: &str) -> StepState {
     let Parked {
         number,
         event_id,
@@ -408,65 +421,69 @@ fn in_parking(parked: &Parked, delay: &str) -> Verdict {
     match parked.state.as_str() {
         _ if parked.is_discarded() => (
             "discarded",
-            Mood::Unknown,
+            Progress::Unknown,
             "an operator gave it up".to_owned(),
         ),
-        "retry" => ("retrying", Mood::Waiting, delay.to_owned()),
-        "held" if error.is_empty() => ("being released", Mood::Waiting, delay.to_owned()),
+        "retry" => ("retrying", Progress::Waiting, delay.to_owned()),
+        "held" if error.is_empty() => ("being released", Progress::Waiting, delay.to_owned()),
         "held" => (
             "held",
-            Mood::Stuck,
+            Progress::Stuck,
             format!(
                 "behind event {event_id}, which was refused: {error}. Run `commitpost dead show {number}`"
             ),
         ),
         _ => (
             "dead letter",
-            Mood::Stuck,
+            Progress::Stuck,
             format!("{error}. Run `commitpost dead retry {number}` once that is fixed"),
         ),
     }
 }
 
-fn in_inbox(standing: &Standing, latest: bool) -> Option<Verdict> {
+fn in_inbox(standing: &Standing, latest: bool) -> Option<StepState> {
     Some(match standing {
-        Standing::Applied(Some(time)) => ("applied", Mood::Done, format!("at {time}")),
-        Standing::Applied(None) => ("applied", Mood::Done, "the inbox has its record".to_owned()),
+        Standing::Applied(Some(time)) => ("applied", Progress::Done, format!("at {time}")),
+        Standing::Applied(None) => (
+            "applied",
+            Progress::Done,
+            "the inbox has its record".to_owned(),
+        ),
         Standing::Passed(at) if latest => (
             "overtaken",
-            Mood::Done,
+            Progress::Done,
             format!("the inbox is at version {at}"),
         ),
         Standing::Passed(at) => (
             "skipped",
-            Mood::Unknown,
+            Progress::Unknown,
             format!("the inbox went on without it, and is at version {at}"),
         ),
         Standing::Waiting(at) => (
             "behind a gap",
-            Mood::Stuck,
+            Progress::Stuck,
             format!(
                 "the inbox is at version {at}, and lacks an earlier event. See `commitpost inbox gaps`"
             ),
         ),
         Standing::Ready => (
             "being released",
-            Mood::Waiting,
+            Progress::Waiting,
             "the consumer applies it next".to_owned(),
         ),
         Standing::Dead { id, error } => (
             "dead letter",
-            Mood::Stuck,
+            Progress::Stuck,
             format!("{error}. Run `commitpost dead retry {id}` once that is fixed"),
         ),
         Standing::Discarded => (
             "discarded",
-            Mood::Unknown,
+            Progress::Unknown,
             "an operator gave it up".to_owned(),
         ),
         Standing::Forgotten => (
             "unknown",
-            Mood::Unknown,
+            Progress::Unknown,
             "it is beyond the inbox's horizon".to_owned(),
         ),
         Standing::Absent => return None,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Route;
-use crate::config::Part;
+use crate::config::Section;
 
 /// The settings, besides its URL, that say where a sink puts events and in what form.
 const PLACE: [&str; 9] = [
@@ -26,7 +26,7 @@ pub struct Identity {
 
 impl Identity {
     /// Comes before any setting is taken out.
-    pub(crate) fn of(part: &Part) -> Self {
+    pub(crate) fn of(part: &Section) -> Self {
         let telling =
             ["topic", "handler", "function", "aggregate_types"].map(|key| part.settings.peek(key));
         let path = part.url.url().ok().map(|url| url.path().to_owned());

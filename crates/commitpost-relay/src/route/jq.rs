@@ -48,7 +48,7 @@ pub struct Expression {
 
 /// An event as an expression sees it.
 #[derive(Clone)]
-pub struct Input(Val);
+pub struct JqInput(Val);
 
 impl Expression {
     /// `key` is its name in the config.
@@ -120,12 +120,12 @@ impl Expression {
     }
 
     /// As in jq, every value but false and null is true.
-    pub fn test(&self, input: Input) -> Result<bool, String> {
+    pub fn test(&self, input: JqInput) -> Result<bool, String> {
         Ok(!matches!(self.run(input)?, Val::Null | Val::Bool(false)))
     }
 
     /// The result as JSON.
-    pub fn produce(&self, input: Input) -> Result<Vec<u8>, String> {
+    pub fn produce(&self, input: JqInput) -> Result<Vec<u8>, String> {
         let (value, mut json) = (self.run(input)?, Vec::new());
         jaq_json::write::write(&mut json, &Default::default(), 0, &value)
             .expect("a vector takes any write");
@@ -137,7 +137,7 @@ impl Expression {
         }
     }
 
-    fn run(&self, Input(input): Input) -> Result<Val, String> {
+    fn run(&self, JqInput(input): JqInput) -> Result<Val, String> {
         let run = || {
             let context = Ctx::<JustLut<Val>>::new(&self.compiled.lut, Vars::new([]));
             let results = self.compiled.id.run((context, input)).take(2);
@@ -172,7 +172,7 @@ impl Expression {
     }
 }
 
-impl Input {
+impl JqInput {
     /// The error says what is wrong with the payload.
     pub fn of(event: &Event) -> Result<Self, String> {
         let mut json = Vec::with_capacity(event.data.len() + 512);
@@ -209,7 +209,7 @@ mod tests {
         event.data = data.into();
         let expression =
             Expression::compile("transform", text.to_owned()).map_err(|fault| fault.to_string())?;
-        Ok(String::from_utf8(expression.produce(Input::of(&event)?)?).unwrap())
+        Ok(String::from_utf8(expression.produce(JqInput::of(&event)?)?).unwrap())
     }
 
     #[test]

@@ -6,7 +6,7 @@ use commitpost_core::{Event, Fault, Outcome, Settings, change};
 use commitpost_formats::cloudevents;
 
 use super::{
-    jq::{Expression, Input},
+    jq::{Expression, JqInput},
     verbatim,
 };
 
@@ -98,7 +98,7 @@ impl Rules {
             Outcome::Rejected(by.failure(&format!("cannot read the payload: {cause}")))
         };
         let is_json = || event.data.is_empty() || cloudevents::json_data(event).is_some();
-        let input = Input::of(event).map_err(|cause| unreadable(first, &cause))?;
+        let input = JqInput::of(event).map_err(|cause| unreadable(first, &cause))?;
         if let Some(filter) = &self.filter {
             if filter.names_data() && !is_json() {
                 return Err(unreadable(filter, "it is not JSON"));

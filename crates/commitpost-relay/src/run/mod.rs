@@ -17,12 +17,12 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use watch::{Complaints, Watch};
+use watch::{LogThrottle, Watch};
 
 use crate::{
+    metrics::Phase,
     operations::{Note, Replay},
     pipeline::{LEFT, Pipeline, STOPPED},
-    vitals::Phase,
 };
 
 /// How long a drain tries to reach a source that it has never reached.
@@ -77,7 +77,7 @@ pub(crate) async fn supervise(
         result = run.terms() => result,
         never = run.watch_for_standstill() => match never {},
     };
-    run.pipeline.vitals.end(result.as_ref().err());
+    run.pipeline.metrics.end(result.as_ref().err());
     let farewell = async {
         let store = run.pipeline.store(None);
         let _ = match &result {
@@ -97,7 +97,7 @@ impl Run {
     /// The time since this relay last moved an event, or else since it started.
     fn idle(&self) -> Duration {
         self.pipeline
-            .vitals
+            .metrics
             .read()
             .idle()
             .unwrap_or(self.began.elapsed())
@@ -105,7 +105,7 @@ impl Run {
 
     /// What `status` and the other relays learn about this one.
     fn note(&self) -> String {
-        let reading = self.pipeline.vitals.read();
+        let reading = self.pipeline.metrics.read();
         let resting = reading.phase == Phase::Reconnecting;
         let note = Note {
             stalls: if resting {
@@ -123,7 +123,7 @@ impl Run {
 
     async fn terms(&self) -> Result<(), Fault> {
         let policy = self.pipeline.policy;
-        let (mut failures, mut complaints) = (0, Complaints::default());
+        let (mut failures, mut complaints) = (0, LogThrottle::default());
         while !self.stop.is_cancelled() {
             let term_began = Instant::now();
             match self.term().await {
@@ -138,7 +138,7 @@ impl Run {
                         failures = 0;
                     }
                     failures += 1;
-                    self.pipeline.vitals.interrupt(&reason);
+                    self.pipeline.metrics.interrupt(&reason);
                     if complaints.is_news(&reason) {
                         tracing::warn!("{reason}; trying again");
                     }

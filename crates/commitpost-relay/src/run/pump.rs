@@ -43,13 +43,13 @@ pub(super) struct Pump<'a> {
     asking: Call<'a, Option<Vec<(usize, Key)>>>,
     sending: FuturesUnordered<BoxFuture<'a, Answered>>,
     drained: bool,
-    winding: Option<Winding>,
+    shutdown: Option<ShutdownDeadlines>,
     /// Stops the pipeline, once what was delivered before it is settled.
     deferred: Option<Fault>,
 }
 
 #[derive(Clone, Copy)]
-struct Winding {
+struct ShutdownDeadlines {
     send_until: Instant,
     wait_until: Instant,
 }
@@ -68,7 +68,7 @@ impl<'a> Pump<'a> {
             asking: Fuse::terminated(),
             sending: FuturesUnordered::new(),
             drained: false,
-            winding: None,
+            shutdown: None,
             deferred: None,
         }
     }
@@ -81,14 +81,14 @@ impl<'a> Pump<'a> {
             let busy = !(self.sending.is_empty()
                 && self.settling.is_terminated()
                 && self.exchanging.is_terminated());
-            if !busy && self.winding.is_some() {
+            if !busy && self.shutdown.is_some() {
                 return Ok((End::Interrupted, self.deferred.take()));
             }
             if !busy && self.drained && self.engine.is_idle() && self.parking.is_at_rest().await? {
                 return Ok((End::Drained, None));
             }
-            let wake = match self.winding {
-                Some(winding) => Some(winding.wait_until),
+            let wake = match self.shutdown {
+                Some(shutdown) => Some(shutdown.wait_until),
                 None => self.engine.next_wake(now).map(|wake| self.epoch + wake),
             };
             tokio::select! {
@@ -96,18 +96,18 @@ impl<'a> Pump<'a> {
                 read = &mut self.reading => self.take_records(read)?,
                 settled = &mut self.settling => {
                     settled?;
-                    self.run.pipeline.vitals.settled();
+                    self.run.pipeline.metrics.settled();
                 }
                 answer = &mut self.exchanging => self.engine.exchanged(answer?),
                 requests = &mut self.asking => match requests? {
                     Some(keys) => keys.into_iter().for_each(|(sink, key)| self.engine.release(sink, key)),
                     None => self.wind_down((Duration::ZERO, ON_SHUTDOWN.1)),
                 },
-                () = &mut ended, if self.winding.is_none() => {
+                () = &mut ended, if self.shutdown.is_none() => {
                     self.wind_down(if self.run.stop.is_cancelled() { ON_SHUTDOWN } else { ON_HANDOVER });
                 }
                 () = sleep_until(wake.unwrap_or(self.epoch)), if wake.is_some() => {
-                    if self.winding.is_some() {
+                    if self.shutdown.is_some() {
                         return Ok((End::Interrupted, self.deferred.take()));
                     }
                 }
@@ -118,8 +118,8 @@ impl<'a> Pump<'a> {
     fn start_calls(&mut self, now: Duration) {
         let (reader, parking, pipeline) = (self.reader, self.parking, &*self.run.pipeline);
         if self
-            .winding
-            .is_none_or(|winding| self.epoch + now < winding.send_until)
+            .shutdown
+            .is_none_or(|shutdown| self.epoch + now < shutdown.send_until)
         {
             while let Some(batch) = self.engine.next_batch(now) {
                 let (route, span) = (
@@ -145,7 +145,7 @@ impl<'a> Pump<'a> {
                 self.settling = reader.settle(positions).fuse();
             }
         }
-        if self.winding.is_none() {
+        if self.shutdown.is_none() {
             if self.reading.is_terminated()
                 && !self.drained
                 && let Some(room) = self.engine.room()
@@ -187,7 +187,7 @@ impl<'a> Pump<'a> {
 
     fn take_answers(&mut self, (batch, outcomes): Answered) {
         self.run.watch.record(batch.sink, &outcomes);
-        self.run.pipeline.vitals.record(&batch, &outcomes);
+        self.run.pipeline.metrics.record(&batch, &outcomes);
         if let Err(fault) = self
             .engine
             .answered(batch.id, &outcomes, self.epoch.elapsed())
@@ -202,7 +202,7 @@ impl<'a> Pump<'a> {
     fn wind_down(&mut self, (send, wait): (Duration, Duration)) {
         let now = Instant::now();
         (self.reading, self.asking) = (Fuse::terminated(), Fuse::terminated());
-        self.winding = Some(Winding {
+        self.shutdown = Some(ShutdownDeadlines {
             send_until: now + send,
             wait_until: now + wait,
         });

@@ -21,7 +21,7 @@ use commitpost_core::{
 use commitpost_sql::outbox::Entry;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Complaints, Goal, Run};
+use super::{Goal, LogThrottle, Run};
 use crate::operations::replay::{FINISHED, Replay, WAITING};
 
 const LOOK_EVERY: Duration = Duration::from_millis(700);
@@ -35,7 +35,7 @@ impl Run {
         let Some(lease) = self.leading(lease).filter(|_| self.goal == Goal::Follow) else {
             return std::future::pending().await;
         };
-        let mut complaints = Complaints::default();
+        let mut complaints = LogThrottle::default();
         loop {
             let work = async {
                 for replay in Replay::waiting(&self.pipeline).await? {
@@ -172,7 +172,7 @@ impl Run {
             engine.accept(record, |sink, _| due.contains(&(sink, index)));
         }
 
-        let (epoch, mut complaints) = (Instant::now(), Complaints::default());
+        let (epoch, mut complaints) = (Instant::now(), LogThrottle::default());
         // How many live events the sink had taken when each event last failed unclearly.
         let mut taken_before = HashMap::new();
         loop {

@@ -9,13 +9,13 @@ use commitpost_core::Fault;
 use serde_json::{Map, Value};
 use tokio::time::{sleep, timeout};
 
-use super::{Complaints, Run};
-use crate::{backlog::Backlog, operations::Relays, vitals::Phase};
+use super::{LogThrottle, Run};
+use crate::{backlog::Backlog, metrics::Phase, operations::Relays};
 
 impl Run {
     pub(super) async fn watch_for_standstill(&self) -> Infallible {
         let (pipeline, rhythm) = (&self.pipeline, self.pipeline.source_rhythm);
-        let (mut earlier, mut complaints) = (None, Complaints::default());
+        let (mut earlier, mut complaints) = (None, LogThrottle::default());
         loop {
             sleep(rhythm).await;
             // A report that fails or hangs is a problem in `status`, and proves no standstill.
@@ -35,7 +35,7 @@ impl Run {
             if cause.is_some() && complaints.is_news("") {
                 tracing::warn!("the source has events and none is moving. Run `commitpost doctor`");
             }
-            pipeline.vitals.stand_still(cause);
+            pipeline.metrics.stand_still(cause);
             earlier = facts;
         }
     }
@@ -43,7 +43,7 @@ impl Run {
     /// Nothing if some relay is moving events, or if a sink explains why none does.
     async fn report_if_idle(&self) -> Result<Option<Map<String, Value>>, Fault> {
         let (pipeline, rhythm) = (&self.pipeline, self.pipeline.source_rhythm);
-        if pipeline.vitals.read().phase == Phase::StandingBy || self.idle() < rhythm {
+        if pipeline.metrics.read().phase == Phase::StandingBy || self.idle() < rhythm {
             return Ok(None);
         }
         let facts = pipeline.source.report().await?.facts;

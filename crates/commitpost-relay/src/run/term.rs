@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Complaints, End, Goal, Run, prepare::prepare, pump::Pump};
-use crate::{pipeline::STOPPED, route::Route, vitals::Phase};
+use super::{End, Goal, LogThrottle, Run, prepare::prepare, pump::Pump};
+use crate::{metrics::Phase, pipeline::STOPPED, route::Route};
 
 const OUTRANKED: &str = "a running relay has other sinks, filters, addresses, topics or tables";
 
@@ -54,7 +54,7 @@ impl Run {
         loop {
             sleep(BEAT).await;
             match self.member.beat(lease, &self.note()).await {
-                Ok(Standing::Unchanged) => self.pipeline.vitals.beat(self.watch.stalls()),
+                Ok(Standing::Unchanged) => self.pipeline.metrics.beat(self.watch.stalls()),
                 Ok(Standing::Rebalance) => ending.cancel(),
                 Ok(Standing::Lost) => return Fault::outage("another relay has taken over"),
                 Err(fault) => return fault,
@@ -69,7 +69,7 @@ impl Run {
         };
         tracing::info!("standing by, as {reason}");
         self.watch.start();
-        self.pipeline.vitals.begin(Phase::StandingBy);
+        self.pipeline.metrics.begin(Phase::StandingBy);
         if self.goal == Goal::Drain && self.member.is_outranked() {
             sleep(OUTRANKED_DRAIN_PATIENCE).await;
             return Err(Fault::fatal(format!(
@@ -183,7 +183,7 @@ impl Run {
     fn announce(&self, lease: Option<&Lease>) {
         self.watch.start();
         let pipeline = &self.pipeline;
-        pipeline.vitals.begin(Phase::Delivering);
+        pipeline.metrics.begin(Phase::Delivering);
         let sinks: Vec<_> = pipeline
             .routes
             .iter()
@@ -202,14 +202,14 @@ impl Run {
     }
 
     async fn keep_tending(&self, route: &Route) -> Result<(), Fault> {
-        let mut complaints = Complaints::default();
+        let mut complaints = LogThrottle::default();
         loop {
             self.tend(route, &mut complaints).await?;
             sleep(Duration::from_secs(1)).await;
         }
     }
 
-    async fn tend(&self, route: &Route, complaints: &mut Complaints) -> Result<(), Fault> {
+    async fn tend(&self, route: &Route, complaints: &mut LogThrottle) -> Result<(), Fault> {
         match route.sink.tend().await {
             Err(Fault::Outage(reason)) if complaints.is_news(&reason) => {
                 tracing::warn!("{reason}");
@@ -227,7 +227,7 @@ impl Run {
                 // An inbox that cannot release its parked events is not drained.
                 Some(_) => route.sink.tend().await?,
                 None => {
-                    self.tend(route, &mut Complaints::default())
+                    self.tend(route, &mut LogThrottle::default())
                         .instrument(route.span())
                         .await?
                 }

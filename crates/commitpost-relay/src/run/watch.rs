@@ -31,7 +31,7 @@ struct SinkWatch {
     waiting: Option<Instant>,
     /// Since when some event has been in its retries, and the latest error.
     failing: Option<(Instant, String)>,
-    complaints: Complaints,
+    complaints: LogThrottle,
 }
 
 impl Watch {
@@ -137,9 +137,9 @@ impl Watch {
 
 /// Keeps a lasting failure from flooding the log.
 #[derive(Default)]
-pub(super) struct Complaints(Option<(Instant, String)>);
+pub(super) struct LogThrottle(Option<(Instant, String)>);
 
-impl Complaints {
+impl LogThrottle {
     pub fn is_news(&mut self, text: &str) -> bool {
         let quiet = |(at, last): &(Instant, String)| {
             at.elapsed().as_secs() < if last == text { 30 } else { 1 }

@@ -17,7 +17,7 @@ use std::{
 
 use super::{
     Inbox, Policy, floor,
-    rule::{self, Memory, Refusal, Verdict},
+    rule::{self, Decision, Memory, Refusal},
     tables::{Tables, Versions, aggregate, clipped, link, padded, parked, swallowed},
 };
 use crate::{
@@ -95,16 +95,16 @@ impl Inbox {
                 horizon,
             };
             let mut verdict = match rule::flaw(self.policy, event) {
-                Some(flaw) => Verdict::Refuse(Refusal::new(flaw)),
+                Some(flaw) => Decision::Refuse(Refusal::new(flaw)),
                 None => rule::judge(self, event, memory),
             };
-            if matches!(verdict, Verdict::Apply) && !event.is_stub() {
+            if matches!(verdict, Decision::Apply) && !event.is_stub() {
                 match self.upcasted(event) {
                     Ok(event) => admitted.events.push(event),
-                    Err(cause) => verdict = Verdict::Refuse(Refusal::new(cause)),
+                    Err(cause) => verdict = Decision::Refuse(Refusal::new(cause)),
                 }
             }
-            if matches!(verdict, Verdict::Apply) {
+            if matches!(verdict, Decision::Apply) {
                 if self.policy != Policy::Latest {
                     known.insert(id);
                     ids.push((id.0, id.1, time));
@@ -119,12 +119,12 @@ impl Inbox {
                 versions.insert(key, Some(version));
             }
             let refusal = match verdict {
-                Verdict::Apply | Verdict::Drop => {
+                Decision::Apply | Decision::Drop => {
                     to_unpark.extend(*row);
                     continue;
                 }
-                Verdict::Wait => None,
-                Verdict::Refuse(refusal) => {
+                Decision::Wait => None,
+                Decision::Refuse(refusal) => {
                     admitted
                         .refused
                         .push((clipped(id.0, 100), refusal.cause.clone()));

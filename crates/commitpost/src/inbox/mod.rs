@@ -74,8 +74,8 @@ pub enum Start {
     FirstSeen,
 }
 
-type Boxed = Box<dyn std::error::Error + Send + Sync>;
-type Upcast = Arc<dyn Fn(&mut Event) -> Result<(), Boxed> + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type Upcast = Arc<dyn Fn(&mut Event) -> Result<(), BoxError> + Send + Sync>;
 
 /// One consumer's inbox. It holds no connection: every call runs in the caller's transaction, and
 /// counts for nothing unless that commits.
@@ -137,7 +137,7 @@ impl Inbox {
         mut self,
         event_type: impl Into<String>,
         from: u32,
-        step: impl Fn(&mut Event) -> Result<(), Boxed> + Send + Sync + 'static,
+        step: impl Fn(&mut Event) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
         let steps = self.upcasts.entry(event_type.into()).or_default();
         steps.insert(from, Arc::new(step));

@@ -24,7 +24,7 @@ const RELEASE_BYTES: i64 = 2 << 20;
 const PRUNE_ROWS: i64 = 10_000;
 
 /// A parked event without its body.
-struct Entry {
+struct ParkedRow {
     row: i64,
     bytes: i64,
     aggregate: Option<Aggregate>,
@@ -32,7 +32,7 @@ struct Entry {
     previous: Option<Version>,
 }
 
-impl Entry {
+impl ParkedRow {
     fn of(row: &Row) -> Result<Self, Error> {
         let kind = row.text(2)?.to_owned();
         Ok(Self {
@@ -61,7 +61,7 @@ impl Inbox {
         };
         let mut entries = Vec::new();
         for head in &heads {
-            let head = Entry::of(head)?;
+            let head = ParkedRow::of(head)?;
             let link = head.aggregate.clone().zip(head.version);
             entries.push(head);
             // Among many heads, a query for each would cost more than another round.
@@ -90,7 +90,7 @@ impl Inbox {
     async fn judge_again(
         &self,
         tables: &mut Tables<'_, impl Executor>,
-        entries: Vec<Entry>,
+        entries: Vec<ParkedRow>,
     ) -> Result<Vec<Arc<Event>>, Error> {
         let (mut rows, mut keys, mut bytes) = (Vec::new(), Vec::new(), 0);
         let mut taken = HashSet::new();
@@ -185,11 +185,11 @@ async fn chain(
     (kind, id): &Aggregate,
     mut version: Version,
     limit: usize,
-) -> Result<Vec<Entry>, Error> {
+) -> Result<Vec<ParkedRow>, Error> {
     let values = params![kind, id, padded(version), limit as i64];
     let mut chain = Vec::new();
     for row in tables.read("followers", &values).await? {
-        let entry = Entry::of(&row)?;
+        let entry = ParkedRow::of(&row)?;
         if entry.previous == Some(version) {
             version = entry.version.unwrap_or(version);
             chain.push(entry);

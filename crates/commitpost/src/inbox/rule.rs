@@ -5,7 +5,7 @@ use super::{Inbox, Policy, Start, floor};
 use crate::{Event, Version};
 
 #[derive(Debug)]
-pub(super) enum Verdict {
+pub(super) enum Decision {
     Apply,
     /// A duplicate, or under `latest` an event that a later one has overtaken.
     Drop,
@@ -86,16 +86,16 @@ pub(super) fn flaw(policy: Policy, event: &Event) -> Option<String> {
 }
 
 /// Judges an event that has no [`flaw`].
-pub(super) fn judge(inbox: &Inbox, event: &Event, memory: Memory<'_>) -> Verdict {
-    let refuse = |cause: String| Verdict::Refuse(Refusal::new(cause));
+pub(super) fn judge(inbox: &Inbox, event: &Event, memory: Memory<'_>) -> Decision {
+    let refuse = |cause: String| Decision::Refuse(Refusal::new(cause));
     let time = event.time.map(|time| time.as_millisecond());
     let forgotten = memory.horizon.is_some() && time <= memory.horizon;
     match inbox.policy {
-        Policy::Dedupe if memory.id_known => return Verdict::Drop,
+        Policy::Dedupe if memory.id_known => return Decision::Drop,
         // The id of an event with no time is never pruned.
         Policy::Dedupe if forgotten && time.is_some() => return refuse(BEYOND_HORIZON.into()),
-        Policy::Latest if event.version <= *memory.version => return Verdict::Drop,
-        Policy::Latest if event.version < memory.floor => return Verdict::Drop,
+        Policy::Latest if event.version <= *memory.version => return Decision::Drop,
+        Policy::Latest if event.version < memory.floor => return Decision::Drop,
         Policy::Latest if forgotten && memory.version.is_none() => {
             return refuse(BEYOND_HORIZON.into());
         }
@@ -108,9 +108,9 @@ pub(super) fn judge(inbox: &Inbox, event: &Event, memory: Memory<'_>) -> Verdict
                 Start::FirstSeen => previous,
             });
             if previous > current {
-                return Verdict::Wait;
+                return Decision::Wait;
             } else if version <= current && memory.id_known {
-                return Verdict::Drop;
+                return Decision::Drop;
             } else if version <= current && forgotten && time.is_some() {
                 return refuse(BEYOND_HORIZON.into());
             } else if previous < current {
@@ -123,13 +123,13 @@ pub(super) fn judge(inbox: &Inbox, event: &Event, memory: Memory<'_>) -> Verdict
     }
     let given = event.schema_version.unwrap_or(1);
     match inbox.known.get(&event.event_type) {
-        Some(&known) if given > known => Verdict::Refuse(Refusal {
+        Some(&known) if given > known => Decision::Refuse(Refusal {
             cause: format!(
                 "the event has schema version {given} and the consumer knows up to {known}. It \
                  is applied once the consumer is upgraded"
             ),
             needs: Some(given),
         }),
-        Some(_) | None => Verdict::Apply,
+        Some(_) | None => Decision::Apply,
     }
 }

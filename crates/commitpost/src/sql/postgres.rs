@@ -12,7 +12,7 @@ use tokio_postgres::{
 
 use super::{Error, ErrorKind, Row, Value};
 
-type Boxed = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// From 1970 to 2000, where PostgreSQL's times start.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
@@ -52,7 +52,7 @@ async fn start(client: &Client, sql: &str, params: &[Value]) -> Result<RowStream
 }
 
 impl ToSql for Value {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Boxed> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
         match self {
             Self::Null => return Ok(IsNull::Yes),
             Self::Int(number) => write!(out, "{number}")?,
@@ -77,7 +77,7 @@ impl ToSql for Value {
 }
 
 impl FromSql<'_> for Value {
-    fn from_sql(kind: &Type, raw: &[u8]) -> Result<Self, Boxed> {
+    fn from_sql(kind: &Type, raw: &[u8]) -> Result<Self, BoxError> {
         Ok(match *kind {
             Type::TEXT | Type::VARCHAR | Type::NAME | Type::JSON => str::from_utf8(raw)?.into(),
             Type::INT8 => i64::from_sql(kind, raw)?.into(),
@@ -95,7 +95,7 @@ impl FromSql<'_> for Value {
         })
     }
 
-    fn from_sql_null(_: &Type) -> Result<Self, Boxed> {
+    fn from_sql_null(_: &Type) -> Result<Self, BoxError> {
         Ok(Self::Null)
     }
 

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Verdict, compare};
+use super::{Severity, compare};
 
 #[test]
 fn each_kind_of_change_gets_its_verdict() {
@@ -12,8 +12,8 @@ fn each_kind_of_change_gets_its_verdict() {
         let parse = |text| serde_json::from_str::<Value>(text).unwrap();
         let changes = compare(&parse(old), &parse(new));
         let shown = changes.iter().map(|change| match change.verdict {
-            Verdict::Breaking => format!("breaks({})", change.field),
-            Verdict::Undecided => format!("undecided({})", change.field),
+            Severity::Breaking => format!("breaks({})", change.field),
+            Severity::Undecided => format!("undecided({})", change.field),
         });
         let shown = shown.reduce(|a, b| format!("{a} {b}"));
         assert_eq!(

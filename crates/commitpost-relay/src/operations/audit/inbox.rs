@@ -9,12 +9,12 @@ use commitpost::inbox::Policy;
 use commitpost_core::{Event, Fault, Outcome};
 use commitpost_sql::inbox::recall::{self, Standing};
 
-use super::{Absence, Audit, BEFORE_JOINING, Case, Kind, Label};
+use super::{Absence, Audit, BEFORE_JOINING, EventLabel, FindingKind, SinkAudit};
 use crate::{pipeline::Pipeline, route::Route};
 
 /// `route` is the sink of `consumer` that has the inbox.
 pub(super) async fn check(
-    case: &Case<'_>,
+    case: &SinkAudit<'_>,
     consumer: &Pipeline,
     route: &Route,
     audit: &mut Audit,
@@ -55,9 +55,10 @@ pub(super) async fn check(
             audit.expect(entry.event.time);
             let absence = match (parked, absence) {
                 (Some(parked), _) => Absence::parked(&parked),
-                (None, Absence::Missing) if behind => {
-                    Absence::Finding(Kind::InFlight, "the consumer has a backlog".to_owned())
-                }
+                (None, Absence::Missing) if behind => Absence::Finding(
+                    FindingKind::InFlight,
+                    "the consumer has a backlog".to_owned(),
+                ),
                 (None, absence) => absence,
             };
             judge(&entry.event, standing, absence, latest, audit);
@@ -83,16 +84,20 @@ fn judge(
         (Standing::Applied(_), _) => return audit.confirmed += 1,
         (Standing::Passed(_), _) if latest => return audit.confirmed += 1,
         (Standing::Waiting(at), _) => (
-            Kind::Held,
+            FindingKind::Held,
             format!("it waits in the inbox, which is at version {at}"),
         ),
-        (Standing::Ready, _) => (Kind::InFlight, "the inbox is about to apply it".to_owned()),
-        (Standing::Dead { id, error }, _) => {
-            (Kind::Held, format!("it is dead letter {id}: {error}"))
-        }
-        (Standing::Discarded, _) => (Kind::GivenUp, "it was discarded".to_owned()),
+        (Standing::Ready, _) => (
+            FindingKind::InFlight,
+            "the inbox is about to apply it".to_owned(),
+        ),
+        (Standing::Dead { id, error }, _) => (
+            FindingKind::Held,
+            format!("it is dead letter {id}: {error}"),
+        ),
+        (Standing::Discarded, _) => (FindingKind::GivenUp, "it was discarded".to_owned()),
         (Standing::Passed(at), _) => (
-            Kind::GivenUp,
+            FindingKind::GivenUp,
             format!("the inbox skipped it, and is at version {at}"),
         ),
         (_, Absence::Finding(kind, detail)) => (kind, detail),
@@ -103,15 +108,15 @@ fn judge(
             return audit.cannot_check(BEFORE_JOINING, event.time);
         }
         (Standing::Absent, Absence::Missing) => (
-            Kind::Missing,
+            FindingKind::Missing,
             "it was delivered, and the inbox has no record of it".to_owned(),
         ),
     };
-    audit.note(kind, &Label::of(event), detail);
+    audit.note(kind, &EventLabel::of(event), detail);
 }
 
 /// An inbox keeps only ids, so one that the archive lacks is unknown only if nothing was ever pruned.
-async fn find_unknown(case: &Case<'_>, route: &Route, audit: &mut Audit) -> Result<(), Fault> {
+async fn find_unknown(case: &SinkAudit<'_>, route: &Route, audit: &mut Audit) -> Result<(), Fault> {
     let (Some(inbox), Some(database)) = (route.inbox(), &route.database) else {
         return Ok(());
     };
@@ -140,12 +145,12 @@ async fn find_unknown(case: &Case<'_>, route: &Route, audit: &mut Audit) -> Resu
             );
         }
         for event_id in ids.into_iter().filter(|id| !known.contains(id)) {
-            let label = Label {
+            let label = EventLabel {
                 event_id,
-                ..Label::default()
+                ..EventLabel::default()
             };
             unknown.note(
-                Kind::Unknown,
+                FindingKind::Unknown,
                 &label,
                 "the inbox applied it, and it was never in the outbox",
             );

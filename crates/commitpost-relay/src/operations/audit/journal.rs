@@ -16,7 +16,7 @@ use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Absence, Audit, BEFORE_JOINING, Case, Kind, Label};
+use super::{Absence, Audit, BEFORE_JOINING, EventLabel, FindingKind, SinkAudit};
 use crate::route::Route;
 
 const SQL: Statements = Statements(include_str!("journal.sql"));
@@ -28,12 +28,17 @@ const MOST_TOPICS: usize = 10_000;
 const STRAYS_PER_LOOKUP: usize = 200;
 
 /// The kinds that an [`Absence`] can have, by their number in the table.
-const ABSENCES: [Kind; 4] = [Kind::Missing, Kind::Held, Kind::GivenUp, Kind::InFlight];
+const ABSENCES: [FindingKind; 4] = [
+    FindingKind::Missing,
+    FindingKind::Held,
+    FindingKind::GivenUp,
+    FindingKind::InFlight,
+];
 
 /// An archived event or, with an `arrival`, a stored message.
 #[derive(Default)]
-struct Mark {
-    label: Label,
+struct Sighting {
+    label: EventLabel,
     version: Option<i64>,
     /// Counts the messages as they were read.
     arrival: Option<i64>,
@@ -44,25 +49,25 @@ struct Mark {
     topic: Option<u32>,
     partition: u32,
     /// What it is if the event has no copy. None if the sink joined after it.
-    absence: Option<Kind>,
+    absence: Option<FindingKind>,
     /// Whether the operator's choices can have made the event late.
     excused: bool,
     /// The absence's detail, or the message's place.
     text: String,
 }
 
-struct Marks {
+struct Sightings {
     connection: Connection,
     insert: String,
     find: String,
 }
 
 pub(super) async fn check(
-    case: &Case<'_>,
+    case: &SinkAudit<'_>,
     journal: &dyn Journal,
     audit: &mut Audit,
 ) -> Result<(), Fault> {
-    let mut marks = Marks::new().map_err(no_room)?;
+    let mut marks = Sightings::new().map_err(no_room)?;
     let mut topics = BTreeMap::from_iter(journal.topic(None).map(|topic| (topic, 0)));
     let (mut after, last) = (0, case.archive.last_row().await?);
     while after < last {
@@ -71,7 +76,7 @@ pub(super) async fn check(
         for ((entry, absence), digest) in page.into_iter().zip(expected(case.route, &events).await)
         {
             audit.expect(entry.event.time);
-            let mut mark = Mark::of(&entry.event, digest);
+            let mut mark = Sighting::of(&entry.event, digest);
             let next = topics.len();
             mark.topic = journal
                 .topic(Some(&entry.event))
@@ -88,7 +93,7 @@ pub(super) async fn check(
             (mark.absence, mark.text) = match absence {
                 Absence::Finding(kind, detail) => (Some(kind), detail),
                 Absence::BeforeJoining => (None, String::new()),
-                Absence::Missing => (Some(Kind::Missing), String::new()),
+                Absence::Missing => (Some(FindingKind::Missing), String::new()),
             };
             marks.add(&mark).map_err(no_room)?;
         }
@@ -121,7 +126,7 @@ pub(super) async fn check(
                 return audit.cannot_check("they are another producer's", event.time);
             }
             *arrival += 1;
-            let mark = Mark {
+            let mark = Sighting {
                 arrival: Some(*arrival),
                 topic: Some(topic),
                 partition,
@@ -132,7 +137,7 @@ pub(super) async fn check(
                         Some(event.source.clone()).filter(|given| !is_record && given != source)
                     }
                 },
-                ..Mark::of(
+                ..Sighting::of(
                     &event,
                     if is_record {
                         digest_of_body(&event.data)
@@ -164,7 +169,7 @@ pub(super) async fn check(
         expiries,
         ..Walk::default()
     };
-    for mark in sorted.query_map([], Mark::read).map_err(no_room)? {
+    for mark in sorted.query_map([], Sighting::read).map_err(no_room)? {
         walk.step(mark.map_err(no_room)?, audit);
         if walk.strays.len() >= STRAYS_PER_LOOKUP {
             judge_strays(case, std::mem::take(&mut walk.strays), audit).await?;
@@ -179,16 +184,16 @@ pub(super) async fn check(
 struct Walk {
     expiries: HashMap<u32, Expiry>,
     /// The last archived event, and the copies of it so far.
-    current: Option<(Mark, u64)>,
+    current: Option<(Sighting, u64)>,
     /// For each topic and partition, the earliest first copy of any higher version of this key.
     earliest: HashMap<(Option<u32>, u32), (i64, Option<i64>)>,
     /// Messages that match no event that was read from the archive.
-    strays: Vec<Mark>,
+    strays: Vec<Sighting>,
 }
 
 impl Walk {
-    fn step(&mut self, mark: Mark, audit: &mut Audit) {
-        let is_same_key = |(event, _): &(Mark, u64)| {
+    fn step(&mut self, mark: Sighting, audit: &mut Audit) {
+        let is_same_key = |(event, _): &(Sighting, u64)| {
             (&event.label.aggregate_type, &event.label.key)
                 == (&mark.label.aggregate_type, &mark.label.key)
         };
@@ -213,7 +218,7 @@ impl Walk {
                     source => format!("has the source {source:?}"),
                 };
                 let detail = format!("{place} {what}. If others write there too, add --shared");
-                return audit.note(Kind::Unknown, &mark.label, detail);
+                return audit.note(FindingKind::Unknown, &mark.label, detail);
             }
             (None, None) => return self.strays.push(mark),
             (None, Some((event, _))) if event.label.event_id != mark.label.event_id => {
@@ -221,13 +226,13 @@ impl Walk {
                     "{place} has a version that the outbox gave to event {}",
                     event.label.event_id
                 );
-                return audit.note(Kind::Unknown, &mark.label, detail);
+                return audit.note(FindingKind::Unknown, &mark.label, detail);
             }
             (None, Some((event, copies))) => (&*event, copies),
         };
         // Before the sink was changed, it may have been given another form of the event.
         if event.absence.is_some() && !fits(event.digest, mark.digest) {
-            return audit.note(Kind::Altered, &mark.label, altered(place));
+            return audit.note(FindingKind::Altered, &mark.label, altered(place));
         }
         *copies += 1;
         if *copies > 1 {
@@ -250,9 +255,9 @@ impl Walk {
         );
         audit.note(
             if excused {
-                Kind::Late
+                FindingKind::Late
             } else {
-                Kind::OutOfOrder
+                FindingKind::OutOfOrder
             },
             &event.label,
             detail,
@@ -272,14 +277,16 @@ impl Walk {
         ) {
             (1, ..) => {}
             (2.., ..) => audit.note(
-                Kind::Duplicated,
+                FindingKind::Duplicated,
                 &event.label,
                 format!("there are {copies} copies"),
             ),
             (0, None, _) => audit.cannot_check(BEFORE_JOINING, event.time),
-            (0, Some(Kind::Missing), Some(expiry)) => audit.cannot_check(expiry.cause, event.time),
-            (0, Some(Kind::Missing), None) => audit.note(
-                Kind::Missing,
+            (0, Some(FindingKind::Missing), Some(expiry)) => {
+                audit.cannot_check(expiry.cause, event.time)
+            }
+            (0, Some(FindingKind::Missing), None) => audit.note(
+                FindingKind::Missing,
                 &event.label,
                 "it was acknowledged, and the sink does not have it",
             ),
@@ -289,7 +296,11 @@ impl Walk {
 }
 
 /// A stray was committed since the archive was read, or has been pruned from it, or was never in it.
-async fn judge_strays(case: &Case<'_>, strays: Vec<Mark>, audit: &mut Audit) -> Result<(), Fault> {
+async fn judge_strays(
+    case: &SinkAudit<'_>,
+    strays: Vec<Sighting>,
+    audit: &mut Audit,
+) -> Result<(), Fault> {
     let ids = strays.iter().map(|stray| stray.label.event_id.clone());
     let known = case.look_up(ids.collect()).await?;
     let events = Vec::from_iter(known.iter().map(|entry| entry.event.clone()));
@@ -320,7 +331,7 @@ async fn judge_strays(case: &Case<'_>, strays: Vec<Mark>, audit: &mut Audit) -> 
             .as_deref()
             .unwrap_or_default();
         let versions = case.archive.versions(kind, &keys).await?;
-        for Mark {
+        for Sighting {
             label,
             version,
             digest,
@@ -336,7 +347,7 @@ async fn judge_strays(case: &Case<'_>, strays: Vec<Mark>, audit: &mut Audit) -> 
                     "the sink has them, and they are pruned or another producer's",
                     *time,
                 ),
-                Some(_) => audit.note(Kind::Altered, label, altered(place)),
+                Some(_) => audit.note(FindingKind::Altered, label, altered(place)),
                 None if version
                     .zip(last)
                     .is_some_and(|(version, &last)| (1..=last).contains(&version)) =>
@@ -347,7 +358,7 @@ async fn judge_strays(case: &Case<'_>, strays: Vec<Mark>, audit: &mut Audit) -> 
                     );
                 }
                 None => audit.note(
-                    Kind::Unknown,
+                    FindingKind::Unknown,
                     label,
                     format!("{place} was never in the outbox"),
                 ),
@@ -431,10 +442,10 @@ fn no_room(error: rusqlite::Error) -> Fault {
     ))
 }
 
-impl Mark {
+impl Sighting {
     fn of(event: &Event, digest: i64) -> Self {
         Self {
-            label: Label::of(event),
+            label: EventLabel::of(event),
             version: event
                 .version
                 .map(|version| version.0.try_into().unwrap_or(i64::MAX)),
@@ -447,7 +458,7 @@ impl Mark {
     fn read(row: &Row) -> rusqlite::Result<Self> {
         let version: Option<i64> = row.get(2)?;
         Ok(Self {
-            label: Label {
+            label: EventLabel {
                 aggregate_type: row.get(0)?,
                 key: row.get(1)?,
                 version: version.map(|version| version.to_string()),
@@ -471,7 +482,7 @@ impl Mark {
     }
 }
 
-impl Marks {
+impl Sightings {
     /// A database with no name is on disk, and goes when it is closed.
     fn new() -> rusqlite::Result<Self> {
         let connection = Connection::open("")?;
@@ -484,26 +495,26 @@ impl Marks {
         })
     }
 
-    /// Comes between the archived events and [`Marks::add_record`].
+    /// Comes between the archived events and [`Sightings::add_record`].
     fn index(&mut self) -> rusqlite::Result<()> {
         self.connection
             .execute_batch(&SQL.get(Dialect::Sqlite, "index"))
     }
 
     /// Adds a message that has only an id, under the key and version of the event with that id.
-    fn add_record(&mut self, mark: Mark) -> rusqlite::Result<()> {
+    fn add_record(&mut self, mark: Sighting) -> rusqlite::Result<()> {
         let mut find = self.connection.prepare_cached(&self.find)?;
         let event = find
-            .query_row([&mark.label.event_id], Mark::read)
+            .query_row([&mark.label.event_id], Sighting::read)
             .optional()?;
         drop(find);
         self.add(&match event {
-            Some(Mark {
+            Some(Sighting {
                 label,
                 version,
                 time,
                 ..
-            }) => Mark {
+            }) => Sighting {
                 label,
                 version,
                 time,
@@ -513,7 +524,7 @@ impl Marks {
         })
     }
 
-    fn add(&mut self, mark: &Mark) -> rusqlite::Result<()> {
+    fn add(&mut self, mark: &Sighting) -> rusqlite::Result<()> {
         let absence = ABSENCES.iter().position(|&kind| Some(kind) == mark.absence);
         let values = params![
             mark.label.aggregate_type,

@@ -12,7 +12,7 @@ use commitpost_sql::mirror::{
     audit::{Case, Feed},
 };
 
-use super::{Audit, Options};
+use super::{Audit, AuditOptions};
 use crate::{operations, pipeline::Pipeline, route::Route};
 
 const NO_SOURCE: &str = "all of it: this mirror is fed through a broker or a file, and no pipeline \
@@ -24,7 +24,7 @@ const NOT_EVENTS: &str =
     "all of it: a mirror is compared by whole tables. Only --aggregate-type narrows that";
 
 /// The pipelines from a source to its mirror: one, or two with a broker between them.
-struct Relays<'a> {
+struct MirrorPath<'a> {
     capturing: &'a Pipeline,
     consuming: Option<&'a Pipeline>,
     wait: Duration,
@@ -35,7 +35,7 @@ struct Relays<'a> {
 /// Audits each mirror that is wanted. `alone` says that nothing else in the config can be audited.
 pub(super) async fn check_all(
     pipelines: &[Pipeline],
-    options: &Options,
+    options: &AuditOptions,
     alone: bool,
 ) -> Vec<Audit> {
     let mut audits = Vec::new();
@@ -86,7 +86,7 @@ fn feeders<'a>(
 async fn check(
     feeders: &[(&Pipeline, &Route)],
     (own, route, mirror): (&Pipeline, &Route, &Mirror),
-    options: &Options,
+    options: &AuditOptions,
     audit: &mut Audit,
 ) -> Result<Option<&'static str>, Fault> {
     let chosen = &options.selector;
@@ -115,7 +115,7 @@ async fn check(
         let tables = Vec::from_iter(captured.iter().map(|table| &**table).filter(is_wanted));
         let mut stages = vec![(&capturing.state, &*capturing.scope, &*first.name)];
         stages.extend((!is_direct).then_some((&own.state, &*own.scope, &*route.name)));
-        let feed = &Relays {
+        let feed = &MirrorPath {
             capturing,
             consuming: (!is_direct).then_some(own),
             wait: options.wait,
@@ -145,7 +145,7 @@ async fn check(
     Ok(None)
 }
 
-impl Relays<'_> {
+impl MirrorPath<'_> {
     /// How long to wait for a pipeline, and what to say if that is not enough.
     async fn patience(&self, pipeline: &Pipeline) -> Result<(Duration, String), Fault> {
         let name = &pipeline.name;
@@ -182,7 +182,7 @@ impl Relays<'_> {
 }
 
 #[async_trait]
-impl Feed for Relays<'_> {
+impl Feed for MirrorPath<'_> {
     async fn catch_up(&self, table: &str) -> Result<Option<String>, Fault> {
         let obstacle = self.obstacle(table).await?;
         self.behind.fetch_or(obstacle.is_some(), Relaxed);

@@ -24,7 +24,7 @@ use serde::Serialize;
 use super::replay::{FINISHED, Replay};
 use crate::{pipeline::Pipeline, route::Route};
 
-pub struct Options {
+pub struct AuditOptions {
     pub selector: Selector,
     pub sink: Option<String>,
     /// Whether producers outside the config write to the same topics or copies.
@@ -46,7 +46,7 @@ pub struct Audit {
     pub last: Option<Timestamp>,
     /// How many of them the sink was seen to have.
     pub confirmed: u64,
-    pub counts: BTreeMap<Kind, u64>,
+    pub counts: BTreeMap<FindingKind, u64>,
     pub findings: Vec<Finding>,
     /// Of a mirror.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -66,7 +66,7 @@ type Unchecked = (u64, Option<(Timestamp, Timestamp)>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum FindingKind {
     Missing,
     Unknown,
     Altered,
@@ -82,15 +82,15 @@ pub enum Kind {
 
 #[derive(Serialize)]
 pub struct Finding {
-    pub kind: Kind,
+    pub kind: FindingKind,
     #[serde(flatten)]
-    pub event: Label,
+    pub event: EventLabel,
     pub detail: String,
 }
 
 /// What names an event.
 #[derive(Clone, Default, Serialize)]
-pub struct Label {
+pub struct EventLabel {
     pub event_id: String,
     pub aggregate_type: Option<String>,
     pub key: Option<String>,
@@ -98,11 +98,11 @@ pub struct Label {
 }
 
 /// What the checks of one of a pipeline's sinks share.
-struct Case<'a> {
+struct SinkAudit<'a> {
     pipeline: &'a Pipeline,
     route: &'a Route,
     archive: &'a Archive,
-    options: &'a Options,
+    options: &'a AuditOptions,
     /// The sources of all the config's archives.
     sources: &'a [String],
     joined: i64,
@@ -112,7 +112,7 @@ struct Case<'a> {
 
 /// What it means if the sink lacks an event.
 enum Absence {
-    Finding(Kind, String),
+    Finding(FindingKind, String),
     BeforeJoining,
     Missing,
 }
@@ -121,7 +121,7 @@ const BEFORE_JOINING: &str = "they were delivered before the sink was added or c
 
 /// Each sink of each pipeline that has an archive, each inbox that the config puts behind one, and
 /// each mirror.
-pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audit>, Fault> {
+pub async fn audit(pipelines: &[Pipeline], options: &AuditOptions) -> Result<Vec<Audit>, Fault> {
     let no_archive = pipelines.iter().all(|pipeline| !pipeline.archived);
     let mut routes = pipelines.iter().flat_map(|pipeline| &pipeline.routes);
     let has_mirror = routes.any(|route| route.mirror().is_some());
@@ -137,7 +137,7 @@ pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audi
     let mut audits = Vec::new();
     for (pipeline, archive) in &archives {
         for route in pipeline.routes.iter().filter(is_wanted) {
-            let case = Case {
+            let case = SinkAudit {
                 pipeline,
                 route,
                 archive,
@@ -192,7 +192,7 @@ pub async fn audit(pipelines: &[Pipeline], options: &Options) -> Result<Vec<Audi
     Ok(audits)
 }
 
-impl Case<'_> {
+impl SinkAudit<'_> {
     /// The next archived events that are for the sink, as it gets them.
     async fn page(&self, after: &mut i64, last: i64) -> Result<Vec<(Entry, Absence)>, Fault> {
         let mut entries = self
@@ -207,10 +207,10 @@ impl Case<'_> {
             let absence = match parked {
                 Some(parked) => Absence::parked(&parked),
                 None if !entry.settled => {
-                    Absence::Finding(Kind::InFlight, "it is not delivered yet".to_owned())
+                    Absence::Finding(FindingKind::InFlight, "it is not delivered yet".to_owned())
                 }
                 None if self.is_in(&self.waiting, &entry) => {
-                    Absence::Finding(Kind::InFlight, "a replay is under way".to_owned())
+                    Absence::Finding(FindingKind::InFlight, "a replay is under way".to_owned())
                 }
                 None if entry.row <= self.joined && !self.is_in(&self.finished, &entry) => {
                     Absence::BeforeJoining
@@ -260,24 +260,30 @@ impl Absence {
         let Parked { number, error, .. } = parked;
         match parked.state.as_str() {
             _ if parked.is_discarded() => {
-                Self::Finding(Kind::GivenUp, "it was discarded".to_owned())
+                Self::Finding(FindingKind::GivenUp, "it was discarded".to_owned())
             }
             "held" if error.is_empty() => {
-                Self::Finding(Kind::Held, "it is being released".to_owned())
+                Self::Finding(FindingKind::Held, "it is being released".to_owned())
             }
-            "held" => Self::Finding(Kind::Held, format!("it waits behind dead letter {number}")),
-            _ => Self::Finding(Kind::Held, format!("it is dead letter {number}: {error}")),
+            "held" => Self::Finding(
+                FindingKind::Held,
+                format!("it waits behind dead letter {number}"),
+            ),
+            _ => Self::Finding(
+                FindingKind::Held,
+                format!("it is dead letter {number}: {error}"),
+            ),
         }
     }
 }
 
-impl Kind {
+impl FindingKind {
     pub fn breaks_a_guarantee(self) -> bool {
         self <= Self::OutOfOrder
     }
 }
 
-impl Label {
+impl EventLabel {
     fn of(event: &Event) -> Self {
         Self {
             event_id: event.id.clone(),
@@ -289,7 +295,7 @@ impl Label {
 }
 
 impl Audit {
-    fn new(pipeline: &Pipeline, route: &Route, options: &Options) -> Self {
+    fn new(pipeline: &Pipeline, route: &Route, options: &AuditOptions) -> Self {
         Self {
             pipeline: pipeline.name.clone(),
             sink: route.name.clone(),
@@ -313,7 +319,7 @@ impl Audit {
         self.last = self.last.max(time);
     }
 
-    fn note(&mut self, kind: Kind, event: &Label, detail: impl Into<String>) {
+    fn note(&mut self, kind: FindingKind, event: &EventLabel, detail: impl Into<String>) {
         let count = self.counts.entry(kind).or_default();
         *count += 1;
         if *count <= self.limit as u64 {

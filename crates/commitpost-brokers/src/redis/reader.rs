@@ -25,7 +25,7 @@ use super::{
     rights,
 };
 use crate::{
-    feed::{hole, in_lane},
+    feed::{hole, in_stream},
     link::locked,
 };
 
@@ -70,7 +70,7 @@ impl Id {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Place {
+pub struct GroupCursor {
     pub id: Id,
     /// How many entries were added up to `id`, if that is known.
     pub read: Option<u64>,
@@ -78,14 +78,14 @@ pub struct Place {
 
 /// What `XINFO STREAM` says.
 #[derive(Default)]
-pub struct Extent {
+pub struct StreamExtent {
     pub length: u64,
     pub first: Option<Id>,
     pub last: Id,
     pub added: Option<u64>,
 }
 
-impl FromRedisValue for Extent {
+impl FromRedisValue for StreamExtent {
     fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
         let fields = Fields::from_redis_value(value)?;
         Ok(Self {
@@ -97,28 +97,28 @@ impl FromRedisValue for Extent {
     }
 }
 
-impl Extent {
+impl StreamExtent {
     fn removed(&self) -> Option<u64> {
         self.added.map(|added| added.saturating_sub(self.length))
     }
 }
 
-pub struct Entry {
+pub struct StreamEntry {
     pub id: Id,
     pub fields: Vec<Vec<u8>>,
 }
 
 /// The entries in an `XREAD` reply for one stream.
-pub struct Entries(pub Vec<Entry>);
+pub struct StreamEntries(pub Vec<StreamEntry>);
 
-impl FromRedisValue for Entries {
+impl FromRedisValue for StreamEntries {
     fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
         let mut entries = Vec::new();
         for stream in Vec::<Value>::from_redis_value(value)? {
             let (_, listed) = <(Value, Vec<Value>)>::from_redis_value(stream)?;
             for entry in listed {
                 let (id, fields) = FromRedisValue::from_redis_value(entry)?;
-                entries.push(Entry { id, fields });
+                entries.push(StreamEntry { id, fields });
             }
         }
         Ok(Self(entries))
@@ -134,15 +134,15 @@ pub struct Group {
 
 impl Group {
     /// An empty one if the stream does not exist.
-    pub async fn extent(&self, connection: &Connection) -> Result<Extent, Fault> {
+    pub async fn extent(&self, connection: &Connection) -> Result<StreamExtent, Fault> {
         match connection.run(cmd("EXISTS").arg(&self.stream)).await? {
             true => connection.run(&self.info("STREAM")).await,
-            false => Ok(Extent::default()),
+            false => Ok(StreamExtent::default()),
         }
     }
 
     /// The place before the first unsettled entry, if the group exists.
-    pub async fn place(&self, connection: &Connection) -> Result<Option<Place>, Fault> {
+    pub async fn place(&self, connection: &Connection) -> Result<Option<GroupCursor>, Fault> {
         if !connection
             .run::<bool>(cmd("EXISTS").arg(&self.stream))
             .await?
@@ -157,11 +157,11 @@ impl Group {
         let pending = cmd("XPENDING").arg(&self.stream).arg(&self.name).clone();
         let (_, first, _, _): (Value, Option<Id>, Value, Value) = connection.run(&pending).await?;
         Ok(Some(match first {
-            Some(first) => Place {
+            Some(first) => GroupCursor {
                 id: first.before(),
                 read: None,
             },
-            None => Place {
+            None => GroupCursor {
                 id: field(group, "last-delivered-id").unwrap_or_default(),
                 read: field(group, "entries-read"),
             },
@@ -169,19 +169,23 @@ impl Group {
     }
 
     /// Makes the group, and the stream with it, to be read from its start.
-    pub async fn create(&self, connection: &Connection) -> Result<Place, Fault> {
+    pub async fn create(&self, connection: &Connection) -> Result<GroupCursor, Fault> {
         connection
             .run::<()>(self.command("CREATE").arg(0).arg("MKSTREAM"))
             .await?;
         let read = self.extent(connection).await?.removed();
-        Ok(Place {
+        Ok(GroupCursor {
             id: Id::default(),
             read,
         })
     }
 
     /// Sets the group to `place`, and removes the other clients with what they left pending.
-    pub async fn take_over(&self, connection: &Connection, place: Place) -> Result<(), Fault> {
+    pub async fn take_over(
+        &self,
+        connection: &Connection,
+        place: GroupCursor,
+    ) -> Result<(), Fault> {
         let consumers: Vec<Fields> = connection
             .run(self.info("CONSUMERS").arg(&self.name))
             .await?;
@@ -229,7 +233,7 @@ impl Group {
         Ok(findings)
     }
 
-    pub fn verify(&self, place: Place, extent: &Extent) -> Result<(), Fault> {
+    pub fn verify(&self, place: GroupCursor, extent: &StreamExtent) -> Result<(), Fault> {
         let counts = extent.removed().zip(place.read);
         let unread = counts.map_or(0, |(removed, read)| removed.saturating_sub(read));
         let stream = &self.stream;
@@ -256,7 +260,7 @@ impl Group {
         command
     }
 
-    pub fn move_to(&self, place: Place) -> Cmd {
+    pub fn move_to(&self, place: GroupCursor) -> Cmd {
         let read = place.read.map(|read| ("ENTRIESREAD", read));
         self.command("SETID")
             .arg(place.id.to_string())
@@ -277,18 +281,18 @@ impl Group {
     }
 }
 
-pub struct Lane {
+pub struct GroupReader {
     pub group: Group,
     /// Its own, since waiting for entries blocks a connection.
     pub connection: Connection,
     pub number: u64,
-    pub tracker: Arc<Mutex<Tracker<Place>>>,
-    pub cursor: Place,
+    pub tracker: Arc<Mutex<Tracker<GroupCursor>>>,
+    pub cursor: GroupCursor,
     pub count: usize,
     pub end: Option<Id>,
 }
 
-impl Lane {
+impl GroupReader {
     /// The next records, or `None` at the end of a drain.
     pub async fn next(&mut self) -> Result<Option<Vec<Record>>, Fault> {
         loop {
@@ -306,7 +310,8 @@ impl Lane {
                     .read_after(self.cursor.id, &[("COUNT", self.count)]),
             );
             look.add_command(self.group.info("STREAM"));
-            let (Entries(entries), extent): (_, Extent) = self.connection.run_all(&look).await?;
+            let (StreamEntries(entries), extent): (_, StreamExtent) =
+                self.connection.run_all(&look).await?;
             self.group.verify(self.cursor, &extent)?;
             if !entries.is_empty() {
                 return Ok(Some(self.take(entries, &extent)));
@@ -320,9 +325,9 @@ impl Lane {
         }
     }
 
-    fn take(&mut self, entries: Vec<Entry>, extent: &Extent) -> Vec<Record> {
+    fn take(&mut self, entries: Vec<StreamEntry>, extent: &StreamExtent) -> Vec<Record> {
         let (mut tracker, mut largest) = (locked(&self.tracker), 1);
-        let take = |Entry { id, fields }| {
+        let take = |StreamEntry { id, fields }| {
             let pairs = fields.as_chunks().0.iter();
             let pairs =
                 pairs.filter_map(|[name, value]| Some((str::from_utf8(name).ok()?, &value[..])));
@@ -342,11 +347,11 @@ impl Lane {
             } else {
                 counted
             };
-            self.cursor = Place { id, read };
+            self.cursor = GroupCursor { id, read };
             let position = tracker.issue();
             tracker.mark(self.cursor);
             largest = largest.max(event.weight());
-            Record::new(event, in_lane(self.number, position))
+            Record::new(event, in_stream(self.number, position))
         };
         let records = entries.into_iter().map(take).collect();
         self.count = (WANTED_BYTES / largest).clamp(1, MOST_ENTRIES.min(self.count * 4));

@@ -1,6 +1,6 @@
 //! How this process is doing with one pipeline, for metrics, readiness and spans.
 //!
-//! [`Reading::obstacles`] is the one verdict on whether the pipeline works (G9). `/readyz`, the
+//! [`MetricsSnapshot::obstacles`] is the one verdict on whether the pipeline works (G9). `/readyz`, the
 //! metrics and the dashboard ask for it here, and `status` reads it from the note that the relay
 //! leaves with each beat. Besides known faults it watches for the symptoms of unknown ones: events
 //! that stand still, events that go out again and again, and terms that end without progress.
@@ -44,8 +44,8 @@ const STEADY: Duration = Duration::from_secs(30);
 pub type Tap = Box<dyn Fn(&Batch, &[Outcome]) + Send + Sync>;
 
 #[derive(Default)]
-pub struct Vitals {
-    reading: Mutex<Reading>,
+pub struct Metrics {
+    reading: Mutex<MetricsSnapshot>,
     repeats: Mutex<Repeats>,
     pub tap: OnceLock<Tap>,
 }
@@ -62,7 +62,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Default)]
-pub struct Reading {
+pub struct MetricsSnapshot {
     pub phase: Phase,
     /// The terms that a fault has ended.
     pub interruptions: u64,
@@ -78,12 +78,12 @@ pub struct Reading {
     /// The cause, while the source has events and none moves.
     standstill: Option<String>,
     repeating: Option<Repeating>,
-    sinks: Vec<Tally>,
+    sinks: Vec<SinkCounts>,
 }
 
 /// What one sink has answered.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct SinkCounts {
     pub delivered: u64,
     pub rejected: u64,
     pub unavailable: u64,
@@ -116,8 +116,8 @@ impl Stall {
     }
 }
 
-impl Vitals {
-    pub fn read(&self) -> Reading {
+impl Metrics {
+    pub fn read(&self) -> MetricsSnapshot {
         self.reading().clone()
     }
 
@@ -183,7 +183,7 @@ impl Vitals {
             reading.repeating = repeating.or(reading.repeating.take());
         }
         let (now, sinks) = (Timestamp::now().as_microsecond(), &mut reading.sinks);
-        sinks.resize(sinks.len().max(batch.sink + 1), Tally::default());
+        sinks.resize(sinks.len().max(batch.sink + 1), SinkCounts::default());
         let tally = &mut sinks[batch.sink];
         for (event, outcome) in batch.events.iter().zip(outcomes) {
             match outcome {
@@ -205,13 +205,13 @@ impl Vitals {
         self.repeats.lock().expect("no holder panics")
     }
 
-    fn reading(&self) -> MutexGuard<'_, Reading> {
+    fn reading(&self) -> MutexGuard<'_, MetricsSnapshot> {
         self.reading.lock().expect("no holder panics")
     }
 }
 
-impl Reading {
-    pub fn sink(&self, index: usize) -> Tally {
+impl MetricsSnapshot {
+    pub fn sink(&self, index: usize) -> SinkCounts {
         self.sinks.get(index).copied().unwrap_or_default()
     }
 

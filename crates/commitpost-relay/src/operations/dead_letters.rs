@@ -1,4 +1,4 @@
-//! One face for the two places where dead letters lie.
+//! Lists, retries and discards dead letters, whether a relay or an inbox stores them.
 
 use std::{borrow::Borrow, time::Duration};
 
@@ -16,7 +16,7 @@ use super::{Inbox, PATIENCE, inboxes};
 use crate::pipeline::Pipeline;
 
 #[derive(Clone)]
-pub enum Shelf {
+pub enum DeadLetterStore {
     /// What a pipeline's sinks rejected, in its state database.
     Relay {
         state: Database,
@@ -30,27 +30,27 @@ pub enum Shelf {
 }
 
 /// The pipelines' own, then those of [`inboxes`], with that function's faults.
-pub async fn shelves(
+pub async fn dead_letter_stores(
     pipelines: &[impl Borrow<Pipeline>],
     others: bool,
-) -> (Vec<Shelf>, Vec<Fault>) {
+) -> (Vec<DeadLetterStore>, Vec<Fault>) {
     let own = pipelines
         .iter()
         .map(Borrow::borrow)
-        .map(|pipeline: &Pipeline| Shelf::Relay {
+        .map(|pipeline: &Pipeline| DeadLetterStore::Relay {
             state: pipeline.state.clone(),
             scope: pipeline.scope.clone(),
             pipeline: pipeline.name.clone(),
             leases: pipeline.lease_database().clone(),
             longest_rest: pipeline.longest_rest(),
         });
-    let mut shelves = Vec::from_iter(own);
+    let mut stores = Vec::from_iter(own);
     let (inboxes, faults) = inboxes(pipelines, others).await;
-    shelves.extend(inboxes.into_iter().map(Shelf::Inbox));
-    (shelves, faults)
+    stores.extend(inboxes.into_iter().map(DeadLetterStore::Inbox));
+    (stores, faults)
 }
 
-impl Shelf {
+impl DeadLetterStore {
     /// None for the inbox of an application's own consumer.
     pub fn pipeline(&self) -> Option<&str> {
         match self {

@@ -12,9 +12,9 @@ use lapin::{
 };
 
 use super::{
-    claim::Claim,
+    claim::QueueClaim,
     connection::{Connection, ask, ask_unless, no_queue},
-    probe::Kind,
+    probe::QueueType,
 };
 
 /// The acknowledged delivery tags. It keeps the gaps, which the prefetch count bounds however long
@@ -41,10 +41,10 @@ impl Tags {
 }
 
 /// One queue. It has a channel to itself, since a refused subscription closes its channel.
-pub struct Lane {
+pub struct QueueReader {
     pub queue: String,
-    pub kind: Kind,
-    pub claim: Claim,
+    pub kind: QueueType,
+    pub claim: QueueClaim,
     /// A message with a higher priority may have overtaken earlier ones.
     pub top_priority: u8,
     subscription: OnceLock<(Channel, Consumer)>,
@@ -52,8 +52,8 @@ pub struct Lane {
     tags: tokio::sync::Mutex<Tags>,
 }
 
-impl Lane {
-    pub fn new(queue: String, kind: Kind, claim: Claim, top_priority: u8) -> Self {
+impl QueueReader {
+    pub fn new(queue: String, kind: QueueType, claim: QueueClaim, top_priority: u8) -> Self {
         Self {
             queue,
             kind,
@@ -142,7 +142,7 @@ impl Lane {
 
 /// A dropped consumer is cancelled, and a quorum queue puts what was on its way to a cancelled
 /// consumer behind newer messages. Closing the channel first returns them in order.
-impl Drop for Lane {
+impl Drop for QueueReader {
     fn drop(&mut self) {
         if let Some((channel, consumer)) = self.subscription.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

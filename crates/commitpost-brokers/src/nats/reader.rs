@@ -28,10 +28,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{
-    api::{Consumer, Stored, Stream},
+    api::{Consumer, StoredMessage, StreamInfo},
     connection::Connection,
     consumer::Pull,
-    subjects::{Transform, matches},
+    subjects::{SubjectTransform, matches},
 };
 use crate::{
     feed::{self, hole},
@@ -45,23 +45,23 @@ pub const POSITIONS: &str = "nats.position.";
 
 /// A stream, and the topics that are read from it.
 #[derive(Clone)]
-pub struct Route {
+pub struct StreamTopics {
     pub stream: String,
     pub pipeline: String,
     /// As the stream stores them, which depends on its transform.
     pub topics: Vec<String>,
-    pub transform: Option<Transform>,
+    pub transform: Option<SubjectTransform>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Place {
+pub struct StreamCursor {
     /// Every message of ours up to this one is settled.
     pub sequence: u64,
     /// A message's sequence number and time, by which a stream with a new history is told.
     witness: Option<(u64, i64)>,
 }
 
-impl Route {
+impl StreamTopics {
     /// Servers before 2.10 take one filter, so several topics are picked out here.
     pub fn filter(&self) -> &str {
         match &self.topics[..] {
@@ -75,7 +75,7 @@ impl Route {
     }
 
     /// Fails if the stream no longer continues from `place`.
-    pub async fn verify(&self, connection: &Connection, place: Place) -> Result<(), Fault> {
+    pub async fn verify(&self, connection: &Connection, place: StreamCursor) -> Result<(), Fault> {
         let mut stream = connection.stream(&self.stream).await?;
         if stream.state.last_seq < place.sequence && stream.config.num_replicas > 1 {
             // A new leader may answer before it has applied all of its log.
@@ -95,7 +95,7 @@ impl Route {
     }
 
     /// Under other kinds of retention, messages leave the stream in the normal course.
-    fn still_has(&self, stream: &Stream, unread: u64) -> Result<(), Fault> {
+    fn still_has(&self, stream: &StreamInfo, unread: u64) -> Result<(), Fault> {
         if stream.config.retention != "limits" || stream.state.first_seq <= unread {
             return Ok(());
         }
@@ -105,38 +105,40 @@ impl Route {
     }
 }
 
-fn nanos(message: &Stored) -> i64 {
+fn nanos(message: &StoredMessage) -> i64 {
     message.time.as_nanosecond() as i64
 }
 
 #[derive(Default)]
-struct Flight {
-    tracker: Tracker<Place>,
+struct InFlight {
+    tracker: Tracker<StreamCursor>,
     sequences: HashMap<Position, u64>,
     /// The subject that acknowledges each unsettled message, by sequence number.
     replies: HashMap<u64, String>,
 }
 
-/// The part of a lane that settling needs.
-pub struct Ledger {
-    route: Route,
+/// The part of a stream reader that settling needs.
+pub struct Settler {
+    route: StreamTopics,
     connection: Connection,
     store: Arc<dyn Store>,
-    flight: Mutex<Flight>,
+    in_flight: Mutex<InFlight>,
     stored: tokio::sync::Mutex<u64>,
 }
 
-impl Ledger {
+impl Settler {
     pub async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
-        let settle = |flight: &mut Flight, position: Position| {
-            flight.tracker.settle(position);
-            flight.replies.remove(&flight.sequences.remove(&position)?)
+        let settle = |in_flight: &mut InFlight, position: Position| {
+            in_flight.tracker.settle(position);
+            in_flight
+                .replies
+                .remove(&in_flight.sequences.remove(&position)?)
         };
         let replies = {
-            let mut flight = locked(&self.flight);
+            let mut in_flight = locked(&self.in_flight);
             positions
                 .into_iter()
-                .filter_map(|position| settle(&mut flight, position))
+                .filter_map(|position| settle(&mut in_flight, position))
                 .collect()
         };
         self.acknowledge(replies).await
@@ -153,7 +155,7 @@ impl Ledger {
             self.connection.request(last, String::new()).await?;
         }
         let mut stored = self.stored.lock().await;
-        let reached = locked(&self.flight).tracker.take_reached();
+        let reached = locked(&self.in_flight).tracker.take_reached();
         if let Some(place) = reached.filter(|place| place.sequence > *stored) {
             feed::save(&*self.store, &self.route.position(), place).await?;
             *stored = place.sequence;
@@ -162,13 +164,13 @@ impl Ledger {
     }
 }
 
-pub struct Lane {
-    pub ledger: Arc<Ledger>,
+pub struct StreamReader {
+    pub settler: Arc<Settler>,
     number: u64,
     inbox: String,
     messages: Subscriber,
     /// Every message of ours up to here was yielded in this term or settled before it.
-    cursor: Place,
+    cursor: StreamCursor,
     /// What was settled before this term, and so cannot be missing.
     settled: u64,
     /// Up to here, messages must be read by sequence number.
@@ -188,10 +190,10 @@ pub struct Lane {
     unwanted: Vec<String>,
 }
 
-impl Lane {
+impl StreamReader {
     pub async fn open(
         connection: &Connection,
-        route: Route,
+        route: StreamTopics,
         consumer: &Consumer,
         store: Arc<dyn Store>,
         number: u64,
@@ -203,7 +205,7 @@ impl Lane {
             None => {
                 let first = connection.stream(&route.stream).await?.state.first_seq;
                 let sequence = floor.max(first.saturating_sub(1));
-                let place = Place {
+                let place = StreamCursor {
                     sequence,
                     witness: None,
                 };
@@ -220,7 +222,7 @@ impl Lane {
             inbox,
             messages: messages.map_err(|error| Fault::outage(describe(&error)))?,
             // Either can be the older one after a crash or a restore, and reading twice is safe.
-            cursor: Place {
+            cursor: StreamCursor {
                 sequence: place.sequence.min(floor),
                 ..place
             },
@@ -234,11 +236,11 @@ impl Lane {
             jumped: None,
             records: Vec::new(),
             unwanted: Vec::new(),
-            ledger: Arc::new(Ledger {
+            settler: Arc::new(Settler {
                 route,
                 connection: connection.clone(),
                 store,
-                flight: Mutex::default(),
+                in_flight: Mutex::default(),
                 stored: place.sequence.into(),
             }),
         })
@@ -246,11 +248,11 @@ impl Lane {
 
     /// The next records, or `None` at the end of a drain.
     pub async fn next(&mut self) -> Result<Option<Vec<Record>>, Fault> {
-        let ledger = self.ledger.clone();
+        let settler = self.settler.clone();
         while self.records.is_empty() {
             if self.end.is_some_and(|end| self.cursor.sequence >= end) {
                 return Ok(None);
-            } else if locked(&ledger.flight).tracker.is_full() {
+            } else if locked(&settler.in_flight).tracker.is_full() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             } else if self.cursor.sequence < self.behind {
                 self.catch_up().await?;
@@ -260,12 +262,12 @@ impl Lane {
             if self.jumped.is_some() || !self.unwanted.is_empty() {
                 self.check_passed().await?;
             }
-            locked(&ledger.flight).tracker.mark(self.cursor);
+            locked(&settler.in_flight).tracker.mark(self.cursor);
             if self.records.is_empty() || !self.unwanted.is_empty() {
-                // A lane is polled only while the engine has room. On a task of its own, this
+                // A stream reader is polled only while the engine has room. On a task of its own, this
                 // cannot be left holding the lock that settling needs in order to make room.
-                let (ledger, unwanted) = (ledger.clone(), std::mem::take(&mut self.unwanted));
-                let task = tokio::spawn(async move { ledger.acknowledge(unwanted).await });
+                let (settler, unwanted) = (settler.clone(), std::mem::take(&mut self.unwanted));
+                let task = tokio::spawn(async move { settler.acknowledge(unwanted).await });
                 task.await.map_err(Fault::outage)??;
             }
         }
@@ -274,9 +276,9 @@ impl Lane {
 
     /// Fails if what this batch passed over may have been ours: dropped, or stored by a new name.
     async fn check_passed(&mut self) -> Result<(), Fault> {
-        let Ledger {
+        let Settler {
             route, connection, ..
-        } = &*self.ledger;
+        } = &*self.settler;
         let stream = connection.stream(&route.stream).await?;
         if stream.config.subject_transform != route.transform {
             let text = format!(
@@ -290,9 +292,9 @@ impl Lane {
     }
 
     async fn pull(&mut self) -> Result<(), Fault> {
-        let Ledger {
+        let Settler {
             route, connection, ..
-        } = &*self.ledger;
+        } = &*self.settler;
         if self.expected == 0 {
             let subject = format!(
                 "$JS.API.CONSUMER.MSG.NEXT.{}.{}",
@@ -317,7 +319,7 @@ impl Lane {
                 if text.starts_with("Exceeded MaxRequest") || text.starts_with("Bad Request") {
                     return Err(Fault::outage(format!(
                         "the consumer {} refuses our pulls ({status} {text})",
-                        self.ledger.route.pipeline
+                        self.settler.route.pipeline
                     )));
                 }
                 break;
@@ -344,16 +346,16 @@ impl Lane {
 
     /// Learns what the consumer has sent to anyone, and says whether it has nothing more to send.
     async fn ask_consumer(&mut self) -> Result<bool, Fault> {
-        let Ledger {
+        let Settler {
             route, connection, ..
-        } = &*self.ledger;
+        } = &*self.settler;
         let last = connection.stream(&route.stream).await?.state.last_seq;
         let consumer = connection.consumer(&route.stream, &route.pipeline).await?;
         let gone = || Fault::outage(format!("the consumer {} was deleted", route.pipeline));
         let consumer = consumer.ok_or_else(gone)?;
         self.delivery = consumer.delivered.consumer_seq;
         let idle = consumer.num_pending == 0;
-        // An idle lane follows the stream over other subjects, which may be dropped later.
+        // An idle stream reader follows the stream over other subjects, which may be dropped later.
         self.behind = consumer
             .delivered
             .stream_seq
@@ -369,7 +371,10 @@ impl Lane {
         };
         let follows = delivery == self.delivery + 1;
         if sequence <= self.cursor.sequence {
-            if !locked(&self.ledger.flight).replies.contains_key(&sequence) {
+            if !locked(&self.settler.in_flight)
+                .replies
+                .contains_key(&sequence)
+            {
                 self.unwanted.push(reply.to_owned());
             }
         } else if follows && count == 1 {
@@ -384,10 +389,10 @@ impl Lane {
     }
 
     async fn catch_up(&mut self) -> Result<(), Fault> {
-        let ledger = self.ledger.clone();
-        let Ledger {
+        let settler = self.settler.clone();
+        let Settler {
             route, connection, ..
-        } = &*ledger;
+        } = &*settler;
         let starts = self.cursor.sequence + 1..=self.behind.min(self.cursor.sequence + self.width);
         let asked =
             starts.map(|start| connection.next_stored(&route.stream, route.filter(), start));
@@ -407,7 +412,7 @@ impl Lane {
             let headers = headers.map(|(name, value)| (name, value.trim().as_bytes()));
             let event = self.decode(&message.subject, message.seq, headers, &body);
             // The server finds a pending message by its stream sequence number alone.
-            let Route {
+            let StreamTopics {
                 stream, pipeline, ..
             } = route;
             let reply = format!("$JS.ACK.{stream}.{pipeline}.1.{}.1.0.0", message.seq);
@@ -421,9 +426,9 @@ impl Lane {
     /// Passes the messages up to `behind`, of which none seemed ours. A replica that has just
     /// become the leader may lack the newest, so the stream must have them before it is asked.
     async fn pass_rest(&mut self) -> Result<(), Fault> {
-        let Ledger {
+        let Settler {
             route, connection, ..
-        } = &*self.ledger;
+        } = &*self.settler;
         let last = connection.stream(&route.stream).await?.state.last_seq;
         let next = connection.next_stored(&route.stream, route.filter(), self.cursor.sequence + 1);
         let before_next = next.await?.map_or(last, |next| next.seq.saturating_sub(1));
@@ -442,7 +447,7 @@ impl Lane {
         headers: impl Iterator<Item = (&'a str, &'a [u8])>,
         body: &[u8],
     ) -> Option<Event> {
-        let Route { stream, topics, .. } = &self.ledger.route;
+        let StreamTopics { stream, topics, .. } = &self.settler.route;
         let wanted = topics.iter().any(|topic| matches(topic, subject));
         wanted.then(|| {
             super::decode(Decoder::CloudEvents(Binding::Text), headers, body, || {
@@ -453,19 +458,19 @@ impl Lane {
 
     fn take(&mut self, event: Option<Event>, sequence: u64, time: i64, reply: String) {
         self.jump_to(sequence - 1);
-        self.cursor = Place {
+        self.cursor = StreamCursor {
             sequence,
             witness: Some((sequence, time)),
         };
         let Some(event) = event else {
             return self.unwanted.push(reply);
         };
-        let mut flight = locked(&self.ledger.flight);
-        let position = flight.tracker.issue();
-        flight.tracker.mark(self.cursor);
-        flight.sequences.insert(position, sequence);
-        flight.replies.insert(sequence, reply);
-        let position = feed::in_lane(self.number, position);
+        let mut in_flight = locked(&self.settler.in_flight);
+        let position = in_flight.tracker.issue();
+        in_flight.tracker.mark(self.cursor);
+        in_flight.sequences.insert(position, sequence);
+        in_flight.replies.insert(sequence, reply);
+        let position = feed::in_stream(self.number, position);
         self.records.push(Record::new(event, position));
     }
 
