@@ -1,4 +1,4 @@
-//! What the broker sources share: their `topics`, and one reader's view of several of them.
+//! Helpers that the broker sources share: the `topics` setting, and reading several streams as one.
 
 use std::collections::VecDeque;
 

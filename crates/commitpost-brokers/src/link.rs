@@ -25,7 +25,8 @@ impl<T> Default for Link<T> {
 }
 
 impl<T> Link<T> {
-    /// The connection. Calls that come at once share one.
+    /// Returns the connection, connecting first if there is none. Concurrent calls share one
+    /// attempt.
     pub async fn get<F>(&self, connect: impl FnOnce() -> F) -> Result<Arc<T>, Fault>
     where
         F: Future<Output = Result<T, Fault>>,

@@ -10,7 +10,7 @@ pub struct Tls {
     pub identity: Option<(String, String)>,
 }
 
-/// The content of those files.
+/// The content of the PEM files that [`Tls`] names.
 pub struct Pem {
     pub ca: Option<Vec<u8>>,
     pub identity: Option<(Vec<u8>, Vec<u8>)>,

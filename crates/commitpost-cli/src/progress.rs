@@ -20,7 +20,7 @@ const TEMPLATE: &str = "{msg} {wide_bar} {human_pos} of {human_len} rows, {eta} 
 
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// One for each table under way.
+/// A progress bar for each table that is being read.
 #[derive(Default)]
 pub struct Bars(Mutex<BTreeMap<String, ProgressBar>>);
 

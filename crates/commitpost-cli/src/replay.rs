@@ -35,7 +35,7 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
             .as_ref()
             .is_none_or(|sink| pipeline.routes.iter().any(|route| route.name == *sink))
     };
-    // With no archive anywhere, planning says so.
+    // If no pipeline has an archive, none is skipped here, so that planning reports it.
     let is_concerned = |pipeline: &&Pipeline| {
         (pipeline.archived && has_sink(pipeline)) || all.iter().all(|other| !other.archived)
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{Context, Endpoint, Fault, Settings, Sink, Source};
 
-/// Does no I/O, and takes the keys that it knows out of the settings.
+/// Makes a source or sink. It does no I/O, and takes the keys that it knows out of the settings.
 pub type Make<T> = fn(&Endpoint, &mut Settings, &Context) -> Result<Arc<T>, Fault>;
 
 #[derive(Clone, Copy)]

@@ -25,9 +25,9 @@ pub type Visitor<'a> = &'a mut (dyn FnMut(Stored) + Send);
 
 pub struct Stored {
     pub event: Event,
-    /// Messages are in order only within one of these.
+    /// The partition that holds it. Messages are in order only within a partition.
     pub partition: u32,
-    /// Where a person would find it.
+    /// Where the message is in the broker, written for a person.
     pub place: String,
 }
 

@@ -23,7 +23,7 @@ pub struct Encoded<'a> {
 }
 
 impl Encoded<'_> {
-    /// For a write that outlasts its call.
+    /// Copies what is borrowed, for a write that outlasts its call.
     pub fn into_owned(self) -> Encoded<'static> {
         fn own<T: ToOwned + ?Sized>(value: Option<Cow<'_, T>>) -> Option<Cow<'static, T>> {
             value.map(|value| Cow::Owned(value.into_owned()))
@@ -48,7 +48,7 @@ impl Encoded<'_> {
     }
 }
 
-/// One record, message, entry or request.
+/// One unit of a transport: a record, a message, a stream entry or an HTTP request.
 #[derive(Clone, Debug, Default)]
 pub struct Message<'a> {
     /// A name that the sink's broker allows.
@@ -60,7 +60,7 @@ pub struct Message<'a> {
     pub timestamp: Option<i64>,
     /// Named and escaped for the sink's protocol. A protocol without nulls leaves those out.
     pub headers: Vec<(String, Option<Cow<'a, str>>)>,
-    /// Not escaped: each protocol has its own place for it.
+    /// The content type, not escaped, since each protocol carries it in its own way.
     pub content_type: Option<Cow<'a, str>>,
     /// `None` is a null value. A protocol without those sends an empty body.
     pub body: Option<Cow<'a, [u8]>>,

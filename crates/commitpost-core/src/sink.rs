@@ -1,4 +1,4 @@
-//! Where events go.
+//! The `Sink` trait, and the outcomes that a sink gives.
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
@@ -143,7 +143,7 @@ pub enum Repartition {
     },
 }
 
-/// Sentences for the operator.
+/// The state of a sink's partition moves, as sentences for the operator.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Moves {
     pub notes: Vec<String>,

@@ -86,7 +86,7 @@ pub struct Term {
 pub enum Request {
     /// Deliver this table's rows again. The name is as the operator typed it.
     Snapshot(String),
-    /// Start a new generation, with all rows of all tables.
+    /// Deliver all rows of all tables again, as a new generation with higher versions.
     Rebuild,
 }
 
@@ -156,7 +156,8 @@ pub trait Reader: Send + Sync {
     /// while the engine is full, which can last as long as a sink's outage.
     async fn read(&self, room: Room) -> Result<Read, Fault>;
 
-    /// Every sink has these records or they are parked. They come once each, in any order.
+    /// Reports that every sink has these records or that they are parked. Each position comes once,
+    /// in any order.
     async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault>;
 
     /// Runs for the whole term, for keepalives and the like. Returning `Ok` asks for a new term.

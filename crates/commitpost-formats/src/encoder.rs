@@ -68,7 +68,8 @@ impl Encoder {
     /// durable when all of them are.
     fn messages<'a>(&self, event: &'a Event) -> Result<Vec<Message<'a>>, String> {
         match &self.format {
-            // Its consumers follow no chain, and would take a stub for an empty event.
+            // Consumers of Debezium records check no versions, and would take a stub for an empty
+            // event.
             WireFormat::Debezium(_) if event.is_stub() => Ok(Vec::new()),
             _ if self.as_lines => {
                 let mut lines = Vec::with_capacity(event.data.len() + 512);

@@ -51,7 +51,7 @@ enum Segment {
     AggregateType,
     AggregateId,
     EventType,
-    /// An event type that ends the name, where its dots move nothing else.
+    /// An event type at the end of the name, where its dots cannot shift another part.
     LastEventType,
 }
 
@@ -163,7 +163,7 @@ impl Template {
         self.pattern(Some(&any))
     }
 
-    /// The error is the reason to reject the event.
+    /// The event's topic name. The error is the reason to reject the event.
     pub fn render(&self, event: &Event) -> Result<String, String> {
         let mut name = String::new();
         for part in &self.parts {
@@ -192,8 +192,8 @@ impl Template {
     }
 }
 
-/// Only a raw change has a version without a chain. Its aggregate type is `schema.table`, a name
-/// that comes from the config and not from a row.
+/// Whether the event is a raw change, which alone has a version and no previous version. Its
+/// aggregate type is `schema.table`, a name that comes from the config and not from a row.
 fn is_change(event: &Event) -> bool {
     event.version.is_some() && event.previous.is_none()
 }

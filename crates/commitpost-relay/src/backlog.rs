@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-/// Less of a binlog than this can be the head of a new file, which has no transaction to pass.
+/// A lag of fewer bytes than this can be just the header of a new binlog file, with no transaction
+/// in it.
 const BINLOG_HEAD: u64 = 4096;
 
 pub(crate) struct Backlog<'a>(pub &'a Map<String, Value>);
 
 impl Backlog<'_> {
-    /// In events or in bytes. A source that reads a log may not know.
+    /// The backlog's size, in events or in bytes. A source that reads a log may not know it.
     pub fn size(&self) -> Option<u64> {
         self.0
             .get("backlog")
@@ -18,7 +19,7 @@ impl Backlog<'_> {
             .as_u64()
     }
 
-    /// Of the oldest event.
+    /// The age of the oldest waiting event.
     pub fn age(&self) -> Option<Duration> {
         self.time("oldest_pending_seconds")
     }

@@ -14,7 +14,7 @@ use crate::{
 /// The name in the store of the fault that last stopped the pipeline.
 pub(crate) const STOPPED: &str = "stopped";
 
-/// The name in the store of the time at which a relay last said goodbye.
+/// The name in the store of the time at which a relay last shut down cleanly.
 pub(crate) const LEFT: &str = "left";
 
 pub struct Pipeline {

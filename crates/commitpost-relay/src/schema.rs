@@ -51,7 +51,7 @@ pub(crate) async fn require(pipeline: &Pipeline) -> Result<(), Fault> {
             (Err(Fault::Fatal(_)), _) if is_state && pipeline.separate_state => {
                 migrate::init(database).await?;
             }
-            // A sink that is away is the engine's business.
+            // The engine retries a sink that is down, so that is no reason to refuse to start.
             (Err(Fault::Outage(_)), Some(_)) => {}
             (Err(fault), Some(sink)) => return Err(fault.about(format!("sink {:?}", sink.name))),
             (checked, _) => checked?,

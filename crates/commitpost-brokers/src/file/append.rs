@@ -35,7 +35,8 @@ pub fn append(path: &Path, lines: &[u8], known: &mut Option<u64>) -> io::Result<
     let before = file.metadata()?;
     if !lines.is_empty() {
         if !starts_line(&file, before.len())? {
-            // That may be a write in progress. An append of our own comes after its end.
+            // The unfinished last line may be a write in progress. Appending a byte waits for that
+            // write to end.
             let probe = append_once(&file, b" ")?;
             mend(path, &file, probe, true)?;
         }
@@ -55,7 +56,8 @@ pub fn folder(path: &Path) -> &Path {
     parent.unwrap_or(Path::new("."))
 }
 
-/// Says where the bytes landed. A short write is not continued: another may have come after it.
+/// Appends with one `write` call and returns where the bytes landed. A short write is not
+/// continued, since another writer may have appended after it.
 fn append_once(mut file: &File, bytes: &[u8]) -> io::Result<u64> {
     if file.write(bytes)? < bytes.len() {
         return Err(io::Error::other("a write was cut short. Is the disk full?"));

@@ -20,7 +20,7 @@ pub const STDOUT: Connector = Connector {
     source: None,
 };
 
-/// A write cannot be called back, so it has no deadline.
+/// A write to a file cannot be cancelled, so it has no deadline.
 const LIMITS: Limits = Limits {
     order: Order::Prefix,
     batch: 4096,

@@ -11,7 +11,7 @@ use commitpost_formats::cloudevents;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// The most bytes that a place is recognised by.
+/// The most bytes that a [`FileCursor`] hashes to recognise its file.
 const SEAL: usize = 4096;
 
 /// How every line that the file sink writes begins.
@@ -48,7 +48,7 @@ impl FileCursor {
 
 #[derive(Default)]
 pub struct Scanned {
-    /// Each event with the place after it.
+    /// Each event, with the cursor just after its line.
     pub events: Vec<(Event, FileCursor)>,
     /// Whether the scan stopped at an unfinished line.
     pub torn: bool,
@@ -103,7 +103,8 @@ impl Scanner {
                 let whole = seal.ends_with(b"\n");
                 whole.then(|| (oversized(&line, id(), length), place))
             } else {
-                // An editor may leave out the last line feed. No part of an object parses.
+                // An editor may leave out the last line feed. Half of a JSON object never parses,
+                // so a line that parses is whole.
                 let event = self.end.and_then(|_| cloudevents::from_json(&line).ok());
                 event.map(|event| (event, FileCursor::after(&line, offset + length)))
             };

@@ -16,7 +16,7 @@ use commitpost_formats::Encoder;
 
 const CLOSED: &str = "standard output was closed. What was not written stays pending";
 
-/// Every pipeline of the process shares standard output, and so its state.
+/// Whether standard output was closed. All pipelines of the process share it.
 static BROKEN: AtomicBool = AtomicBool::new(false);
 static MID_LINE: AtomicBool = AtomicBool::new(false);
 
@@ -53,7 +53,7 @@ impl Sink for Stdout {
         .await
     }
 
-    /// A pipe never opens again, so waiting for it would be waiting for ever.
+    /// Stops the pipeline once the pipe is closed, since a closed pipe never opens again.
     async fn tend(&self) -> Result<(), Fault> {
         match BROKEN.load(Relaxed) {
             true => Err(Fault::fatal(CLOSED)),

@@ -1,4 +1,4 @@
-//! From a URL and settings to librdkafka's properties, and from its errors to ours.
+//! Turns a URL and settings into librdkafka's properties, and its errors into faults.
 
 use std::{
     fmt::Display,
@@ -68,7 +68,7 @@ pub enum ClientRole {
     Source,
 }
 
-/// What a sink and a source have in common.
+/// The client settings that a sink and a source share.
 pub struct Connection {
     pub config: ClientConfig,
     pub create: bool,
@@ -119,7 +119,8 @@ impl Connection {
         })
     }
 
-    /// Mends what the broker said about a topic, if that is allowed. The error says what to do.
+    /// Creates a topic that the broker reported missing, if `create` allows it. Otherwise the error
+    /// says what to do.
     pub async fn make(&self, cluster: &Cluster, topic: &str, code: Code) -> Result<(), String> {
         match code {
             Code::UnknownTopicOrPartition if self.create => {
@@ -260,7 +261,7 @@ fn refusal(name: &str, value: &str) -> Option<&'static str> {
     (!allowed).then_some(why)
 }
 
-/// What the broker said about a topic, and what to do.
+/// The message for a broker's error about a topic, with its remedy.
 pub fn trouble(topic: &str, code: Code) -> String {
     match code {
         Code::UnknownTopicOrPartition => format!(
@@ -282,14 +283,15 @@ pub fn unusable(error: KafkaError) -> Fault {
     Fault::outage(format!("the Kafka client cannot start: {error}"))
 }
 
-/// Keeps a client's last complaint, since its calls themselves only ever time out.
+/// Keeps the last error that a client logged. Its calls only time out, without naming a cause.
 #[derive(Default)]
 pub struct LastError(Mutex<Option<(Instant, Option<Code>, String)>>);
 
 impl LastError {
     pub fn last(&self) -> Option<String> {
         let (_, code, text) = locked(&self.0).clone().filter(|(at, ..)| {
-            // The client keeps quiet about a repeat for half a minute.
+            // librdkafka suppresses a repeated error for half a minute, so an older one may still
+            // apply.
             at.elapsed() < Duration::from_secs(60)
         })?;
         Some(match code {
@@ -314,7 +316,7 @@ impl LastError {
 
 impl ClientContext for LastError {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
-        // A plain disconnection is only logged, and is all that a wrong protocol leads to.
+        // librdkafka only logs a plain disconnection, which is the sole sign of a wrong protocol.
         if facility == "FAIL" && self.last().is_none() {
             *locked(&self.0) = Some((Instant::now(), None, text.to_owned()));
         }

@@ -1,4 +1,4 @@
-//! Questions to the cluster that move no events. Each uses a client of its own, for a moment.
+//! Metadata and admin requests. Each uses a short-lived client of its own.
 
 use std::{
     collections::HashMap,
@@ -66,7 +66,7 @@ impl Cluster {
         self.ask(None, ids).await
     }
 
-    /// Nothing if the topic does not exist.
+    /// The topic's number of partitions, or `None` if it does not exist.
     pub async fn partitions(&self, topic: &str) -> Result<Option<i32>, Fault> {
         let name = topic.to_owned();
         match self
@@ -79,7 +79,7 @@ impl Cluster {
         }
     }
 
-    /// The answers for many topics over one connection.
+    /// The layout of each topic, fetched over one connection.
     pub async fn shapes(&self, topics: &[String]) -> Result<Vec<Result<TopicLayout, Code>>, Fault> {
         let topics = topics.to_vec();
         self.ask(None, move |client| {
@@ -89,7 +89,7 @@ impl Cluster {
         .await
     }
 
-    /// The topic's first `partitions` partitions.
+    /// The offset ranges of the topic's first `partitions` partitions.
     pub async fn offsets(
         &self,
         topic: &str,
@@ -146,7 +146,7 @@ impl Cluster {
         Err(format!("topic {topic:?} could not be created: {cause}"))
     }
 
-    /// Whether there was such a group.
+    /// Deletes a consumer group, and returns whether it existed.
     pub async fn delete_group(&self, group: &str) -> Result<bool, Fault> {
         let admin = self.admin().map_err(super::client::unusable)?;
         let deleted = admin.delete_groups(&[group], &options()).await;
@@ -194,7 +194,7 @@ impl Cluster {
     ) -> Result<T, Fault> {
         let mut config = self.config.clone();
         if let Some(group) = group {
-            // It never subscribes, so the group's members do not notice it.
+            // This client never subscribes, so the group's members do not notice it.
             config.set("group.id", group);
             config.set("enable.auto.commit", "false");
         }
@@ -222,7 +222,7 @@ pub struct TopicLayout {
     pub in_sync: usize,
 }
 
-/// The inner error is the broker's answer about the topic.
+/// Fetches a topic's layout. The inner error is the broker's answer about the topic.
 pub fn shape<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
@@ -243,7 +243,7 @@ pub fn shape<C: ClientContext>(
     })
 }
 
-/// In the order of `list`.
+/// The offset range of each partition, in the order of `list`.
 pub fn spans<C: rdkafka::consumer::ConsumerContext>(
     client: &BaseConsumer<C>,
     list: &TopicPartitionList,

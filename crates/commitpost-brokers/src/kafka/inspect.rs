@@ -14,7 +14,7 @@ use super::{
 /// Keeps `doctor` quick and readable.
 const TOPICS_SHOWN: usize = 20;
 
-/// The findings, and the topics that exist. The error is that the cluster does not answer.
+/// Returns the findings and the topics that exist. Fails if the cluster does not answer.
 pub async fn findings(
     connection: &Connection,
     cluster: &Cluster,

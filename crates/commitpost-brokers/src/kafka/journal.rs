@@ -23,7 +23,7 @@ use super::{
 use crate::link::STEP;
 
 const PROPERTIES: [(&str, &str); 10] = [
-    // The client wants a name even to be assigned partitions.
+    // librdkafka requires a group id even for partitions that are assigned directly.
     ("group.id", "commitpost-audit"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -36,7 +36,7 @@ const PROPERTIES: [(&str, &str); 10] = [
     ("fetch.wait.max.ms", "20"),
 ];
 
-/// What the reading thread hands over at a time.
+/// The bytes that the reading thread hands over at a time.
 const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) async fn read(

@@ -47,7 +47,7 @@ pub type Offsets = HashMap<(String, i32), i64>;
 
 pub struct GroupMember {
     state: Mutex<MemberState>,
-    /// Wakes the thread.
+    /// Wakes the thread that polls the client.
     nudge: Condvar,
     /// Wakes readers.
     pub changed: Notify,
@@ -139,7 +139,7 @@ impl GroupMember {
         locked(&self.state)
     }
 
-    /// Changes the state, and wakes both sides.
+    /// Changes the state, and wakes the polling thread and the readers.
     pub fn update<T>(&self, change: impl FnOnce(&mut MemberState) -> T) -> T {
         let result = change(&mut self.state());
         self.nudge.notify_all();
@@ -192,7 +192,8 @@ impl GroupMember {
             }
             if committed.elapsed() >= COMMIT_EVERY {
                 self.pass_markers(client)?;
-                // Whatever fails here is still uncommitted, and is tried again.
+                // Offsets that fail to commit here stay uncommitted, and are tried again on the
+                // next turn.
                 if let Err(error) = self.commit(client).and_then(|()| self.follow_drain(client)) {
                     if is_lasting(&error) {
                         return Err(error);
@@ -223,7 +224,8 @@ impl GroupMember {
         }
     }
 
-    /// A transaction's markers take offsets but are no records, so only the client sees them go by.
+    /// Moves the positions past transaction markers, which take offsets but are never delivered as
+    /// records.
     fn pass_markers(&self, client: &GroupConsumer) -> KafkaResult<()> {
         let positions = client.position()?;
         for partition in &mut self.state().partitions {
@@ -385,7 +387,7 @@ pub fn decode(message: &BorrowedMessage<'_>, decoder: Decoder) -> Event {
         let (topic, partition) = (message.topic(), message.partition());
         format!("{topic}/{partition}/{}", message.offset())
     };
-    // The client's only way to say that a header's name is not UTF-8 is to panic.
+    // rdkafka panics on a header name that is not UTF-8.
     let headers = catch_unwind(AssertUnwindSafe(|| {
         let all = message.headers().into_iter().flat_map(Headers::iter);
         Vec::from_iter(all.filter_map(|header| Some((header.key, header.value?))))

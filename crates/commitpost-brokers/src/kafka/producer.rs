@@ -64,7 +64,7 @@ impl Producer {
         &self.0.context().0
     }
 
-    /// Whether the client has given up for good.
+    /// Whether the client has had a fatal error.
     pub fn is_broken(&self) -> bool {
         self.0.client().fatal_error().is_some()
     }
@@ -140,7 +140,8 @@ impl Producer {
 }
 
 impl Drop for Producer {
-    /// What is still queued will be sent again by a newer client, and should not follow it.
+    /// Purges the queue. A newer client sends those records again, and old copies must not arrive
+    /// after its own.
     fn drop(&mut self) {
         let queued = PurgeConfig::default().queue().inflight();
         self.0.purge(queued.non_blocking());

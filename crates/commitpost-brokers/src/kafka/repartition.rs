@@ -109,7 +109,7 @@ pub async fn advance(
             };
             match step(cluster, &topic, &history, to).await? {
                 Ok(next) => {
-                    // A lost swap means that another process took the step.
+                    // If the compare-and-swap fails, another process has taken this step.
                     if routing.swap(&topic, Some(&stored), &next).await? && next.moving.is_none() {
                         let Epoch {
                             epoch, partitions, ..
@@ -133,7 +133,7 @@ pub async fn advance(
     }
 }
 
-/// The next state, or what it waits for.
+/// Returns the move's next state, or what the move is waiting for.
 async fn step(
     cluster: &Cluster,
     topic: &str,

@@ -90,7 +90,7 @@ pub async fn to_write(
     Ok(findings)
 }
 
-/// Whether an idempotent producer is given its id, which only its statistics tell.
+/// Whether the broker gives an idempotent producer an id. Only the client's statistics show that.
 async fn gets_an_id(config: &ClientConfig) -> Result<Option<bool>, Fault> {
     let mut config = config.clone();
     config.set("statistics.interval.ms", "100");

@@ -25,19 +25,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::link::locked;
 
-/// A span of a topic's life in which keys hashed over one count.
+/// A period in which a topic's keys were hashed over one partition count.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Epoch {
     pub epoch: u32,
     pub parent: Option<u32>,
     pub partitions: i32,
     pub since: Timestamp,
-    /// The groups that had drained the parent.
+    /// The consumer groups that had read all of the previous epoch.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drained_by: Vec<String>,
 }
 
-/// A change of count that is under way.
+/// A change of a topic's partition count that is under way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
     /// Tells this request from a cancelled one just like it, whose end offsets would be stale.
@@ -49,7 +49,7 @@ pub struct Move {
     pub ends: Option<Vec<i64>>,
 }
 
-/// Stored only for a topic that `repartition` has touched.
+/// A topic's epochs. It is stored only for a topic that `repartition` has touched.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     pub earlier: Vec<Epoch>,
@@ -64,7 +64,8 @@ pub enum KeyRouting {
     Paused,
 }
 
-/// One reading of every history, each with its stored text for a later swap.
+/// Every topic's history as read at one moment, each with its stored text for a later
+/// compare-and-swap.
 pub struct Histories(pub HashMap<String, (History, String)>);
 
 /// One sink's routing, in the pipeline's store.
@@ -72,7 +73,8 @@ pub struct Routing {
     store: Arc<dyn Store>,
     pins: String,
     histories: String,
-    /// A first epoch never changes, so a send costs one read whatever its number of topics.
+    /// Caches each topic's first epoch, which never changes, so that a send costs one read whatever
+    /// its number of topics.
     first: Mutex<HashMap<String, Epoch>>,
 }
 

@@ -29,7 +29,7 @@ use super::{
 };
 use crate::link::{Link, locked};
 
-/// How long a topic's partition count is believed.
+/// How long a topic's partition count is cached.
 const FRESH: Duration = Duration::from_secs(5);
 
 pub struct KafkaSink {
@@ -48,7 +48,7 @@ pub struct KafkaSink {
 #[derive(Clone, Copy)]
 struct CachedTopic {
     at: Instant,
-    /// Nothing while the topic cannot be used.
+    /// `None` while the topic cannot be used.
     partitions: Option<i32>,
 }
 
@@ -56,7 +56,7 @@ struct CachedTopic {
 #[derive(Clone, Copy)]
 struct SendPlan {
     epoch: u32,
-    /// The count that keys hash over, and the topic's own.
+    /// The partition count that keys hash over. `actual` is the topic's own count.
     partitions: i32,
     actual: i32,
 }
@@ -148,7 +148,8 @@ impl KafkaSink {
         }
     }
 
-    /// The inner error is the answer for this topic's events.
+    /// Decides where a topic's records go. The inner error is the outcome for all of that topic's
+    /// events.
     async fn plan(
         &self,
         producer: &Producer,
@@ -240,7 +241,8 @@ impl KafkaSink {
         if !suspects.is_empty() {
             let connect = async || {
                 let mut config = self.connection.config.clone();
-                // Otherwise each refusal would make the client start a new sequence, slowly.
+                // With idempotence, each refusal would make the client start a new sequence, which
+                // is slow.
                 config.set("enable.idempotence", "false");
                 Producer::new(config.set("batch.num.messages", "1"))
             };
@@ -337,14 +339,14 @@ fn address(message: &mut Message<'_>, plan: &Result<SendPlan, Outcome>) -> Resul
     }
 }
 
-/// Whether some record of the batch is at fault.
+/// Whether the error blames some record of the batch.
 fn is_refusal(code: Code, message: &Message<'_>) -> bool {
     match code {
         Code::MessageSizeTooLarge
         | Code::MessageBatchTooLarge
         | Code::InvalidRecord
         | Code::InvalidTopic => true,
-        // The time of sending is no event's fault.
+        // Only a timestamp that the format chose can be the event's fault.
         Code::InvalidTimestamp => message.timestamp.is_some(),
         _ => false,
     }

@@ -43,7 +43,7 @@ pub struct KafkaSource {
     membership: Arc<Mutex<Membership>>,
 }
 
-/// What one term hands to the next.
+/// The group membership, which outlives a term.
 #[derive(Default)]
 struct Membership {
     member: Option<Arc<GroupMember>>,
@@ -68,7 +68,8 @@ impl KafkaSource {
         })
     }
 
-    /// The last term's member if it has stayed, or has failed since and has its fault to tell.
+    /// Reuses the last term's member if it is still in the group or has a fault to report.
+    /// Otherwise joins anew.
     fn member(&self, remembered: &Offsets) -> Result<Arc<GroupMember>, Fault> {
         let mut membership = locked(&self.membership);
         let staying = membership.member.take().filter(|member| {
@@ -283,7 +284,8 @@ impl Reader for KafkaReader {
 
     async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
         let mut state = self.member.state();
-        // One generation on, the partitions are still these, or none. After that they are others.
+        // Up to the next generation the member has the same partitions or none, so these positions
+        // still apply.
         if state.generation <= self.generation + 1 {
             positions.into_iter().for_each(|one| state.settle(one));
         }

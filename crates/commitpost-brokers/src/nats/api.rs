@@ -161,7 +161,8 @@ pub struct StoredMessage {
 }
 
 impl Connection {
-    /// `None` when the stream, consumer or message does not exist.
+    /// Makes a JetStream request. Returns `None` when the stream, consumer or message does not
+    /// exist.
     pub async fn call<T: DeserializeOwned>(
         &self,
         verb: &str,
@@ -174,7 +175,7 @@ impl Connection {
         }
     }
 
-    /// The inner error is JetStream's own.
+    /// Makes a JetStream request. The inner error is JetStream's refusal.
     pub async fn try_call<T: DeserializeOwned>(
         &self,
         verb: &str,
@@ -266,7 +267,7 @@ impl Connection {
         let found: Option<StreamInfo> = self.call(&verb, Value::Null).await?;
         let stream =
             found.ok_or_else(|| Fault::outage(format!("the stream {name} was deleted")))?;
-        // Then any replica answers, however far behind it is.
+        // In a cluster without a leader any replica answers, however far behind it is.
         if stream.cluster.as_ref().is_some_and(|c| c.leader.is_none()) {
             return Err(Fault::outage(format!(
                 "the stream {name} has no leader. Check that most of its servers are up"
@@ -343,7 +344,7 @@ pub fn no_stream(subject: &str) -> String {
 }
 
 impl StreamConfig {
-    /// Filters for the subjects under which it stores what is published to `topics`.
+    /// The subject filters under which the stream stores what is published to `topics`.
     pub fn stored_as(&self, topics: &[String]) -> Result<Vec<String>, Fault> {
         let mut filters = topics.to_vec();
         let Some(transform) = &self.subject_transform else {

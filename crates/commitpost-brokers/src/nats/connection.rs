@@ -61,7 +61,8 @@ impl NatsServer {
         let (report, trouble) = watch::channel(None);
         let options = self.options().await?.event_callback(move |event| {
             let trouble = match event {
-                // It may concern one subject alone: the answers for the others get time to come.
+                // A server error may concern only one subject, so the other subjects' answers get
+                // time to arrive.
                 Event::ServerError(error) => Some((advised(&error), Duration::from_secs(1))),
                 Event::Disconnected | Event::Closed => {
                     Some(("the connection to NATS was lost".to_owned(), Duration::ZERO))
@@ -125,7 +126,8 @@ impl Connection {
         self.trouble.borrow().is_some()
     }
 
-    /// Waits for the first trouble. Answers may still come for as long as it says.
+    /// Waits for the connection's first error. Returns it, and for how long answers may still
+    /// arrive.
     pub async fn trouble(&self) -> (String, Duration) {
         let mut trouble = self.trouble.clone();
         let found = trouble.wait_for(Option::is_some).await;

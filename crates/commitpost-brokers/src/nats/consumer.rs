@@ -108,7 +108,7 @@ fn filter(route: &StreamTopics) -> &str {
 }
 
 impl Consumer {
-    /// The largest pull that it takes, up to about `bytes` and `wait`.
+    /// The largest pull request that the consumer allows, up to about `bytes` and `wait`.
     pub fn pull(&self, bytes: usize, wait: Duration) -> Pull {
         let config = &self.config;
         // A pull for fewer bytes than the next message has would never bring it, so where the
@@ -131,7 +131,7 @@ impl Consumer {
         }
     }
 
-    /// Why it sends nothing, if it is paused.
+    /// The reason that the consumer sends nothing, if it is paused.
     pub fn pause(&self, route: &StreamTopics) -> Option<String> {
         let (stream, name) = (&route.stream, &route.pipeline);
         self.paused.then(|| {

@@ -36,7 +36,7 @@ impl<'a> Inspection<'a> {
         })
     }
 
-    /// A new one after each refusal, since a connection keeps only its first.
+    /// Connects anew after each refusal, since a connection records only its first error.
     pub async fn connection(&mut self) -> Result<Connection, Fault> {
         if self.connection.is_troubled() {
             self.connection = self.server.connect().await?;
@@ -106,7 +106,8 @@ impl<'a> Inspection<'a> {
                 format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{pipeline}"),
                 "{",
             ),
-            // Work in progress, on a sequence number that no message has.
+            // An in-progress acknowledgement of a sequence number that no message has, which
+            // changes nothing.
             (format!("$JS.ACK.{stream}.{pipeline}.1.0.0.0.0"), "+WPI"),
         ] {
             if let Some(reason) = self.refusal(subject, body).await? {
@@ -186,7 +187,8 @@ impl<'a> Inspection<'a> {
         Ok(())
     }
 
-    /// Nothing if this user may not read it, which only `create` can need.
+    /// The account's limits, or `None` if this user may not read them. Only `create` needs that
+    /// right.
     async fn account(&mut self, replicas: u32) -> Result<Option<Account>, Fault> {
         match self.refusal("$JS.API.INFO".to_owned(), "").await? {
             Some(_) => Ok(None),

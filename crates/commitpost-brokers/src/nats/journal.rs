@@ -31,7 +31,8 @@ pub(super) async fn read(
     let mut expiries = Vec::new();
     for (name, partition) in connection.streams_of(filter).await?.into_iter().zip(0..) {
         let mut stream = context.get_stream(&name).await.map_err(Fault::outage)?;
-        // On any other kind, one more consumer would keep messages, or take them from the real one.
+        // Under any other retention, an extra consumer would keep messages alive or take them from
+        // the real consumer.
         if stream.cached_info().config.retention == RetentionPolicy::Limits {
             let config = connection.stream(&name).await?.config;
             let reading = read_stream(&stream, &config, filter, partition, decoder, visit).await;
@@ -120,7 +121,7 @@ async fn read_stream(
             }
         }
     }
-    // Otherwise it goes by itself.
+    // If this fails, the server deletes the inactive consumer later.
     let _ = stream.delete_consumer(&consumer.cached_info().name).await;
     Ok(())
 }

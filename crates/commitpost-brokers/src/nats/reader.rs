@@ -39,7 +39,7 @@ use crate::{
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// Messages asked for by sequence number at once.
+/// The most messages that are requested by sequence number at once.
 const WIDEST: u64 = 32;
 pub const POSITIONS: &str = "nats.position.";
 
@@ -48,7 +48,7 @@ pub const POSITIONS: &str = "nats.position.";
 pub struct StreamTopics {
     pub stream: String,
     pub pipeline: String,
-    /// As the stream stores them, which depends on its transform.
+    /// The topics as the stream stores them, after its subject transform.
     pub topics: Vec<String>,
     pub transform: Option<SubjectTransform>,
 }
@@ -57,12 +57,13 @@ pub struct StreamTopics {
 pub struct StreamCursor {
     /// Every message of ours up to this one is settled.
     pub sequence: u64,
-    /// A message's sequence number and time, by which a stream with a new history is told.
+    /// One message's sequence number and time, to detect a stream that was made again.
     witness: Option<(u64, i64)>,
 }
 
 impl StreamTopics {
-    /// Servers before 2.10 take one filter, so several topics are picked out here.
+    /// The consumer's subject filter. Servers before 2.10 take only one, so several topics are
+    /// filtered on our side.
     pub fn filter(&self) -> &str {
         match &self.topics[..] {
             [topic] => topic,
@@ -117,7 +118,7 @@ struct InFlight {
     replies: HashMap<u64, String>,
 }
 
-/// The part of a stream reader that settling needs.
+/// The part of a [`StreamReader`] that settles messages.
 pub struct Settler {
     route: StreamTopics,
     connection: Connection,
@@ -221,7 +222,8 @@ impl StreamReader {
             number,
             inbox,
             messages: messages.map_err(|error| Fault::outage(describe(&error)))?,
-            // Either can be the older one after a crash or a restore, and reading twice is safe.
+            // After a crash or a restore either position can be the older. The older wins, since
+            // reading twice is safe.
             cursor: StreamCursor {
                 sequence: place.sequence.min(floor),
                 ..place
@@ -363,7 +365,7 @@ impl StreamReader {
         Ok(idle)
     }
 
-    /// False if the message may not be the next one.
+    /// Takes a pulled message. Returns false if an earlier one may have been skipped.
     fn take_pulled(&mut self, message: Message) -> bool {
         let reply = message.reply.as_deref().unwrap_or_default();
         let Some([count, sequence, delivery, time]) = numbers(reply) else {
@@ -439,7 +441,7 @@ impl StreamReader {
         Ok(())
     }
 
-    /// `None` for a subject that is not among the topics.
+    /// Decodes a message. Returns `None` for a subject that is not among the topics.
     fn decode<'a>(
         &self,
         subject: &str,

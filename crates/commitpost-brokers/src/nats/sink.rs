@@ -113,7 +113,7 @@ fn judge(subject: &str, reply: &[u8]) -> Outcome {
 }
 
 impl NatsSink {
-    /// The error is the reason to reject the event.
+    /// Publishes one event. The error is the reason to reject it.
     async fn publish(
         &self,
         connection: &Connection,
@@ -236,7 +236,8 @@ impl NatsSink {
         inspection.publishing(&pattern, &streams).await
     }
 
-    /// A sink is not told whether it will get raw changes. It seems so if only they have a stream.
+    /// The subject pattern to inspect. A sink does not know whether it will get raw changes, so it
+    /// assumes so if only their subjects have a stream.
     async fn likely_pattern(&self, connection: &Connection) -> Result<String, Fault> {
         let changes = self.encoder.topic.pattern_of_changes();
         let only_changes = connection.streams_of(&self.pattern).await?.is_empty()
@@ -307,7 +308,7 @@ impl Sink for NatsSink {
 
 #[async_trait]
 impl Journal for NatsSink {
-    /// The subjects of all keys are read as one.
+    /// One filter that covers the subjects of all keys.
     fn topic(&self, event: Option<&Event>) -> Option<String> {
         match self.encoder.topic.names_key() {
             true => Some(self.encoder.topic.pattern(event)),

@@ -58,7 +58,8 @@ impl SubjectTransform {
         !self.dest.is_empty() && overlap(topic, self.source()).is_some()
     }
 
-    /// The filter for what it makes of `topic`, if that matches no other published subject.
+    /// The filter for the subjects that the transform makes of `topic`, unless other published
+    /// subjects would match it too.
     pub fn apply(&self, topic: &str) -> Option<String> {
         let renamed = overlap(topic, self.source())?;
         let tokens = Vec::from_iter(renamed.split('.'));
@@ -88,7 +89,7 @@ impl SubjectTransform {
         exact.then(|| stored.join("."))
     }
 
-    /// Whether some subject that it makes could match `topic`.
+    /// Whether some subject that the transform makes could match `topic`.
     pub fn may_give(&self, topic: &str) -> bool {
         let dest = self.dest.split('.');
         let dest = dest.map(|token| function(token).map_or(token, |_| "*"));

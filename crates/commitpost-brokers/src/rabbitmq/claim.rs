@@ -36,9 +36,9 @@ use super::{
 use crate::link::{STEP, locked};
 
 pub const LOCK: &str = ".commitpost-lock";
-/// Enough for three nodes to be down at once.
+/// The marker queues for each queue: enough for three nodes to be down at once.
 const MARKERS: usize = 4;
-/// For a queue to elect a leader and take back what a dead node's consumer held.
+/// How long a queue may need to elect a leader and take back what a dead node's consumer held.
 const AFTER_DEATH: Duration = Duration::from_secs(5);
 /// An answer about a marker that takes longer than this means that its node is silent.
 const PROMPT: Duration = Duration::from_secs(3);
@@ -52,11 +52,11 @@ pub struct QueueClaim {
     pub _marker: Option<Consumer>,
 }
 
-/// What the markers say of a queue's readers.
+/// A queue's readers, as counted from its marker queues.
 #[derive(Default)]
 struct Readers {
     live: u32,
-    /// Those whose node is down.
+    /// The readers whose node is down.
     lost: u32,
     is_silent: bool,
     /// The first marker that is not taken. There is none for a user without the right.
@@ -65,7 +65,8 @@ struct Readers {
 
 pub struct Claimant {
     pub queue: String,
-    /// Kept from term to term, since the wait is longer than an attempt.
+    /// When a node was first seen to be silent. It outlives a term, since the wait is longer than
+    /// one attempt.
     silent_since: Mutex<Option<Instant>>,
 }
 

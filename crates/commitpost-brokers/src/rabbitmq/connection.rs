@@ -185,7 +185,7 @@ pub async fn ask<T>(request: impl Future<Output = lapin::Result<T>>) -> Result<T
     step(async { request.await.map_err(failed) }).await
 }
 
-/// [`ask`], where a refusal is an answer.
+/// Like [`ask`], but returns the server's refusal as the inner error.
 pub async fn answer<T>(
     request: impl Future<Output = lapin::Result<T>>,
 ) -> Result<Result<T, ChannelError>, Fault> {
@@ -198,7 +198,7 @@ pub async fn answer<T>(
     .await
 }
 
-/// [`ask`], where one kind of refusal is an answer.
+/// Like [`ask`], but returns `None` for one kind of refusal.
 pub async fn ask_unless<T>(
     kind: AMQPSoftError,
     request: impl Future<Output = lapin::Result<T>>,
@@ -270,7 +270,7 @@ impl Connection {
             .map(drop)
     }
 
-    /// What a source or sink would make of a queue that does not exist.
+    /// The finding for a queue that does not exist.
     pub async fn inspect_missing(&self, name: &str, create: bool) -> Result<Finding, Fault> {
         if !create {
             return Ok(Finding::fail(no_queue(name)));

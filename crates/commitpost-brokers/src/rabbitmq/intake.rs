@@ -106,7 +106,8 @@ impl Intake {
         }
         let consumer = reader.subscribe(&self.connection, self.prefetch).await?;
         if left == Some(0) {
-            // A quorum queue without a leader says that it is empty. Now it has one.
+            // A quorum queue without a leader reports no messages, so its length is read again now
+            // that it has one.
             let found = reader.look(&self.connection).await?;
             let ready = found.ok_or_else(|| leaderless(queue))?.message_count();
             left = Some(ready.saturating_add(self.prefetch.into()));
@@ -170,7 +171,8 @@ impl Intake {
         Ok(spool::count(&*self.store).await? == 0)
     }
 
-    /// Names a quorum queue that has no leader now. Its consumer is told nothing.
+    /// The fault for a quorum queue that has lost its leader. RabbitMQ does not tell that queue's
+    /// consumer.
     pub async fn stall(&self) -> Result<Option<Fault>, Fault> {
         for reader in &self.readers {
             if reader.kind == QueueType::Quorum && reader.look(&self.connection).await?.is_none() {

@@ -10,7 +10,7 @@ use crate::feed;
 
 const STOPS: &str = "rabbitmq.priority.";
 
-/// The highest priority that overtakes nothing.
+/// The highest priority with which a message cannot overtake others.
 pub fn highest_plain(kind: QueueType, declared: Option<&Declared>) -> u8 {
     match (kind, declared) {
         // RabbitMQ 4 lets higher ones go first, however the queue was declared.

@@ -142,7 +142,7 @@ impl Connection {
         Ok(answer(consume).await?.err())
     }
 
-    /// It fails if the user may not read the queue.
+    /// Finds the queue's type. Fails if the user may not read the queue.
     pub async fn kind(&self, queue: &str) -> Result<QueueType, Fault> {
         Ok(match self.try_consuming(queue).await? {
             Some(refusal) if refusal.kind != PRECONDITIONFAILED => return Err(refusal.fault()),

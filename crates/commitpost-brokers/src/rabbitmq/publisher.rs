@@ -82,7 +82,7 @@ impl PublishSession {
         Ok(channel)
     }
 
-    /// The error is the reason to reject the event.
+    /// Builds a message's AMQP properties. The error is the reason to reject the event.
     fn properties(
         &self,
         event: &Event,
@@ -182,7 +182,7 @@ impl Publisher {
         })
     }
 
-    /// Whether the exchange exists afterwards.
+    /// Looks up or declares the exchange, and returns whether it exists afterwards.
     pub async fn declare_exchange(
         &self,
         connection: &Connection,
@@ -295,7 +295,7 @@ impl Publisher {
                 channel.basic_publish(exchange, key, options, message.bytes(), properties.clone());
             confirmations.push(async { sent.await?.await });
         }
-        // It starts them in order, which an event's several messages must keep.
+        // `join_all` starts the futures in order, which keeps an event's several messages in order.
         join_all(confirmations).await
     }
 
@@ -349,7 +349,8 @@ impl Publisher {
                 )
             })
             .collect();
-        // A return may be lost with the confirmation that it was to be pinned on.
+        // When a confirmation is lost, the notice that a message was returned as unroutable may be
+        // lost with it.
         let errors = || answers.iter().filter_map(|answer| answer.as_ref().err());
         if errors()
             .filter_map(refused)

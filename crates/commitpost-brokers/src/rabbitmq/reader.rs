@@ -64,7 +64,7 @@ impl QueueReader {
         }
     }
 
-    /// Nothing until it has subscribed.
+    /// The subscription's channel, or `None` before it has subscribed.
     pub fn channel(&self) -> Option<&Channel> {
         self.subscription.get().map(|(channel, _)| channel)
     }

@@ -27,8 +27,8 @@ use super::{
 };
 use crate::feed::{self, RecordFeed};
 
-/// Nobody but the reader can see unacknowledged messages. So a drain on another relay stores a
-/// question, which the reader removes when it next finds nothing left.
+/// Only the reader can see unacknowledged messages. So a drain on another relay stores a value
+/// under this name, and the reader removes it when it next finds nothing left.
 const QUESTION: &str = "rabbitmq.drain";
 
 pub fn source(
@@ -64,7 +64,7 @@ struct RabbitSource {
     asked: OnceCell<()>,
 }
 
-/// What can be known of a queue that exists. It refuses one that would lose events between terms.
+/// Inspects a queue that exists, and refuses one that would lose events between terms.
 async fn examine(
     connection: &Connection,
     queue: &str,
@@ -246,7 +246,7 @@ struct RabbitReader {
     feed: RecordFeed,
     store: Arc<dyn Store>,
     intake: Arc<Intake>,
-    /// Dropping it ends the task.
+    /// The task that takes deliveries. Dropping the set ends it.
     _taking: JoinSet<()>,
 }
 
@@ -261,11 +261,12 @@ impl Reader for RabbitReader {
     }
 
     async fn tend(&self) -> Result<(), Fault> {
-        // A question is answered at the second idle look, when no delivery can be on its way.
+        // Another relay's drain is answered only after two idle checks in a row, when no delivery
+        // can be on its way.
         let mut idle_since = None;
         let (mut looked, mut was_stalled) = (Instant::now(), false);
         while self.intake.is_open() {
-            // An election is over by the second look.
+            // Five seconds between checks are enough for a leader election to end.
             if looked.elapsed() >= Duration::from_secs(5) {
                 match self.intake.stall().await? {
                     Some(fault) if was_stalled => return Err(fault),

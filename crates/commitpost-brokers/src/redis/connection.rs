@@ -62,7 +62,7 @@ impl RedisServer {
             let mut connection = client
                 .get_multiplexed_async_connection_with_config(&config)
                 .await?;
-            // Without it, a missing password would show only at the first command.
+            // Without this PING, a missing password would show only at the first command.
             match redis::cmd("PING").exec_async(&mut connection).await {
                 Err(error) if error.code() != Some("NOPERM") => Err(error),
                 Ok(()) | Err(_) => Ok(Connection(connection)),

@@ -36,7 +36,7 @@ impl Confirmation {
         Ok(Self { fsync, ..self })
     }
 
-    /// Says what fell short, if anything did.
+    /// Waits for the confirmation, and returns what fell short if anything did.
     pub async fn wait(self, connection: &Connection) -> Result<Option<String>, Fault> {
         let wanted = self.replicas;
         if wanted > 0 {

@@ -133,7 +133,7 @@ pub struct Group {
 }
 
 impl Group {
-    /// An empty one if the stream does not exist.
+    /// The stream's extent, which is empty if the stream does not exist.
     pub async fn extent(&self, connection: &Connection) -> Result<StreamExtent, Fault> {
         match connection.run(cmd("EXISTS").arg(&self.stream)).await? {
             true => connection.run(&self.info("STREAM")).await,
@@ -189,7 +189,8 @@ impl Group {
         let consumers: Vec<Fields> = connection
             .run(self.info("CONSUMERS").arg(&self.name))
             .await?;
-        // First, so that their entries lie ahead of the group by the time they are let go.
+        // The group moves back first, so that the other clients' pending entries lie ahead of it
+        // when they are removed.
         connection.run::<()>(&self.move_to(place)).await?;
         for name in consumers.iter().filter_map(|c| field::<Vec<u8>>(c, "name")) {
             connection
@@ -283,7 +284,7 @@ impl Group {
 
 pub struct GroupReader {
     pub group: Group,
-    /// Its own, since waiting for entries blocks a connection.
+    /// A connection of its own, since waiting for entries blocks it.
     pub connection: Connection,
     pub number: u64,
     pub tracker: Arc<Mutex<Tracker<GroupCursor>>>,

@@ -9,7 +9,7 @@ use redis::{Cmd, RedisError, Value, cmd, pipe};
 
 use super::connection::Connection;
 
-/// Why Redis would not run commands like this one, if it would not.
+/// The reason that Redis would refuse commands like `probe`, if it would.
 pub async fn obstacle(connection: &Connection, probe: &Cmd) -> Result<Option<RedisError>, Fault> {
     let is_about_arguments = |error: &RedisError| match error.code() {
         Some("ERR") => !error.to_string().contains("unknown command"),
@@ -29,7 +29,8 @@ pub fn add_nothing(stream: &str) -> Cmd {
     cmd("XADD").arg(stream).arg(&["0-0", "a", "b"]).clone()
 }
 
-/// When Redis refuses `MULTI`, it still runs the commands that were sent behind it, one by one.
+/// Checks the right to `MULTI`. When Redis refuses it, it still runs the commands sent behind it,
+/// one by one.
 pub async fn check_transactions(connection: &Connection) -> Result<(), Fault> {
     let tried = connection.run_all(pipe().cmd("MULTI").cmd("EXEC")).await;
     tried.map_err(|fault| fault.about("an empty transaction, which needs +multi and +exec, failed"))

@@ -31,7 +31,8 @@ use super::{
 use crate::link::Link;
 
 pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<dyn Sink>, Fault> {
-    // Redis makes streams on first use. The key is taken so that it can stand in every sink.
+    // Redis makes streams on first use. `create` is accepted and ignored, so that it is valid for
+    // every broker.
     settings.flag("create")?;
     Ok(Arc::new(RedisSink {
         server: RedisServer::new(url, settings)?,

@@ -251,13 +251,13 @@ impl Sink for Webhook {
         outcomes
     }
 
-    /// The connection of a request that was given up is closed anyway, but its idle neighbours
-    /// may be as dead.
+    /// Drops the client's pool. The abandoned request's connection is closed anyway, but the idle
+    /// ones may be dead too.
     fn reset(&self) {
         self.client.reset();
     }
 
-    /// It makes no request, which the receiver might take for an event.
+    /// Makes no request, since the receiver might take one for an event.
     async fn inspect(&self) -> Vec<Finding> {
         let host = self.address.host_str().unwrap_or_default();
         let port = self.address.port_or_known_default().unwrap_or_default();

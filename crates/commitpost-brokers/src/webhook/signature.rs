@@ -12,7 +12,7 @@ pub fn webhook_id(event: &Event) -> String {
     let id = event.id.strip_prefix("urn:uuid:").unwrap_or(&event.id);
     let groups = Vec::from_iter(id.split('-').map(str::len));
     let hex = id.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
-    // A counter can be padded to any length.
+    // A zero-padded counter can have the length of a UUID or a ULID.
     let counts = id.starts_with("0000") || id.bytes().all(|b| b.is_ascii_digit());
     let universal = match groups[..] {
         [8, 4, 4, 4, 12] => hex,

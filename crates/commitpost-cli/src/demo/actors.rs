@@ -14,7 +14,7 @@ use super::data::{self, BILLING, QUEUE, SHOP};
 
 /// The actor has made the first of its two writes.
 pub const HALFWAY: &str = "halfway";
-/// It has made both, and nobody knows that yet.
+/// The actor has made both writes, and has not yet reported success.
 pub const DONE: &str = "done";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

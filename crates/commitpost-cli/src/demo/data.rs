@@ -49,7 +49,7 @@ pub fn marks(dir: &Path) -> Result<BTreeMap<u32, bool>> {
     Ok(rows.collect::<Result<_, _>>()?)
 }
 
-/// The traces that one order has left.
+/// What the shop's files record about one order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OrderRecord {
     pub committed: bool,

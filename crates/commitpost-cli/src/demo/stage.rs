@@ -54,10 +54,10 @@ const CONSUMER: &str = "consumer.toml";
 const LOG: &str = "stderr.log";
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Dropping it kills its processes and removes its files.
+/// A running shop. Dropping it kills its processes and removes its files.
 pub struct Stage {
     design: Design,
-    /// By the name of their config file.
+    /// The running processes, by the name of their config file.
     running: BTreeMap<&'static str, Child>,
     orders: u32,
     dir: TempDir,

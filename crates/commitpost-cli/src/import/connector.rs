@@ -95,7 +95,7 @@ impl ConnectorConfig {
         self.settings.get(key).map(|(_, value)| value.as_str())
     }
 
-    /// The value exactly as written. An empty one is as good as none.
+    /// Takes a setting's value exactly as written. An empty value counts as absent.
     pub fn take_literal(&mut self, key: &str) -> Option<String> {
         let value = self.settings.remove(key).map(|(_, value)| value);
         value.filter(|value| !value.is_empty())

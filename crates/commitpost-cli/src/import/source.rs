@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{ConfigTable, connector::ConnectorConfig};
 
-/// The characters of a variable stay as they are.
+/// The characters that are percent-encoded in a URL. Those of a `${VARIABLE}` are not.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'-')

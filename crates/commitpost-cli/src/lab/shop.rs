@@ -32,7 +32,7 @@ pub enum ShopAction {
 
 pub type ShopJob = (ShopAction, oneshot::Sender<Result<()>>);
 
-/// Begins with the design that has every fault to show.
+/// Runs the shop. It starts as a dual write with no inbox, the design that shows every fault.
 pub async fn keep(mut jobs: mpsc::Receiver<ShopJob>, view: watch::Sender<Value>) -> Result<()> {
     let naive = Design {
         outbox: false,
@@ -80,7 +80,7 @@ struct ShopState {
 }
 
 impl ShopState {
-    /// Ends only if the files cannot be read.
+    /// Keeps the page's view up to date. Returns only if the files cannot be read.
     async fn follow(&self, view: &watch::Sender<Value>) -> Result<()> {
         loop {
             view.send_replace(self.read(true)?);

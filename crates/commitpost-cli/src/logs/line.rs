@@ -1,4 +1,4 @@
-//! The form of one log line. Both forms are released, so neither is a library's own.
+//! Formats one log line as text or JSON. Both formats are stable, so neither is left to a library.
 
 use std::fmt;
 

@@ -16,7 +16,7 @@ use super::subject::{self, Subject};
 const BURST: u64 = 20;
 const PERIOD: Duration = Duration::from_secs(10);
 
-/// A place's warnings in this period, and the last that was left out.
+/// One call site's count of warnings in this period, and the last that was suppressed.
 type Suppressed = (u64, String, Subject);
 
 static SEEN: LazyLock<Mutex<HashMap<Identifier, Suppressed>>> = LazyLock::new(Mutex::default);

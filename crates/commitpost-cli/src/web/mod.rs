@@ -118,7 +118,7 @@ impl WebServer {
                     };
                     Ok::<_, Infallible>(response)
                 });
-                // A client that hangs up or speaks no HTTP is no news.
+                // A client that hangs up or speaks no HTTP is not worth a log line.
                 let _ = http1::Builder::new()
                     .timer(TokioTimer::new())
                     .header_read_timeout(PATIENCE)
@@ -130,7 +130,7 @@ impl WebServer {
     }
 }
 
-/// The request, or the response that settles it already.
+/// Reads and checks a request. The error is the response that refuses it.
 async fn read(
     guard: &Guard,
     files: Files,
@@ -165,7 +165,7 @@ async fn read(
     })
 }
 
-/// None if it is too long or breaks off.
+/// Reads a body. Returns `None` if it is too long or breaks off.
 async fn collect(mut body: Incoming) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {

@@ -112,7 +112,7 @@ impl ChangeEncoder {
             "update" => "u",
             "delete" => "d",
             "truncate" => "t",
-            // Such as the end of a rebuild, which Debezium has no record for.
+            // Debezium has no record for other table events, such as the end of a rebuild.
             _ if event.barrier => return Ok(Vec::new()),
             other => return Err(format!("Debezium has no operation like {other:?}")),
         };
@@ -274,7 +274,8 @@ pub fn unfit(column: &str) -> String {
     )
 }
 
-/// Both of its times are the commit's, since the time of processing would change on a redelivery.
+/// Writes the envelope. Both of its times are the commit's, since the time of processing would
+/// change on a redelivery.
 fn envelope(
     layout: &TableLayout,
     event: &Event,

@@ -13,7 +13,7 @@ use super::{
 #[derive(Clone, PartialEq)]
 pub enum MysqlType {
     Year,
-    /// Keeps its digits above 2^63, where Debezium wraps around.
+    /// A `BIGINT UNSIGNED`. It keeps its digits above 2^63, where Debezium wraps around.
     Unsigned,
     Set(String),
     Bits(i32),
@@ -22,14 +22,14 @@ pub enum MysqlType {
     },
     /// A `TIME`, which runs to 838 hours either way.
     Duration(Unit),
-    /// A type with a date. One with a zero in it is null, or where that cannot be, 1970.
+    /// A type with a date. A zero date becomes null, or 1970-01-01 where null is not allowed.
     Dated {
         kind: Box<FieldType>,
         required: bool,
     },
 }
 
-/// None for a type whose name means the same to both.
+/// The Debezium type of a MySQL column, or `None` if the type's name means the same in PostgreSQL.
 pub fn kind(field: &Field, modes: &Modes) -> Option<FieldType> {
     let like = |name: &str| {
         let field = Field {
@@ -167,7 +167,7 @@ pub fn position(origin: &Origin) -> String {
     )
 }
 
-/// Their schemas, and that of the table's name.
+/// The schemas of the members that [`position`] writes, and of the table's name.
 pub fn position_schemas() -> Vec<(&'static str, Schema)> {
     let (text, long) = (|| Schema::of("string"), || Schema::of("int64"));
     vec![

@@ -176,7 +176,8 @@ impl<'a> Datum<'a> {
 }
 
 impl<'a> ConnectRecord<'a> {
-    /// Debezium's run id changes at each start. Ours is the database's, so that it never does.
+    /// Adds the `__debezium.context` headers. Debezium's run id changes at each start. Ours is the
+    /// database's identity, so it stays the same on a redelivery.
     pub fn add_context(&mut self, connector: &str, kind: &'static str, event: &'a Event) {
         let source = event.source.split('/').next().unwrap_or_default();
         let run = source.rsplit(':').next().unwrap_or_default();

@@ -111,7 +111,7 @@ impl Binary {
 pub enum FieldType {
     Mysql(mysql::MysqlType),
     Boolean,
-    /// Each with Kafka Connect's name for it.
+    /// An integer, with Kafka Connect's name for its width.
     Integer(&'static str),
     Float(&'static str),
     Decimal {
@@ -119,7 +119,7 @@ pub enum FieldType {
         precision: Option<i32>,
         scale: Option<i32>,
     },
-    /// With its logical name, if it has one. A type that Debezium does not know is text too.
+    /// Text, with its logical name if it has one. A type that Debezium does not know is text too.
     Text(Option<&'static str>),
     Json,
     Hstore,
@@ -131,7 +131,7 @@ pub enum FieldType {
     Time(Unit),
     Timestamp(Unit),
     ZonedTime,
-    /// With its digits after the point.
+    /// A time with a zone, and its number of digits after the point.
     ZonedTimestamp(usize),
     Interval {
         text: bool,
@@ -300,7 +300,8 @@ impl FieldType {
                 let text = text.replace(['$', ','], "");
                 match (mode, endless) {
                     (Decimals::Double, _) => float(text.parse().ok()?),
-                    // None of these three is Base64, so no consumer takes one for a number.
+                    // None of these three words is valid Base64, so no consumer takes one for a
+                    // number.
                     (_, Some(side)) => quoted(["NEGATIVE_INFINITY", "POSITIVE_INFINITY"][side]),
                     _ if text == "NaN" => quoted("NAN"),
                     (Decimals::Text, None) => quoted(&text),

@@ -1,4 +1,4 @@
-//! One pipeline's table.
+//! Builds a pipeline from its table in the config.
 
 use std::{sync::Arc, time::Duration};
 
@@ -62,7 +62,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         known => known,
     };
     let Some(state) = state else {
-        // A misspelt `postgres://` ends up here too, and is the better thing to report.
+        // A misspelt `postgres://` also ends up here, so an unknown scheme is reported first.
         let context = Context {
             pipeline: name.to_owned(),
             name: String::new(),
@@ -139,7 +139,8 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     })
 }
 
-/// Taking the first of several would let a change in their order leave the state behind.
+/// The sinks' database, if they have only one. Taking the first of several would lose the state
+/// when their order changed.
 fn only_database(sinks: &[Section]) -> Result<Option<Database>, Fault> {
     let mut databases = sinks.iter().filter_map(|part| part.database.as_ref());
     let first = databases.next();

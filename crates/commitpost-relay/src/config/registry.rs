@@ -49,7 +49,7 @@ impl Section {
         self.settings.finish().map(|()| sink)
     }
 
-    /// Those that are given, without taking them.
+    /// The values of those `keys` that are set. They stay in the settings.
     pub fn settings_among(&self, keys: &[&str]) -> serde_json::Value {
         let given = |&key: &&str| Some((key.to_owned(), self.settings.peek(key)?.clone()));
         keys.iter().filter_map(given).collect()
@@ -61,7 +61,8 @@ impl Section {
             .is_some_and(|f| f == "debezium")
     }
 
-    /// The same for every spelling of a scheme, with or without TLS.
+    /// The kind of source or sink, which is the same for every spelling of a scheme, with or
+    /// without TLS.
     pub fn kind(&self) -> &str {
         match &self.database {
             Some(database) => database.dialect().name(),

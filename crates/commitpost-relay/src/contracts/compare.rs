@@ -28,10 +28,10 @@ const OPAQUE: &str = "allOf oneOf not if then else patternProperties propertyNam
     additionalItems contains minContains maxContains dependencies dependentRequired \
     dependentSchemas pattern multipleOf contentEncoding contentMediaType contentSchema";
 
-/// Keywords that can let in more, or that change what others mean.
+/// Keywords that can allow more values, or that change the meaning of other keywords.
 const ENTANGLING: &str = "patternProperties prefixItems minContains";
 
-/// Keywords whose meaning hangs on all the rest of a schema.
+/// Keywords whose meaning depends on the whole rest of the schema.
 const CONTEXTUAL: &str = "unevaluatedProperties unevaluatedItems $dynamicRef $recursiveRef";
 
 /// Keywords that may stand beside a `$ref` without changing what it allows.
@@ -289,7 +289,7 @@ impl<'a> Comparison<'a> {
         self.changes.split_off(first).is_empty()
     }
 
-    /// Equal but for prose, and so is everything that they refer to.
+    /// Whether two schemas, and all that they refer to, are equal apart from annotations.
     fn same(&self, old: &'a Value, new: &'a Value, seen: &mut Vec<(&'a Value, &'a Value)>) -> bool {
         let (Value::Object(before), Value::Object(after)) = (old, new) else {
             return match (old, new) {

@@ -87,7 +87,7 @@ async fn state(pipeline: &Pipeline) -> Vec<Finding> {
 
 /// Does what a term does with its lease, its store and its parked events, and leaves nothing.
 async fn rehearse(pipeline: &Pipeline) -> Result<Vec<Finding>, Fault> {
-    // No pipeline's name has a space.
+    // No pipeline's name has a space, so this scope cannot be a real one.
     let scope = format!("{} rehearsal", pipeline.scope);
     for database in [pipeline.lease_database(), &pipeline.state] {
         let member = Member::new(

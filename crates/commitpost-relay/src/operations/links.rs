@@ -57,7 +57,7 @@ impl Pipeline {
         self.state.with(work).await
     }
 
-    /// None unless the route has an inbox.
+    /// What the route's inbox knows of each event, or `None` if the route has no inbox.
     pub(crate) async fn recall(
         &self,
         route: &Route,

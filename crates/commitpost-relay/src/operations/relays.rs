@@ -9,24 +9,27 @@ use serde::{Deserialize, Serialize};
 use super::Stall;
 use crate::{metrics::Obstacle, pipeline::Pipeline};
 
-/// What a relay leaves with each beat. One of format 1's first release leaves only `stalls`.
+/// The status that a relay stores with each heartbeat. A relay of the first release stores only
+/// `stalls`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Note {
     pub stalls: Vec<Stall>,
     pub symptoms: Vec<Obstacle>,
-    /// Since it last moved an event, or else since it started.
+    /// The seconds since the relay last moved an event, or else since it started.
     pub idle_seconds: Option<u64>,
     /// What it reads and where it delivers.
     pub outline: Option<String>,
-    /// Whether a fault has ended its term, so that it may miss beats and still be there.
+    /// Whether the relay is backing off after a fault, and so may miss heartbeats while it is
+    /// alive.
     pub resting: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Relays {
     pub live: Vec<(Presence, Note)>,
-    /// Those that missed their beats without saying goodbye, and for how long. The latest is first.
+    /// The relays that missed their heartbeats without a clean shutdown, and for how long. The
+    /// latest is first.
     pub absent: Vec<(Duration, Note)>,
 }
 

@@ -23,7 +23,7 @@ pub struct Replay {
     pub selector: Selector,
     /// None means all of them.
     pub sink: Option<String>,
-    /// The rows of the archive that are left: after the one, up to the other.
+    /// The archive rows that are left have ids above `after`, up to `last`.
     pub after: i64,
     pub last: i64,
     /// The events that it selected at the request, and those that it has got through.
@@ -125,7 +125,8 @@ impl Replay {
         self.is_for(route) && *row <= self.last && self.selector.selects(event)
     }
 
-    /// The event as a broker must not mistake it for a retry of its first delivery.
+    /// The event marked with this replay's id, so that a broker does not drop it as a retry of its
+    /// first delivery.
     pub(crate) fn copy(&self, event: &Event) -> Event {
         let mut event = event.clone();
         event.replay = self.id;

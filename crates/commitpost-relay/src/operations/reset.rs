@@ -6,7 +6,7 @@ use commitpost_sql::{Database, inbox::recall, lease, outbox::Archive};
 
 use crate::{pipeline::Pipeline, route::Route};
 
-/// A reset that has been looked into, and has changed nothing yet.
+/// A planned reset, which has changed nothing yet.
 pub struct Reset<'a> {
     pub database: Database,
     pub consumer: String,
@@ -15,7 +15,7 @@ pub struct Reset<'a> {
     pub warnings: Vec<String>,
     /// The commands that rebuild it.
     pub replays: Vec<String>,
-    /// The one that it is a sink of.
+    /// The pipeline that has this inbox as a sink, if there is one.
     pipeline: Option<&'a Pipeline>,
 }
 

@@ -25,7 +25,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Comes before any setting is taken out.
+    /// Must be called before any setting is taken out of `part`.
     pub(crate) fn of(part: &Section) -> Self {
         let telling =
             ["topic", "handler", "function", "aggregate_types"].map(|key| part.settings.peek(key));

@@ -21,7 +21,7 @@ use tracing::Span;
 
 use crate::{app_sink::AppSink, contracts::Contracts};
 
-/// A sink and the way to it.
+/// A sink, with the rules and checks that events pass on their way to it.
 pub struct Route {
     pub name: String,
     pub identity: Identity,

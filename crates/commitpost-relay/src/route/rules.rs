@@ -12,7 +12,7 @@ use super::{
 
 #[derive(Default)]
 pub struct Rules {
-    /// Whole aggregates, so leaving one out makes no gap in a chain.
+    /// Selects whole aggregates, so leaving one out makes no gap in any aggregate's versions.
     pub aggregate_types: Option<Vec<String>>,
     pub event_types: Option<Vec<String>>,
     pub filter: Option<Expression>,
@@ -123,7 +123,8 @@ impl Rules {
             || (self.event_types.as_ref()).is_none_or(|types| types.contains(&event.event_type))
     }
 
-    /// An event about a table is in no chain, and an inbox would act on its type alone.
+    /// Whether a stub can stand in for the event. An event about a table has no place among
+    /// versions, and an inbox would act on its type alone.
     fn takes_stub_of(&self, event: &Event) -> bool {
         self.stubs && !change::is_about_table(event)
     }

@@ -34,7 +34,7 @@ fn members(json: &RawValue) -> Option<Members<'_>> {
     serde_json::from_str(json.get()).ok()
 }
 
-/// The row that the texts are of.
+/// The row, `before` or `after`, whose values the verbatim texts repeat.
 fn row<'a>(data: &Members<'a>) -> Members<'a> {
     let side = |name: &str| data.get(name).copied().and_then(members);
     side("after").or_else(|| side("before")).unwrap_or_default()

@@ -25,7 +25,7 @@ use crate::{
     sql::{Dialect, Error, ErrorKind, Executor},
 };
 
-/// What a batch came to.
+/// The result of admitting a batch.
 #[derive(Debug, Default)]
 pub struct Admitted {
     /// To be applied in this transaction, in this order.
@@ -65,7 +65,7 @@ impl Inbox {
         self.settle(&mut tables, versions, &candidates).await
     }
 
-    /// `versions` holds the candidates' aggregates, locked.
+    /// Judges the candidates and records the result. `versions` holds their aggregates, locked.
     pub(super) async fn settle(
         &self,
         tables: &mut Tables<'_, impl Executor>,

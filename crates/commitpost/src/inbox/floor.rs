@@ -23,7 +23,7 @@ const SCHEMA: &str = "commitpost.schema";
 /// The aggregates that one step of a sweep looks at.
 const PAGE: usize = 2000;
 
-/// One step of a sweep.
+/// One step of a sweep, which forgets the rows of a table that are below its floor.
 #[derive(Debug, Default)]
 pub struct Swept {
     /// The subjects of rows that are to be removed in this transaction.

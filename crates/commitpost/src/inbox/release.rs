@@ -17,7 +17,7 @@ use crate::{
     sql::{Error, Executor, Row},
 };
 
-/// One release holds no more than this, and one event over.
+/// A release stops at the first event that takes it over this many bytes.
 const RELEASE_BYTES: i64 = 2 << 20;
 
 /// The rows of one kind that a call of `prune` deletes, give or take those of one millisecond.
@@ -64,7 +64,8 @@ impl Inbox {
             let head = ParkedRow::of(head)?;
             let link = head.aggregate.clone().zip(head.version);
             entries.push(head);
-            // Among many heads, a query for each would cost more than another round.
+            // With many aggregates ready, a query for each one's successors would cost more than
+            // another round.
             if let Some((aggregate, version)) = link
                 && (share >= 8 || heads.len() <= 8)
             {
@@ -144,7 +145,7 @@ impl Inbox {
         self.bury_parked(db, event, cause, 1).await
     }
 
-    /// The same for a released event, unless another consumer has applied it meanwhile.
+    /// Makes a dead letter of a released event, unless another consumer has applied it meanwhile.
     #[doc(hidden)]
     pub async fn bury_parked(
         &self,

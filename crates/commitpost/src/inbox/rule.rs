@@ -1,5 +1,5 @@
-//! What a policy makes of one event. `commitpost.inbox_judge` says the same in PL/pgSQL, and
-//! tests/library/inbox_vectors.txt holds the two together.
+//! How a policy decides on one event. `commitpost.inbox_judge` does the same in PL/pgSQL, and
+//! tests/library/inbox_vectors.txt tests that the two agree.
 
 use super::{Inbox, Policy, Start, floor};
 use crate::{Event, Version};

@@ -1,4 +1,4 @@
-//! Our numbered parameters as MySQL's, which are only counted.
+//! Rewrites numbered parameters as MySQL's, which are positional.
 
 use super::Value;
 

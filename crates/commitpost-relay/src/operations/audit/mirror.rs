@@ -1,4 +1,4 @@
-//! Finds each mirror's source in the config, and has the two compared.
+//! Finds each mirror's source in the config, and compares the two.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -82,7 +82,7 @@ fn feeders<'a>(
     sinks.filter(|(_, first)| own.reads(first)).collect()
 }
 
-/// Says why, if the mirror was not compared.
+/// Compares one mirror with its source, or says why it could not.
 async fn check(
     feeders: &[(&Pipeline, &Route)],
     (own, route, mirror): (&Pipeline, &Route, &Mirror),

@@ -48,7 +48,7 @@ pub struct Audit {
     pub confirmed: u64,
     pub counts: BTreeMap<FindingKind, u64>,
     pub findings: Vec<Finding>,
-    /// Of a mirror.
+    /// The compared tables, if the sink is a mirror.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<TableAudit>,
     /// What could not be checked, and why.
@@ -88,7 +88,7 @@ pub struct Finding {
     pub detail: String,
 }
 
-/// What names an event.
+/// The attributes that identify an event in a finding.
 #[derive(Clone, Default, Serialize)]
 pub struct EventLabel {
     pub event_id: String,
