@@ -1,9 +1,7 @@
-//! How CloudEvents attributes travel in a protocol's headers, and how they are read back.
+//! How CloudEvents attributes travel in a protocol's headers.
 
 use std::borrow::Cow;
 
-use crate::cloudevents;
-use commitpost_core::Event;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// What the HTTP and NATS bindings escape, besides everything outside ASCII.
@@ -38,33 +36,5 @@ impl Binding {
             }
             (Self::Bytes | Self::Amqp, value) => value,
         }
-    }
-
-    /// Reads a message in binary or structured mode. Anything else becomes a malformed event,
-    /// whose id is the message's `place` in the broker.
-    pub fn decode<'a>(
-        self,
-        headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
-        body: &[u8],
-        place: impl FnOnce() -> String,
-    ) -> Event {
-        self.decode_keyed(headers, &[], body, place)
-    }
-
-    /// [`Binding::decode`] for a protocol whose messages have a key.
-    pub fn decode_keyed<'a>(
-        self,
-        headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
-        key: &[u8],
-        body: &[u8],
-        place: impl FnOnce() -> String,
-    ) -> Event {
-        let read = cloudevents::from_message(cloudevents::Message {
-            headers,
-            escaped: self == Self::Text,
-            key,
-            body,
-        });
-        read.unwrap_or_else(|cause| Event::malformed(place(), body.to_vec(), cause))
     }
 }

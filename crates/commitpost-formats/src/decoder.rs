@@ -1,8 +1,8 @@
-//! Reads back what an [`Encoder`](crate::Encoder) wrote, for `audit` and `trace`.
+//! Reads a broker's message as an event, for sources, `audit` and `trace`.
 
 use commitpost_core::Event;
 
-use crate::{Binding, debezium};
+use crate::{Binding, cloudevents, debezium};
 
 #[derive(Clone, Copy)]
 pub enum Decoder {
@@ -13,7 +13,8 @@ pub enum Decoder {
 }
 
 impl Decoder {
-    /// What cannot be read becomes a malformed event, whose id is the message's `place`.
+    /// `key` is empty where the protocol has none. What cannot be read becomes a malformed event,
+    /// whose id is the message's `place`.
     pub fn decode<'a>(
         self,
         headers: impl IntoIterator<Item = (&'a str, &'a [u8])>,
@@ -21,13 +22,19 @@ impl Decoder {
         body: &[u8],
         place: impl FnOnce() -> String,
     ) -> Event {
-        match self {
-            Self::CloudEvents(binding) => binding.decode_keyed(headers, key, body, place),
+        let read = match self {
+            Self::CloudEvents(binding) => cloudevents::from_message(cloudevents::Message {
+                headers,
+                escaped: binding == Binding::Text,
+                key,
+                body,
+            }),
             Self::Debezium => match headers.into_iter().find(|(name, _)| *name == "id") {
-                Some((_, id)) => record(debezium::id_of_header(id), body.to_vec()),
-                None => Event::malformed(place(), body.to_vec(), "it has no `id` header"),
+                Some((_, id)) => Ok(record(debezium::id_of_header(id), body.to_vec())),
+                None => Err("it has no `id` header".to_owned()),
             },
-        }
+        };
+        read.unwrap_or_else(|cause| Event::malformed(place(), body.to_vec(), cause))
     }
 
     /// Takes a line of a file that was read as a CloudEvent, and so is malformed in other formats.

@@ -11,7 +11,7 @@ use std::{
 };
 
 use commitpost_core::{Event, Fault, Position, Record, Store};
-use commitpost_formats::Binding;
+use commitpost_formats::{Binding, Decoder};
 use futures_util::{StreamExt, future::try_join_all};
 use lapin::{
     Channel,
@@ -298,7 +298,7 @@ fn decode(queue: &str, delivery: &Delivery) -> Event {
             xxh3_128(&[id.as_bytes(), b"\n", &delivery.data].concat())
         )
     };
-    Binding::Amqp.decode(headers, &delivery.data, place)
+    Decoder::CloudEvents(Binding::Amqp).decode(headers, &[], &delivery.data, place)
 }
 
 /// A header as CloudEvents writes its type. Other producers may send typed values.

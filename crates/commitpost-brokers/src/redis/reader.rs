@@ -16,7 +16,7 @@ use std::{
 };
 
 use commitpost_core::{Fault, Finding, Record, Tracker};
-use commitpost_formats::Binding;
+use commitpost_formats::{Binding, Decoder};
 use redis::{Cmd, FromRedisValue, ParsingError, Value, cmd, pipe};
 
 use super::{
@@ -337,7 +337,8 @@ impl GroupReader {
                 .clone()
                 .find(|(name, _)| *name == DATA)
                 .map(|(_, value)| value);
-            let mut event = Binding::Bytes.decode(pairs, body.unwrap_or_default(), place);
+            let decoder = Decoder::CloudEvents(Binding::Bytes);
+            let mut event = decoder.decode(pairs, &[], body.unwrap_or_default(), place);
             if event.defect.is_some() && body.is_none() {
                 event.data = fields.join(&b'\n');
             }
