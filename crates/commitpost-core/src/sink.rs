@@ -109,19 +109,34 @@ pub trait Sink: std::any::Any + Send + Sync {
 }
 
 impl dyn Sink {
-    /// A route's last step: encodes the events in the sink's format, and writes those that it can.
+    /// [`send_checked`](Self::send_checked) for events that no earlier step has refused.
     pub async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
-        let messages = match self.format() {
-            Some(format) => format.encode(events).await,
-            None => vec![Ok(Vec::new()); events.len()],
+        let checked = Vec::from_iter(events.iter().cloned().map(Ok));
+        self.send_checked(events, &checked).await
+    }
+
+    /// A route's last step. `checked` has what the earlier steps made of each event, or its outcome.
+    /// This encodes those that passed, and writes those that follow no failure of their key.
+    pub async fn send_checked(
+        &self,
+        events: &[Arc<Event>],
+        checked: &[Result<Arc<Event>, Outcome>],
+    ) -> Vec<Outcome> {
+        let passed = Vec::from_iter(checked.iter().flatten().cloned());
+        let mut messages = match self.format() {
+            Some(format) => format.encode(&passed).await.into_iter(),
+            None => vec![Ok(Vec::new()); passed.len()].into_iter(),
         };
-        let mut encoded = Vec::with_capacity(events.len());
-        for (event, messages) in events.iter().zip(messages) {
-            let event = event.clone();
-            encoded.push(messages.map(|messages| Encoded { event, messages }));
-        }
+        let encoded = checked.iter().map(|event| {
+            let event = event.clone()?;
+            let messages = messages.next().expect("a format answers each event")?;
+            Ok(Encoded { event, messages })
+        });
         let (batch, screen) = Screen::new(events, encoded);
-        screen.merge(self.write(batch).await)
+        match batch.is_empty() {
+            true => screen.merge(Vec::new()),
+            false => screen.merge(self.write(batch).await),
+        }
     }
 }
 

@@ -96,24 +96,22 @@ impl Route {
     pub(crate) async fn send(&self, events: &[Arc<Event>]) -> Vec<Outcome> {
         let shaped = self.shape(events).await.into_iter();
         let checked = shaped.map(|event| self.checks.pass(event?).map_err(Outcome::Rejected));
-        let (passed, screen) = Screen::new(events, checked);
-        if passed.is_empty() {
-            return screen.merge(Vec::new());
-        }
+        let checked = Vec::from_iter(checked);
         let mut unanswered = Unanswered(Some(&*self.sink));
-        let answer = self.sink.send(&passed);
+        let answer = self.sink.send_checked(events, &checked);
         let outcomes = match self.deadline {
             None => answer.await,
             Some(deadline) => match tokio::time::timeout(deadline, answer).await {
                 Ok(outcomes) => outcomes,
                 Err(_) => {
                     let silent = format!("no answer from {} within {deadline:?}", self.url);
+                    let (passed, screen) = Screen::new(events, checked.iter().cloned());
                     return screen.merge(vec![Outcome::unavailable(silent); passed.len()]);
                 }
             },
         };
         unanswered.0 = None;
-        screen.merge(outcomes)
+        outcomes
     }
 }
 
