@@ -41,6 +41,7 @@ mod readers;
 mod reconfigure;
 #[cfg(feature = "redis")]
 mod redis;
+mod released_api;
 mod replay;
 mod rolling;
 mod route;
