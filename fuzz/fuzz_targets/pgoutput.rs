@@ -2,7 +2,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../crates/commitpost-sql/src/postgres/replication/pgoutput.rs"]
+#[path = "../../crates/commitpost-sql/src/db/postgres/replication/pgoutput.rs"]
 mod pgoutput;
 
 use pgoutput::{Message, Packet};

@@ -3,7 +3,7 @@
 use commitpost_core::Fault;
 use commitpost_formats::cloudevents;
 use commitpost_relay::operations::{DeadLetterStore, dead_letter_stores};
-use commitpost_sql::parking::letters::{Choice, DeadLetter, Request};
+use commitpost_sql::state::parking::letters::{Choice, DeadLetter, Request};
 use serde_json::json;
 
 use crate::{

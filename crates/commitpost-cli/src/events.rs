@@ -2,7 +2,7 @@
 
 use commitpost_core::parse_duration;
 use commitpost_relay::pipeline::Pipeline;
-use commitpost_sql::outbox::Selector;
+use commitpost_sql::state::Selector;
 use jiff::Timestamp;
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! `commitpost inbox`
 
 use commitpost_relay::operations::{Inbox, inboxes};
-use commitpost_sql::inbox::admin::{self, Filter, Gap};
+use commitpost_sql::sink::inbox::admin::{self, Gap, InboxFilter};
 use serde_json::json;
 
 use crate::{
@@ -65,7 +65,7 @@ async fn find<'a>(
     which: &GapChoice,
     limit: u32,
 ) -> anyhow::Result<Vec<(&'a Inbox, Gap)>> {
-    let filter = Filter {
+    let filter = InboxFilter {
         key: which.key.as_deref(),
         aggregate_type: which.aggregate_type.as_deref(),
     };

@@ -2,7 +2,7 @@
 
 use commitpost::schema::printed;
 use commitpost_core::Endpoint;
-use commitpost_sql::{Database, migrate};
+use commitpost_sql::{Database, schema};
 
 use crate::output::say;
 
@@ -22,5 +22,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         say!("{}", printed(dialect).trim_end());
         return Ok(());
     }
-    Ok(migrate::init(&Database::new(&url)?).await?)
+    Ok(schema::init(&Database::new(&url)?).await?)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use commitpost_core::Event;
 use commitpost_relay::{config::Config, operations::trace};
-use commitpost_sql::outbox::Selector;
+use commitpost_sql::state::Selector;
 use serde_json::{Value, json};
 
 use crate::output::{inert, say, table};

@@ -7,7 +7,7 @@ use commitpost::sql::{self, Dialect, ErrorKind, Executor, Row, Value};
 use commitpost_core::{Event, describe};
 use commitpost_sql::{
     Conn,
-    inbox::{Effect, check_statement},
+    sink::inbox::{Effect, check_statement},
 };
 use futures_util::FutureExt;
 

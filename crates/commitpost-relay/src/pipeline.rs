@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use commitpost_core::{Endpoint, Lease, Sharing, Source, engine::Policy};
-use commitpost_sql::{Database, SqlStore, lease::Setup, parking::Parking};
+use commitpost_sql::{
+    Database, SqlStore,
+    state::{lease::ConfigHashes, parking::Parking},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -57,7 +60,7 @@ impl Pipeline {
     }
 
     /// The order of the sinks does not count.
-    pub(crate) fn setup(&self) -> Setup {
+    pub(crate) fn setup(&self) -> ConfigHashes {
         let hash = |value: Value| xxhash_rust::xxh3::xxh3_64(value.to_string().as_bytes()) as u32;
         let filters = BTreeMap::from_iter(
             self.routes
@@ -73,7 +76,7 @@ impl Pipeline {
         let holds_leases =
             (self.source_database.as_ref()).is_some_and(|source| source.is(self.lease_database()));
         let address = (!holds_leases).then(|| address(&self.source_url));
-        Setup {
+        ConfigHashes {
             places: hash(json!([address, self.polls(), self.source_place, places])),
             sinks: hash(json!(filters)),
         }

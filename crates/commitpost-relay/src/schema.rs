@@ -5,7 +5,7 @@ use std::time::Duration;
 use commitpost_core::{Fault, Sharing};
 use commitpost_sql::{
     Database,
-    migrate::{self, Need},
+    schema::{self, Need},
 };
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -47,9 +47,9 @@ pub(crate) async fn require(pipeline: &Pipeline) -> Result<(), Fault> {
         let is_it = |other: &Option<Database>| other.as_ref().is_some_and(|it| it.is(database));
         let sink = pipeline.routes.iter().find(|route| is_it(&route.database));
         let sink = sink.filter(|_| !is_state && !is_it(&pipeline.source_database));
-        match (migrate::check_for(database, &its_needs).await, sink) {
+        match (schema::check_for(database, &its_needs).await, sink) {
             (Err(Fault::Fatal(_)), _) if is_state && pipeline.separate_state => {
-                migrate::init(database).await?;
+                schema::init(database).await?;
             }
             // The engine retries a sink that is down, so that is no reason to refuse to start.
             (Err(Fault::Outage(_)), Some(_)) => {}
@@ -65,7 +65,7 @@ pub(crate) async fn watch(pipeline: &Pipeline) -> Fault {
     loop {
         sleep(INTERVAL).await;
         for (database, its_needs) in needs(pipeline) {
-            if let Ok(Some(damage)) = migrate::damage(database, &its_needs).await {
+            if let Ok(Some(damage)) = schema::damage(database, &its_needs).await {
                 return Fault::Outage(damage);
             }
         }
@@ -77,7 +77,7 @@ pub(crate) async fn watch(pipeline: &Pipeline) -> Fault {
 pub(crate) async fn damage_elsewhere(pipeline: &Pipeline, patience: Duration) -> Vec<String> {
     let others = needs(pipeline).into_iter().map(|(database, _)| database);
     let others = others.filter(|database| !database.is(&pipeline.state));
-    let checks = others.map(|database| timeout(patience, migrate::check(database)));
+    let checks = others.map(|database| timeout(patience, schema::check(database)));
     let refusal = |result| match result {
         Ok(Err(Fault::Fatal(reason))) => Some(reason),
         Ok(Ok(()) | Err(Fault::Outage(_))) | Err(_) => None,

@@ -13,9 +13,11 @@ use commitpost_relay::{
     pipeline::Pipeline,
 };
 use commitpost_sql::{
-    inbox::admin,
-    outbox::Selector,
-    parking::letters::{self, Choice},
+    sink::inbox::admin,
+    state::{
+        Selector,
+        parking::letters::{self, Choice},
+    },
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -160,7 +162,7 @@ pub async fn gaps(pipelines: &[Arc<Pipeline>]) -> Value {
         database, consumer, ..
     } in &inboxes
     {
-        let filter = admin::Filter::default();
+        let filter = admin::InboxFilter::default();
         let read =
             |mut conn| async move { admin::gaps(&mut conn, consumer, filter, ROWS as u32).await };
         let (gaps, total) = database

@@ -8,7 +8,7 @@ use commitpost_core::{
     engine::{OnPoison, Policy},
     parse_duration,
 };
-use commitpost_sql::{Database, SqlStore, inbox::InboxSink, outbox::Archive};
+use commitpost_sql::{Database, SqlStore, sink::inbox::InboxSink, source::outbox::Archive};
 
 use super::registry::Section;
 use crate::{

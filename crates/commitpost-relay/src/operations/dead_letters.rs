@@ -5,9 +5,11 @@ use std::{borrow::Borrow, time::Duration};
 use commitpost_core::{Event, Fault, counted};
 use commitpost_sql::{
     Database,
-    inbox::letters as inbox_letters,
-    lease,
-    parking::letters::{self, Choice, DeadLetter, Request},
+    sink::inbox::letters as inbox_letters,
+    state::{
+        lease,
+        parking::letters::{self, Choice, DeadLetter, Request},
+    },
 };
 use serde_json::Value;
 use tokio::time::{Instant, sleep};

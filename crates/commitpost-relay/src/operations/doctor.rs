@@ -2,7 +2,10 @@
 
 use commitpost::inbox::Policy;
 use commitpost_core::{Fault, Finding, Level};
-use commitpost_sql::{Database, SqlStore, lease::Member, migrate, parking::letters};
+use commitpost_sql::{
+    Database, SqlStore, schema,
+    state::{lease::Member, parking::letters},
+};
 use tokio::time::timeout;
 
 use super::{PATIENCE, Relays};
@@ -58,7 +61,7 @@ async fn examine(
     inspect: impl Future<Output = Vec<Finding>>,
 ) -> Vec<Finding> {
     let mut findings = match database {
-        Some(database) => migrate::inspect(database).await,
+        Some(database) => schema::inspect(database).await,
         None => Vec::new(),
     };
     if findings.iter().any(|finding| finding.level == Level::Fail) {
@@ -74,7 +77,7 @@ async fn examine(
 }
 
 async fn state(pipeline: &Pipeline) -> Vec<Finding> {
-    match migrate::check(&pipeline.state).await {
+    match schema::check(&pipeline.state).await {
         Ok(()) => rehearse(pipeline)
             .await
             .unwrap_or_else(|fault| vec![Finding::fail(fault)]),

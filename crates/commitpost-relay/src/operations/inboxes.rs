@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use commitpost_core::{Fault, Report};
-use commitpost_sql::{Database, inbox::admin};
+use commitpost_sql::{Database, sink::inbox::admin};
 use serde::Serialize;
 use serde_json::{Map, Value};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use commitpost_core::{Event, Fault, Sharing, Store};
 use commitpost_sql::{
-    inbox::recall::{self, Standing},
-    outbox::Archive,
-    parking::lookup::{self, Parked},
+    sink::inbox::recall::{self, InboxStatus},
+    source::outbox::Archive,
+    state::parking::lookup::{self, Parked},
 };
 
 use crate::{pipeline::Pipeline, route::Route};
@@ -62,7 +62,7 @@ impl Pipeline {
         &self,
         route: &Route,
         events: &[Arc<Event>],
-    ) -> Result<Option<Vec<Standing>>, Fault> {
+    ) -> Result<Option<Vec<InboxStatus>>, Fault> {
         let (Some(inbox), Some(database)) = (route.inbox(), &route.database) else {
             return Ok(None);
         };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use commitpost_core::Fault;
-use commitpost_sql::lease::{self, Presence};
+use commitpost_sql::state::lease::{self, Presence};
 use serde::{Deserialize, Serialize};
 
 use super::Stall;

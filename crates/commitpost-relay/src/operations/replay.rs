@@ -2,9 +2,9 @@
 
 use commitpost_core::{Event, Fault, Store};
 use commitpost_sql::{
-    inbox::recall,
-    lease,
-    outbox::{Entry, Selector},
+    sink::inbox::recall,
+    source::outbox::Entry,
+    state::{Selector, lease},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

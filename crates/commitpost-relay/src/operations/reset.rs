@@ -2,7 +2,7 @@
 
 use commitpost::inbox::Policy;
 use commitpost_core::Fault;
-use commitpost_sql::{Database, inbox::recall, lease, outbox::Archive};
+use commitpost_sql::{Database, sink::inbox::recall, source::outbox::Archive, state::lease};
 
 use crate::{pipeline::Pipeline, route::Route};
 

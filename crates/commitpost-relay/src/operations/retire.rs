@@ -1,7 +1,7 @@
 //! Removes what a pipeline, or one of its sinks, has left on the servers.
 
 use commitpost_core::{Fault, counted};
-use commitpost_sql::{lease, parking::letters};
+use commitpost_sql::state::{lease, parking::letters};
 
 use crate::pipeline::Pipeline;
 

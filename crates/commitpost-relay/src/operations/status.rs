@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use commitpost_core::{Fault, Report, Store, counted};
 use commitpost_sql::{
-    lease, migrate,
-    parking::letters::{self, Counts},
+    schema,
+    state::{
+        lease,
+        parking::letters::{self, Counts},
+    },
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -80,8 +83,12 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
         // A source that gave no backlog has a problem already, which this would only repeat.
         if pipeline.archived && status.source.contains_key("backlog") {
             let (name, known) = (&pipeline.name, &pipeline.tailing);
-            let readers =
-                commitpost_sql::outbox::readers::abandoned(database, name, known, pipeline.max_lag);
+            let readers = commitpost_sql::source::outbox::readers::abandoned(
+                database,
+                name,
+                known,
+                pipeline.max_lag,
+            );
             status.absorb("source", readers, PATIENCE).await;
         }
     }
@@ -133,7 +140,7 @@ struct StoredState {
 }
 
 async fn read_state(pipeline: &Pipeline, status: &mut Status) -> Result<StoredState, Fault> {
-    migrate::check(&pipeline.state).await?;
+    schema::check(&pipeline.state).await?;
     let (scope, store) = (&pipeline.scope, pipeline.store(None));
     let relays = Relays::of(pipeline).await?;
     let left = store

@@ -10,9 +10,12 @@ use std::{
 use commitpost::inbox::Policy;
 use commitpost_core::{Event, Expiry, Fault, Journal, Outcome, Stored};
 use commitpost_sql::{
-    inbox::recall::{self, Standing},
-    outbox::{Entry, Selector},
-    parking::lookup::{self, Parked},
+    sink::inbox::recall::{self, InboxStatus},
+    source::outbox::Entry,
+    state::{
+        Selector,
+        parking::lookup::{self, Parked},
+    },
 };
 use serde::Serialize;
 use tokio::time::timeout;
@@ -441,52 +444,52 @@ fn in_parking(parked: &Parked, delay: &str) -> StepState {
     }
 }
 
-fn in_inbox(standing: &Standing, latest: bool) -> Option<StepState> {
+fn in_inbox(standing: &InboxStatus, latest: bool) -> Option<StepState> {
     Some(match standing {
-        Standing::Applied(Some(time)) => ("applied", Progress::Done, format!("at {time}")),
-        Standing::Applied(None) => (
+        InboxStatus::Applied(Some(time)) => ("applied", Progress::Done, format!("at {time}")),
+        InboxStatus::Applied(None) => (
             "applied",
             Progress::Done,
             "the inbox has its record".to_owned(),
         ),
-        Standing::Passed(at) if latest => (
+        InboxStatus::Passed(at) if latest => (
             "overtaken",
             Progress::Done,
             format!("the inbox is at version {at}"),
         ),
-        Standing::Passed(at) => (
+        InboxStatus::Passed(at) => (
             "skipped",
             Progress::Unknown,
             format!("the inbox went on without it, and is at version {at}"),
         ),
-        Standing::Waiting(at) => (
+        InboxStatus::Waiting(at) => (
             "behind a gap",
             Progress::Stuck,
             format!(
                 "the inbox is at version {at}, and lacks an earlier event. See `commitpost inbox gaps`"
             ),
         ),
-        Standing::Ready => (
+        InboxStatus::Ready => (
             "being released",
             Progress::Waiting,
             "the consumer applies it next".to_owned(),
         ),
-        Standing::Dead { id, error } => (
+        InboxStatus::Dead { id, error } => (
             "dead letter",
             Progress::Stuck,
             format!("{error}. Run `commitpost dead retry {id}` once that is fixed"),
         ),
-        Standing::Discarded => (
+        InboxStatus::Discarded => (
             "discarded",
             Progress::Unknown,
             "an operator gave it up".to_owned(),
         ),
-        Standing::Forgotten => (
+        InboxStatus::Forgotten => (
             "unknown",
             Progress::Unknown,
             "it is beyond the inbox's horizon".to_owned(),
         ),
-        Standing::Absent => return None,
+        InboxStatus::Absent => return None,
     })
 }
 

@@ -13,7 +13,10 @@ mod verbatim;
 use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{Endpoint, Event, Outcome, Screen, Sink};
-use commitpost_sql::{Database, inbox::InboxSink, mirror::Mirror};
+use commitpost_sql::{
+    Database,
+    sink::{inbox::InboxSink, mirror::Mirror},
+};
 pub use identity::Identity;
 pub(crate) use identity::address;
 pub use rules::Rules;
@@ -46,7 +49,7 @@ impl Route {
     }
 
     pub fn mirror(&self) -> Option<&Mirror> {
-        self.inbox()?.mirror()
+        self.inbox()?.effect_as()
     }
 
     /// The sink, if it is an embedding application's.

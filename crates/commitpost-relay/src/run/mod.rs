@@ -10,7 +10,7 @@ mod watch;
 use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{Fault, Store};
-use commitpost_sql::lease::Member;
+use commitpost_sql::state::lease::Member;
 use futures_util::future::join;
 use tokio::{
     sync::OnceCell,

@@ -1,7 +1,7 @@
 //! What must be true before a term takes a lease.
 
 use commitpost_core::{Fault, Store};
-use commitpost_sql::parking::letters;
+use commitpost_sql::state::parking::letters;
 
 use crate::{pipeline::Pipeline, route::Route};
 

@@ -6,7 +6,7 @@ use commitpost_core::{
     Fault, Key, Outcome, Read, Reader,
     engine::{Answer, Batch, Engine, Exchange},
 };
-use commitpost_sql::parking::Parking;
+use commitpost_sql::state::parking::Parking;
 use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, Fuse, FusedFuture},

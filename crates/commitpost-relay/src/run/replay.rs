@@ -18,7 +18,7 @@ use commitpost_core::{
     Fault, Lease, Outcome, Position, Record, Store, counted,
     engine::{Answer, Engine, OnPoison, Policy},
 };
-use commitpost_sql::outbox::Entry;
+use commitpost_sql::source::outbox::Entry;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Goal, LogThrottle, Run};

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{Fault, Lease, Sharing, Store, Term, counted, engine::Engine};
-use commitpost_sql::{
-    lease::{self, BEAT, Standing},
+use commitpost_sql::state::{
+    lease::{self, BEAT, LeaseStatus},
     parking::letters,
 };
 use futures_util::future::try_join_all;
@@ -54,9 +54,9 @@ impl Run {
         loop {
             sleep(BEAT).await;
             match self.member.beat(lease, &self.note()).await {
-                Ok(Standing::Unchanged) => self.pipeline.metrics.beat(self.watch.stalls()),
-                Ok(Standing::Rebalance) => ending.cancel(),
-                Ok(Standing::Lost) => return Fault::outage("another relay has taken over"),
+                Ok(LeaseStatus::Unchanged) => self.pipeline.metrics.beat(self.watch.stalls()),
+                Ok(LeaseStatus::Rebalance) => ending.cancel(),
+                Ok(LeaseStatus::Lost) => return Fault::outage("another relay has taken over"),
                 Err(fault) => return fault,
             }
         }

@@ -7,7 +7,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use commitpost::inbox::Policy;
 use commitpost_core::{Event, Fault, Outcome};
-use commitpost_sql::inbox::recall::{self, Standing};
+use commitpost_sql::sink::inbox::recall::{self, InboxStatus};
 
 use super::{Absence, Audit, BEFORE_JOINING, EventLabel, FindingKind, SinkAudit};
 use crate::{pipeline::Pipeline, route::Route};
@@ -44,8 +44,11 @@ pub(super) async fn check(
             Ok::<_, Fault>(Vec::from_iter(standings.into_iter().zip(parked)))
         };
         let mut seen = look().await?;
-        let lacks = |(seen, due): (&(Standing, Option<_>), &(_, Absence))| {
-            matches!((seen, &due.1), ((Standing::Absent, None), Absence::Missing))
+        let lacks = |(seen, due): (&(InboxStatus, Option<_>), &(_, Absence))| {
+            matches!(
+                (seen, &due.1),
+                ((InboxStatus::Absent, None), Absence::Missing)
+            )
         };
         if !direct && !behind && seen.iter().zip(&page).any(lacks) {
             behind = consumer.has_backlog().await?;
@@ -75,39 +78,39 @@ pub(super) async fn check(
 
 fn judge(
     event: &Arc<Event>,
-    standing: Standing,
+    standing: InboxStatus,
     absence: Absence,
     latest: bool,
     audit: &mut Audit,
 ) {
     let (kind, detail) = match (standing, absence) {
-        (Standing::Applied(_), _) => return audit.confirmed += 1,
-        (Standing::Passed(_), _) if latest => return audit.confirmed += 1,
-        (Standing::Waiting(at), _) => (
+        (InboxStatus::Applied(_), _) => return audit.confirmed += 1,
+        (InboxStatus::Passed(_), _) if latest => return audit.confirmed += 1,
+        (InboxStatus::Waiting(at), _) => (
             FindingKind::Held,
             format!("it waits in the inbox, which is at version {at}"),
         ),
-        (Standing::Ready, _) => (
+        (InboxStatus::Ready, _) => (
             FindingKind::InFlight,
             "the inbox is about to apply it".to_owned(),
         ),
-        (Standing::Dead { id, error }, _) => (
+        (InboxStatus::Dead { id, error }, _) => (
             FindingKind::Held,
             format!("it is dead letter {id}: {error}"),
         ),
-        (Standing::Discarded, _) => (FindingKind::GivenUp, "it was discarded".to_owned()),
-        (Standing::Passed(at), _) => (
+        (InboxStatus::Discarded, _) => (FindingKind::GivenUp, "it was discarded".to_owned()),
+        (InboxStatus::Passed(at), _) => (
             FindingKind::GivenUp,
             format!("the inbox skipped it, and is at version {at}"),
         ),
         (_, Absence::Finding(kind, detail)) => (kind, detail),
-        (Standing::Forgotten, _) => {
+        (InboxStatus::Forgotten, _) => {
             return audit.cannot_check("they are beyond the inbox's horizon", event.time);
         }
-        (Standing::Absent, Absence::BeforeJoining) => {
+        (InboxStatus::Absent, Absence::BeforeJoining) => {
             return audit.cannot_check(BEFORE_JOINING, event.time);
         }
-        (Standing::Absent, Absence::Missing) => (
+        (InboxStatus::Absent, Absence::Missing) => (
             FindingKind::Missing,
             "it was delivered, and the inbox has no record of it".to_owned(),
         ),

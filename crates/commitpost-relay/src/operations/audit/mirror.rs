@@ -7,9 +7,9 @@ use std::{
 
 use async_trait::async_trait;
 use commitpost_core::{CapturedTable, Fault};
-use commitpost_sql::mirror::{
+use commitpost_sql::sink::mirror::{
     Mirror,
-    audit::{Case, Feed},
+    audit::{AuditCase, MirrorRelays},
 };
 
 use super::{Audit, AuditOptions};
@@ -122,7 +122,7 @@ async fn check(
             behind: AtomicBool::new(false),
         };
         let (shared, limit) = (options.shared, options.limit);
-        let case = Case {
+        let case = AuditCase {
             source,
             copy,
             feed,
@@ -182,7 +182,7 @@ impl MirrorPath<'_> {
 }
 
 #[async_trait]
-impl Feed for MirrorPath<'_> {
+impl MirrorRelays for MirrorPath<'_> {
     async fn catch_up(&self, table: &str) -> Result<Option<String>, Fault> {
         let obstacle = self.obstacle(table).await?;
         self.behind.fetch_or(obstacle.is_some(), Relaxed);

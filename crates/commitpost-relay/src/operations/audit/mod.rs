@@ -12,10 +12,10 @@ mod mirror;
 use std::{collections::BTreeMap, time::Duration};
 
 use commitpost_core::{Event, Fault, Outcome, counted};
-pub use commitpost_sql::mirror::audit::{Difference, TableAudit};
+pub use commitpost_sql::sink::mirror::audit::{Difference, TableAudit};
 use commitpost_sql::{
-    outbox::{Archive, Entry, Selector},
-    parking::lookup::Parked,
+    source::outbox::{Archive, Entry},
+    state::{Selector, parking::lookup::Parked},
 };
 use jiff::Timestamp;
 pub(super) use journal::SKEW;

@@ -1,0 +1,19 @@
+//! What Rust and SQL must compute alike from a key.
+
+use commitpost_core::BUCKETS;
+use sha2::{Digest, Sha256};
+
+/// The bucket of an aggregate id, or of the id of an event without one. The outbox trigger and the
+/// polling query compute the same in SQL.
+pub fn bucket_of(key: &[u8]) -> u8 {
+    Sha256::digest(key)[0] % BUCKETS
+}
+
+/// What bytes become where an event needs text.
+pub(crate) fn text_or_hex(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| hex(error.as_bytes()))
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,120 @@
+//! What an operator asks of an inbox. These only record: the consumer applies what they free.
+
+use std::time::Duration;
+
+use commitpost::{
+    Version,
+    inbox::tables::{Aggregate, Tables, version},
+    params,
+    sql::{Error, Row, Statements},
+};
+use commitpost_core::Report;
+
+use crate::db::Conn;
+
+const SQL: Statements = Statements(include_str!("admin.sql"));
+
+/// An older gap is a problem, unless a sink's `max_gap_age` says otherwise.
+pub const MAX_GAP_AGE: Duration = Duration::from_mins(5);
+
+/// An aggregate whose parked events wait for one that has not come.
+#[derive(Debug)]
+pub struct Gap {
+    pub aggregate: Aggregate,
+    /// The last version applied.
+    pub at: Version,
+    /// The version that the first parked event follows.
+    pub awaited: Version,
+    pub parked: i64,
+    pub age: Duration,
+}
+
+/// Narrows the gaps to an aggregate id, an aggregate type or both.
+#[derive(Clone, Copy, Default)]
+pub struct InboxFilter<'a> {
+    pub key: Option<&'a str>,
+    pub aggregate_type: Option<&'a str>,
+}
+
+/// The consumers that have parked events.
+pub async fn consumers(conn: &mut Conn) -> Result<Vec<String>, Error> {
+    let rows = conn.rows(SQL, "consumers", &[]).await?;
+    rows.iter().map(|row| Ok(row.text(0)?.into())).collect()
+}
+
+/// Up to `limit` gaps, the oldest first, and the number of them all.
+pub async fn gaps(
+    conn: &mut Conn,
+    consumer: &str,
+    filter: InboxFilter<'_>,
+    limit: u32,
+) -> Result<(Vec<Gap>, i64), Error> {
+    let values = params![consumer, filter.key, filter.aggregate_type, limit];
+    let rows = conn.rows(SQL, "gaps", &values).await?;
+    let gap = |row: &Row| {
+        Ok(Gap {
+            aggregate: (row.text(0)?.into(), row.text(1)?.into()),
+            at: version(row, 2)?.unwrap_or_default(),
+            awaited: version(row, 3)?.unwrap_or_default(),
+            parked: row.int(4)?,
+            age: Duration::from_millis(row.int(5)?.try_into().unwrap_or(0)),
+        })
+    };
+    let total = rows.first().map_or(Ok(0), |row| row.int(6))?;
+    Ok((rows.iter().map(gap).collect::<Result<_, Error>>()?, total))
+}
+
+/// Gives up on what a gap waits for. Says whether the gap was still as given.
+pub async fn skip(conn: &mut Conn, consumer: &str, gap: &Gap) -> Result<bool, Error> {
+    conn.begin().await?;
+    let mut tables = Tables { db: conn, consumer };
+    let versions = tables.lock(vec![gap.aggregate.clone()]).await?;
+    let unchanged = versions.get(&gap.aggregate) == Some(&Some(gap.at));
+    if unchanged {
+        tables.jump(&gap.aggregate, gap.awaited).await?;
+    }
+    conn.commit().await?;
+    Ok(unchanged)
+}
+
+pub(super) async fn any_ready(conn: &mut Conn, consumer: &str) -> Result<bool, Error> {
+    let rows = conn.rows(SQL, "any_ready", &params![consumer]).await?;
+    Ok(!rows.is_empty())
+}
+
+pub async fn report(
+    conn: &mut Conn,
+    consumer: &str,
+    max_gap_age: Duration,
+) -> Result<Report, Error> {
+    let (mut parked, mut dead) = (0, 0);
+    for row in conn.rows(SQL, "counts", &params![consumer]).await? {
+        match row.text(0)? {
+            "waiting" | "ready" => parked += row.int(1)?,
+            "dead" => dead += row.int(1)?,
+            _ => {}
+        }
+    }
+    let (oldest, count) = gaps(conn, consumer, InboxFilter::default(), 1).await?;
+    let mut report = Report::default();
+    report.fact("consumer", consumer);
+    report.fact("inbox_parked", parked);
+    report.fact("inbox_dead_letters", dead);
+    report.fact("gaps", count);
+    if let Some(gap) = oldest.first() {
+        let (seconds, (kind, id)) = (gap.age.as_secs(), &gap.aggregate);
+        report.fact("oldest_gap_seconds", seconds);
+        if gap.age >= max_gap_age {
+            report.problems.push(format!(
+                "consumer {consumer:?} has had a gap in {kind:?} {id:?} for {seconds} s. Run \
+                 `commitpost inbox gaps`, then deliver what is missing or `commitpost inbox skip` it"
+            ));
+        }
+    }
+    if dead > 0 {
+        report.problems.push(format!(
+            "consumer {consumer:?} has {dead} dead letter(s) in its inbox. Run `commitpost dead list`"
+        ));
+    }
+    Ok(report)
+}

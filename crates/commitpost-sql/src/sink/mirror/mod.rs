@@ -1,0 +1,222 @@
+//! `mirror = true`: the effect that keeps a copy of captured tables.
+//!
+//! It runs under the policy `latest`, so it sees a row's change only if that is newer than all it
+//! has applied, deletes and the table's floor included (G7), and in the transaction that records
+//! this (G5). What is left to do here is to write the changes in order, and to see that they took
+//! effect. It never alters the copy: where the copy does not fit, the pipeline waits and says which
+//! statement to run.
+
+pub mod audit;
+mod change;
+mod check;
+mod convert;
+mod copy;
+mod doctor;
+mod foreign;
+mod statements;
+mod table;
+mod value;
+mod verdict;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex},
+};
+
+use async_trait::async_trait;
+use change::MirrorChange;
+use commitpost::{
+    inbox::Policy,
+    sql::{self, Dialect, Error, ErrorKind, Executor, Value},
+};
+use commitpost_core::{Context, Event, Fault, Report, Settings, change::is_about_row};
+use statements::WriteBatch;
+use table::MirrorTable;
+use value::ValueKind;
+use verdict::{Verdict, Verdicts};
+
+use super::inbox::{Effect, InboxOptions};
+use crate::{
+    db::{Conn, Database},
+    source::capture::Outline,
+};
+
+const SQL: sql::Statements = sql::Statements(include_str!("mirror.sql"));
+
+pub struct Mirror {
+    consumer: String,
+    verdicts: Verdicts,
+    /// The source table that each copy is written for.
+    owners: Mutex<HashMap<String, String>>,
+}
+
+impl Mirror {
+    /// Takes `mirror`, and checks the keys that go with it.
+    pub(crate) fn read(
+        options: &InboxOptions,
+        settings: &mut Settings,
+        context: &Context,
+    ) -> Result<Option<Self>, Fault> {
+        if settings.flag("mirror")? != Some(true) {
+            return Ok(None);
+        }
+        if options.policy != Policy::Latest {
+            return Err(Fault::fatal(r#"`mirror` needs inbox = "latest""#));
+        }
+        match ["handler", "function"]
+            .iter()
+            .find(|key| settings.peek(key).is_some())
+        {
+            Some(key) => Err(Fault::fatal(format!("give `mirror` or `{key}`, not both"))),
+            None => Ok(Some(Self {
+                consumer: options.inbox.consumer().to_owned(),
+                verdicts: Verdicts(context.clone()),
+                owners: Mutex::default(),
+            })),
+        }
+    }
+
+    async fn copy(&self, conn: &mut Conn, event: &Event) -> Result<MirrorTable, Error> {
+        let (copy, table) = (MirrorTable::copy_for(conn, event).await?, table_of(event));
+        let mut owners = self.owners.lock().expect("no holder panics");
+        let owner = owners
+            .entry(copy.name.clone())
+            .or_insert_with(|| table.to_owned());
+        match owner == table {
+            true => Ok(copy),
+            false => Err(Error::new(
+                ErrorKind::Statement,
+                format!(
+                    "{owner} and {table} would both be copied to {}. Create a table with the full \
+                     name of each, and run `commitpost rebuild`",
+                    copy.name
+                ),
+            )),
+        }
+    }
+
+    /// The verdict that a rebuild answers: one from before it.
+    async fn verdict_before(&self, floor: &Event) -> Result<Option<Verdict>, Fault> {
+        if !floor.event_type.ends_with(".rebuild") {
+            return Ok(None);
+        }
+        let verdict = self.verdicts.get(table_of(floor)).await?;
+        Ok(verdict.filter(|verdict| verdict.floor < floor.version))
+    }
+}
+
+fn table_of(event: &Event) -> &str {
+    event.aggregate_type.as_deref().unwrap_or_default()
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    let text = format!("a mirror takes only raw changes, from a source with `capture`: {cause}");
+    Error::new(ErrorKind::Data, text)
+}
+
+async fn write(conn: &mut Conn, changes: &[MirrorChange<'_>]) -> Result<(), Error> {
+    let mut statements = WriteBatch::new(conn.dialect());
+    let mut tables = BTreeMap::<&str, Vec<&MirrorChange<'_>>>::new();
+    for change in changes {
+        statements.add(change);
+        tables.entry(&change.copy.name).or_default().push(change);
+    }
+    for changes in tables.values() {
+        check::keys_stay_apart(conn, changes[0].copy, changes).await?;
+    }
+    let has_empty_label = |change: &MirrorChange<'_>| {
+        change.values.iter().any(|(at, value)| {
+            change.copy.columns[*at].kind == ValueKind::Label
+                && *value != Value::Null
+                && value.is_empty()
+        })
+    };
+    if changes.iter().any(has_empty_label) {
+        conn.script(&SQL.get(Dialect::Mysql, "lenient")).await?;
+    }
+    conn.call_all(statements.take()).await?;
+    for changes in tables.values() {
+        check::written(conn, changes[0].copy, changes).await?;
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Effect for Mirror {
+    async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error> {
+        let mut copies = HashMap::new();
+        for event in events {
+            if !is_about_row(event) {
+                return Err(unreadable(format!("its type is {:?}", event.event_type)));
+            }
+            if !copies.contains_key(&event.aggregate_type) {
+                copies.insert(&event.aggregate_type, self.copy(conn, event).await?);
+            }
+        }
+        let mut changes = Vec::with_capacity(events.len());
+        for event in events {
+            changes.push(MirrorChange::of(&copies[&event.aggregate_type], event)?);
+        }
+        table::pin_settings(conn).await?;
+        let written = write(conn, &changes).await;
+        if written
+            .as_ref()
+            .is_err_and(|error| error.kind == ErrorKind::Unavailable)
+        {
+            return written;
+        }
+        written.and(table::restore_settings(conn).await)
+    }
+
+    async fn reshape(&self, conn: &mut Conn, event: &Event) -> Result<(), Error> {
+        let outline: Outline = serde_json::from_slice(&event.data).map_err(unreadable)?;
+        let names = Vec::from_iter(outline.columns.iter().map(|column| column.name.as_str()));
+        self.copy(conn, event)
+            .await?
+            .fit(event, &names, true)
+            .map(drop)
+    }
+
+    async fn strays(&self, floor: &Event) -> Result<Vec<String>, Fault> {
+        let verdict = self.verdict_before(floor).await?;
+        Ok(verdict.map(|verdict| verdict.removable).unwrap_or_default())
+    }
+
+    async fn empty(&self, conn: &mut Conn, event: &Event) -> Result<(), Error> {
+        let table = self.copy(conn, event).await?.name;
+        conn.execute(&format!("DELETE FROM {table}"), &[]).await?;
+        let left = format!("SELECT 1 FROM {table} LIMIT 1");
+        match conn.query(&left, &[]).await?.is_empty() {
+            true => Ok(()),
+            false => Err(copy::pause(format!(
+                "{table} still has rows that were deleted. Drop or disable the trigger or rule \
+                 that keeps them"
+            ))),
+        }
+    }
+
+    async fn swept(&self, floor: &Event) -> Result<(), Fault> {
+        let table = table_of(floor);
+        match self
+            .verdict_before(floor)
+            .await?
+            .map(Verdict::after_rebuild)
+        {
+            None => Ok(()),
+            Some(left) if left.rows() == 0 => self.verdicts.forget(table).await,
+            Some(left) => self.verdicts.put(table, &left).await,
+        }
+    }
+
+    async fn report(&self, report: &mut Report) -> Result<(), Fault> {
+        self.verdicts.report(report).await
+    }
+
+    fn obstacle(&self, database: &Database, error: &Error) -> String {
+        let grant = match error.kind {
+            ErrorKind::Denied => ". GRANT SELECT, INSERT, UPDATE, DELETE on each copy to this user",
+            _ => "",
+        };
+        format!("the mirror in {database} is paused until this is put right: {error}{grant}")
+    }
+}

@@ -1,0 +1,70 @@
+//! Raw changes and snapshots, for any database that has a log.
+//!
+//! A database supplies a [`ChangeLog`], whose events it builds with a [`TableEncoder`], and perhaps a
+//! [`Snapshot`] for its first load. [`CaptureReader`] is the reader that joins the two, and a [`Ledger`]
+//! is what it keeps between terms.
+
+mod data;
+mod ledger;
+mod options;
+mod progress;
+mod reader;
+mod shape;
+mod stamp;
+mod value;
+mod window;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use commitpost_core::{Event, Fault, Reader, Room};
+pub use data::{ChangeData, Outline, removal};
+pub use ledger::{Generations, KeyCursor, Ledger, record};
+pub use options::{CaptureOptions, DottedName, split_table_name, table_name};
+pub use progress::PROGRESS;
+pub use reader::CaptureReader;
+pub use shape::{Cell, OldRow, TableEncoder, watermark};
+pub use stamp::ChangeStamp;
+pub use value::JsonForm;
+
+/// The stream of a database's changes, and the tables behind it. It is opened without `drain`:
+/// [`CaptureReader`] finds the end of a drain by a watermark.
+#[async_trait]
+pub trait ChangeLog: Reader {
+    /// Commits a token, which [`Reader::read`] later yields as a [`watermark`], behind every change
+    /// that was visible before this call.
+    async fn watermark(&self, token: &str) -> Result<(), Fault>;
+
+    /// The table's next rows in the key's order, a few megabytes at most. They must reflect every
+    /// change that [`Reader::read`] has yielded, in this term or an earlier one. None means that
+    /// this cannot be promised yet, or that the table is locked: it is asked for again later.
+    async fn chunk(
+        &self,
+        table: &str,
+        after: Option<&KeyCursor>,
+    ) -> Result<Option<RowChunk>, Fault>;
+
+    /// Called before a drain ends. Fails if the log may have left changes out.
+    async fn verify(&self) -> Result<(), Fault>;
+}
+
+/// The tables exactly as they were at the place where the [`ChangeLog`] starts.
+#[async_trait]
+pub trait Snapshot: Send {
+    /// That place, with the ordinal 0.
+    fn stamp(&self) -> ChangeStamp;
+
+    /// The table's next rows in the key's order. One table is read to its end before the next.
+    async fn next(&mut self, table: &str, room: Room) -> Result<RowChunk, Fault>;
+}
+
+/// Some of a table's rows.
+pub struct RowChunk {
+    pub shape: Arc<TableEncoder>,
+    /// From [`TableEncoder::row`].
+    pub events: Vec<Event>,
+    /// Where to go on. None at the table's end.
+    pub next: Option<KeyCursor>,
+    /// About how many rows the whole table has.
+    pub estimate: u64,
+}

@@ -1,0 +1,179 @@
+//! The one converter from a value's text to JSON, for snapshots and the stream alike.
+//!
+//! Nothing is parsed into a number, so no digit is lost. Where the JSON alone would not give the
+//! value back, the converter says so, and the event carries the text as well.
+
+/// How a column's text becomes JSON.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JsonForm {
+    /// A string. Decimals too, which most JSON readers would round.
+    Text,
+    /// An integer or a float. `NaN` and the infinities are strings.
+    Number,
+    /// From `t` or `f`.
+    Boolean,
+    /// Embedded as it is. The text must be valid JSON.
+    Json,
+    /// ISO 8601, from `2024-02-29 12:00:00`, with `+00` after it if it is an instant.
+    Timestamp,
+    /// Nested arrays, from PostgreSQL's literal.
+    Array { item: Box<JsonForm>, delimiter: u8 },
+}
+
+/// Whether the JSON is enough to get the text's value back: a string stands for its content, an
+/// array for a literal with commas, and anything else for itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(super) enum Fidelity {
+    Exact,
+    Ambiguous,
+}
+
+impl JsonForm {
+    pub(super) fn write(&self, text: &str, out: &mut String) -> Fidelity {
+        match self {
+            Self::Text => write_string(text, out),
+            Self::Number if text.ends_with(|c: char| c.is_ascii_digit()) => out.push_str(text),
+            Self::Number => write_string(text, out),
+            Self::Boolean => out.push_str(if text == "t" { "true" } else { "false" }),
+            Self::Timestamp => write_timestamp(text, out),
+            Self::Json => {
+                out.push_str(text);
+                // A line of a file cannot keep line breaks, and `null` is also SQL's NULL.
+                let bare = text.starts_with(['{', '[']) && text.ends_with(['}', ']']);
+                if !bare || has(text, |byte| byte == b'\n' || byte == b'\r') {
+                    return Fidelity::Ambiguous;
+                }
+            }
+            Self::Array { item, delimiter } => {
+                let bounds = text.find('{').unwrap_or(0);
+                write_array(item, *delimiter, &text[bounds..], out);
+                if bounds > 0 || *delimiter != b',' || **item == Self::Json {
+                    return Fidelity::Ambiguous;
+                }
+            }
+        }
+        Fidelity::Exact
+    }
+}
+
+/// It does not stop at the first, which lets the compiler test many bytes at once.
+fn has(text: &str, test: impl Fn(u8) -> bool) -> bool {
+    text.bytes().fold(false, |found, byte| found | test(byte))
+}
+
+pub(super) fn write_string(text: &str, out: &mut String) {
+    if has(text, |byte| {
+        (byte < b' ') | (byte == b'"') | (byte == b'\\')
+    }) {
+        out.push_str(&serde_json::to_string(text).expect("any text is a JSON string"));
+    } else {
+        out.push('"');
+        out.push_str(text);
+        out.push('"');
+    }
+}
+
+fn write_timestamp(text: &str, out: &mut String) {
+    let Some((date, rest)) = text.split_once(' ') else {
+        return write_string(text, out);
+    };
+    let (time, era) = rest.split_at(rest.strip_suffix(" BC").unwrap_or(rest).len());
+    let minutes = if time.ends_with("+00") { ":00" } else { "" };
+    out.extend(["\"", date, "T", time, minutes, era, "\""]);
+}
+
+fn write_array(item: &JsonForm, delimiter: u8, literal: &str, out: &mut String) {
+    let (mut rest, mut unescaped) = (literal, String::new());
+    while let Some(first) = rest.bytes().next() {
+        let mut used = 1;
+        match first {
+            b'{' => out.push('['),
+            b'}' => out.push(']'),
+            _ if first == delimiter => out.push(','),
+            b'"' => {
+                unescaped.clear();
+                let mut characters = rest[1..].chars();
+                while let Some(character) = characters.next().filter(|&next| next != '"') {
+                    let escaped = (character == '\\').then(|| characters.next());
+                    unescaped.extend(escaped.unwrap_or(Some(character)));
+                }
+                used = rest.len() - characters.as_str().len();
+                let _ = item.write(&unescaped, out);
+            }
+            _ => {
+                let end = rest.bytes().position(|b| b == delimiter || b == b'}');
+                used = end.unwrap_or(rest.len());
+                match &rest[..used] {
+                    "NULL" => out.push_str("null"),
+                    text => drop(item.write(text, out)),
+                }
+            }
+        }
+        rest = &rest[used..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::{Fidelity::*, *};
+
+    fn json(form: &JsonForm, text: &str) -> (String, Fidelity) {
+        let mut out = String::new();
+        let fidelity = form.write(text, &mut out);
+        (out, fidelity)
+    }
+
+    fn array(item: JsonForm) -> JsonForm {
+        let (item, delimiter) = (Box::new(item), b',');
+        JsonForm::Array { item, delimiter }
+    }
+
+    #[test]
+    fn each_form_keeps_its_value_or_says_that_it_does_not() {
+        let cases = [
+            (
+                JsonForm::Number,
+                "9007199254740993",
+                "9007199254740993",
+                Exact,
+            ),
+            (JsonForm::Number, "-Infinity", r#""-Infinity""#, Exact),
+            (JsonForm::Timestamp, "infinity", r#""infinity""#, Exact),
+            (
+                JsonForm::Timestamp,
+                "0044-03-15 12:00:00.5+00 BC",
+                r#""0044-03-15T12:00:00.5+00:00 BC""#,
+                Exact,
+            ),
+            (JsonForm::Json, r#"{"a": 1.10}"#, r#"{"a": 1.10}"#, Exact),
+            (JsonForm::Json, "null", "null", Ambiguous),
+            (JsonForm::Json, "[\n]", "[\n]", Ambiguous),
+            (array(JsonForm::Number), "{{1,NULL}}", "[[1,null]]", Exact),
+            (array(JsonForm::Number), "[0:1]={1,2}", "[1,2]", Ambiguous),
+            (
+                array(JsonForm::Text),
+                r#"{"NULL",é}"#,
+                r#"["NULL","é"]"#,
+                Exact,
+            ),
+        ];
+        for (form, text, expected, fidelity) in cases {
+            assert_eq!(json(&form, text), (expected.to_owned(), fidelity));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), ..Default::default() })]
+
+        #[test]
+        fn any_texts_survive_an_array(items in prop::collection::vec("[a\\\\\"{},\n é]{0,6}", 0..5)) {
+            let quote = |item: &String| format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""));
+            let literal = format!("{{{}}}", Vec::from_iter(items.iter().map(quote)).join(","));
+            let (written, _) = json(&array(JsonForm::Text), &literal);
+            prop_assert_eq!(serde_json::from_str::<Vec<String>>(&written).unwrap(), items);
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! One term on captured tables: the stream, its watermarks and the chunks between them.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use async_trait::async_trait;
+use commitpost::sql::{Dialect, Error, ErrorKind, Value};
+use commitpost_core::{Fault, Position, Read, Reader, Room};
+
+use super::{
+    catalog::{CatalogColumn, Definition, refusal},
+    changes::{Changes, cells, texts},
+    setup::TermSetup,
+};
+use crate::{
+    db::Conn,
+    source::{
+        capture::{ChangeLog, KeyCursor, RowChunk, split_table_name},
+        mysql::binlog::BinlogTail,
+    },
+};
+
+const CHUNK: Room = Room {
+    events: 8192,
+    bytes: 4 << 20,
+};
+
+/// A table's first chunk is small, since its rows may be large.
+const FIRST_ROWS: usize = 128;
+
+pub(super) struct BinlogChanges {
+    pub setup: Arc<TermSetup>,
+    pub tail: BinlogTail<Changes>,
+    /// How many rows to ask for next, or 0 at a table's start.
+    pub fitting: AtomicUsize,
+}
+
+/// A key's column as text that keeps its place in the key's order, and that text as a value again.
+fn cursor_forms(column: &CatalogColumn, param: &str) -> (String, String) {
+    let name = Dialect::Mysql.quote(&column.name);
+    let number = |kind: &str| {
+        (
+            format!("CAST(CAST({name} AS {kind}) AS CHAR)"),
+            format!("CAST({param} AS {kind})"),
+        )
+    };
+    match column.data_type.as_str() {
+        "enum" | "set" | "bit" | "year" => number("UNSIGNED"),
+        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => {
+            number(if column.column_type.contains("unsigned") {
+                "UNSIGNED"
+            } else {
+                "SIGNED"
+            })
+        }
+        "float" | "double" => number("DOUBLE"),
+        "decimal" => number(column.column_type.split(' ').next().unwrap_or("DECIMAL")),
+        "time" => number("TIME(6)"),
+        kind if kind.contains("binary") || kind.contains("blob") => {
+            (format!("hex({name})"), format!("unhex({param})"))
+        }
+        _ => (format!("CAST({name} AS CHAR)"), param.to_owned()),
+    }
+}
+
+impl BinlogChanges {
+    async fn read_chunk(
+        &self,
+        conn: &mut Conn,
+        table: &str,
+        after: Option<&KeyCursor>,
+    ) -> Result<RowChunk, Error> {
+        let gone = || {
+            refusal(format!(
+                "the table {table} is gone. Create it, or remove it from `capture`"
+            ))
+        };
+        let [database, name] = &split_table_name(table).ok_or_else(gone)?;
+        // The lock that any statement takes keeps the definition as it is until the commit.
+        let quoted = [database, name]
+            .map(|part| Dialect::Mysql.quote(part))
+            .join(".");
+        conn.begin().await?;
+        conn.allow_idle(conn.deadline).await?;
+        conn.script(&format!("SELECT 1 FROM {quoted} LIMIT 0"))
+            .await?;
+        let (definition, estimate) = Definition::read(conn, database, name)
+            .await?
+            .ok_or_else(gone)?;
+        definition.check(&self.setup.options)?;
+        let shape = Arc::new(self.setup.shape(&definition));
+
+        let key = Vec::from_iter(
+            definition
+                .key
+                .iter()
+                .filter_map(|name| definition.column(name)),
+        );
+        let order = key.iter().map(|column| {
+            format!(
+                "{} {} {:?}",
+                column.name, column.column_type, column.collation
+            )
+        });
+        let order = Vec::from_iter(order).join(", ");
+        let after = after.filter(|cursor| cursor.order == order);
+        let limit = after.map_or(0, |_| self.fitting.load(Relaxed));
+        let limit = if limit == 0 { FIRST_ROWS } else { limit };
+        let fields = shape.table.fields.iter();
+        let mut selected = Vec::from_iter(fields.map(|field| Dialect::Mysql.quote(&field.name)));
+        let (mut sorted, mut equal, mut ranges) = (Vec::new(), String::new(), Vec::new());
+        for (column, number) in key.iter().zip(1..) {
+            let (name, (text, value)) = (
+                Dialect::Mysql.quote(&column.name),
+                cursor_forms(column, &format!("${number}")),
+            );
+            ranges.push(format!("({equal}{name} > {value})"));
+            equal += &format!("{name} = {value} AND ");
+            selected.push(text);
+            sorted.push(name);
+        }
+        let condition = after.map_or("true".to_owned(), |_| ranges.join(" OR "));
+        let (selected, sorted) = (selected.join(", "), sorted.join(", "));
+        let select = format!(
+            "SELECT {selected} FROM {quoted} FORCE INDEX (PRIMARY) WHERE {condition} ORDER BY {sorted} LIMIT {limit}"
+        );
+        let params = Vec::from_iter(
+            after
+                .iter()
+                .flat_map(|cursor| &cursor.values)
+                .map(Value::from),
+        );
+        let rows = conn.query_bounded(&select, &params, CHUNK.bytes).await?;
+        conn.commit().await?;
+
+        let bytes: usize = rows.iter().map(|row| row.size()).sum();
+        let mut next = None;
+        if let Some(last) = rows
+            .last()
+            .filter(|_| rows.len() == limit || bytes >= CHUNK.bytes)
+        {
+            let values =
+                (shape.table.fields.len()..last.0.len()).map(|at| last.text(at).map(str::to_owned));
+            next = Some(KeyCursor {
+                order,
+                values: values.collect::<Result<_, _>>()?,
+            });
+            // In powers of two, so that few statements are prepared.
+            let fitting =
+                (CHUNK.bytes / 2 / bytes.div_ceil(rows.len()).max(1)).clamp(1, CHUNK.events);
+            self.fitting.store(1 << fitting.ilog2(), Relaxed);
+        }
+        let events = rows
+            .into_iter()
+            .map(|row| shape.row(&cells(&texts(&shape, &row.0))))
+            .collect();
+        Ok(RowChunk {
+            shape,
+            events,
+            next,
+            estimate,
+        })
+    }
+}
+
+#[async_trait]
+impl ChangeLog for BinlogChanges {
+    async fn watermark(&self, token: &str) -> Result<(), Fault> {
+        self.setup.server.watermark(token).await
+    }
+
+    /// The binlog can be ahead of what a query sees, so a commit of our own comes first.
+    async fn chunk(
+        &self,
+        table: &str,
+        after: Option<&KeyCursor>,
+    ) -> Result<Option<RowChunk>, Fault> {
+        self.watermark("").await?;
+        let work = |mut conn: Conn| async move {
+            match self.read_chunk(&mut conn, table, after).await {
+                Err(error) if error.kind == ErrorKind::Contention => {
+                    tracing::warn!("the snapshot of {table} waits for a lock on it");
+                    Ok(None)
+                }
+                other => other.map(Some),
+            }
+        };
+        self.setup.server.database.with(work).await
+    }
+
+    async fn verify(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Reader for BinlogChanges {
+    async fn read(&self, room: Room) -> Result<Read, Fault> {
+        self.tail.read(room).await
+    }
+
+    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
+        self.tail.settle(positions).await
+    }
+
+    async fn tend(&self) -> Result<(), Fault> {
+        self.tail.tend().await
+    }
+
+    async fn close(&self) -> Result<(), Fault> {
+        self.tail.close().await
+    }
+}

@@ -1,0 +1,38 @@
+//! The server and options that a term captures with.
+
+use std::sync::Arc;
+
+use super::{catalog::Definition, fields};
+use crate::source::{
+    capture::{CaptureOptions, TableEncoder},
+    mysql::binlog::{Server, WATERMARKS, Watched},
+};
+
+/// What stays the same for a term.
+pub(super) struct TermSetup {
+    pub server: Server,
+    pub pipeline: String,
+    pub options: Arc<CaptureOptions>,
+    /// The CloudEvents `source`.
+    pub source: String,
+    /// The URL's database.
+    pub home: String,
+}
+
+impl TermSetup {
+    pub fn shape(&self, table: &Definition) -> TableEncoder {
+        let columns = table.captured(&self.options).into_iter();
+        let fields = columns.map(|column| fields::from_catalog(column, self.server.mariadb));
+        fields::shape(&self.source, table, fields.collect(), &table.key)
+    }
+
+    pub fn watched(&self, tables: &[Definition]) -> Vec<Watched> {
+        let names = tables
+            .iter()
+            .map(|table| (&table.database, table.name.as_str()));
+        let names = names.chain([(&self.home, WATERMARKS)]);
+        names
+            .map(|(database, name)| self.server.watch(database, name, false))
+            .collect()
+    }
+}

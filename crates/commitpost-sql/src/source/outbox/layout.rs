@@ -1,0 +1,494 @@
+//! How the rows of an outbox table become events, whether they are polled or read from the log.
+
+use std::collections::HashSet;
+
+use commitpost::{
+    params,
+    sql::{Dialect, Error, ErrorKind, Executor, Statements, Value},
+};
+use commitpost_core::{Column, Event, Version};
+use commitpost_formats::cloudevents::{JSON, extensions_from_headers, json_data};
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+
+use super::mapping::{Mapping, ROLES, Role};
+use crate::{
+    db::{Conn, hex, mysql, text_or_hex},
+    schema,
+};
+
+const SQL: Statements = Statements(include_str!("layout.sql"));
+
+#[derive(Clone, Debug)]
+pub struct TableColumn {
+    pub name: String,
+    /// As the database spells it, in lower case and without a length.
+    pub type_name: String,
+    pub not_null: bool,
+    /// PostgreSQL's type modifier.
+    pub modifier: Option<i32>,
+}
+
+impl TableColumn {
+    pub fn is_integer(&self) -> bool {
+        let name = self.type_name.split([' ', '(']).next().unwrap_or_default();
+        [
+            "integer",
+            "bigint",
+            "smallint",
+            "int",
+            "tinyint",
+            "mediumint",
+        ]
+        .contains(&name)
+    }
+
+    pub fn is_binary(&self) -> bool {
+        ["bytea", "binary", "varbinary"].contains(&self.type_name.as_str())
+            || self.type_name.contains("blob")
+    }
+
+    /// Whether its values are read as text, which a database need not have checked.
+    fn is_text(&self, dialect: Dialect) -> bool {
+        let name = self.type_name.as_str();
+        let kinds = ["char", "text", "clob", "json"];
+        match dialect {
+            Dialect::Mysql | Dialect::Sqlite => kinds.iter().any(|kind| name.contains(kind)),
+            Dialect::Postgres => {
+                let is_time = name.starts_with("timestamp with");
+                !(self.is_binary()
+                    || self.is_integer()
+                    || is_time
+                    || ["boolean", "uuid"].contains(&name))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// The table's full name, quoted for SQL.
+    pub table: String,
+    /// Whether it is the outbox that `init` made.
+    pub own: bool,
+    /// The columns that [`Layout::event`] takes.
+    pub columns: Vec<TableColumn>,
+    /// Whether an event id can come back once its row is deleted.
+    pub reuses_ids: bool,
+    /// The places in `columns` of those that hold text.
+    pub(crate) texts: Vec<usize>,
+    /// Set if the server cannot send all of its text, which must then be read as bytes.
+    unchecked: Option<crate::db::postgres::UncheckedText>,
+    lean: bool,
+    shares: bool,
+    /// On MySQL, the index that finds a row by its id. A scan would wait for writers' locks.
+    pub id_index: Option<String>,
+    name: String,
+    source: String,
+    roles: [Option<usize>; ROLES.len()],
+}
+
+impl Layout {
+    pub async fn discover(conn: &mut Conn, mapping: &Mapping) -> Result<Self, Error> {
+        let own_table = conn.dialect().render("commitpost.outbox");
+        let wanted = mapping.table.as_ref().unwrap_or(&own_table);
+        let mut name = params![wanted].to_vec();
+        if conn.dialect() == Dialect::Mysql {
+            let (database, table) = mysql::names::table(wanted);
+            name = params![table, database].into();
+        }
+        let rows = match conn.rows(SQL, "columns", &name).await {
+            // Before version 16, PostgreSQL raises this for text that cannot be a name.
+            Err(error) if error.code.as_deref() == Some("42602") => Vec::new(),
+            rows => rows?,
+        };
+        let Some(first) = rows.first() else {
+            let advice = mapping
+                .table
+                .as_ref()
+                .map(|_| ". Create it, or correct `table`");
+            let text = format!(
+                "the table {wanted} does not exist{}",
+                advice.unwrap_or_default()
+            );
+            return Err(Error::new(ErrorKind::Missing, text));
+        };
+        let mut layout = Self {
+            table: first.text(0)?.to_owned(),
+            own: mapping.table.is_none(),
+            columns: Vec::new(),
+            reuses_ids: false,
+            texts: Vec::new(),
+            unchecked: conn.unchecked_text(),
+            lean: mapping.lean,
+            shares: true,
+            id_index: None,
+            name: first.text(1)?.to_owned(),
+            source: schema::source(conn).await?,
+            roles: [None; ROLES.len()],
+        };
+        for row in &rows {
+            if !(layout.own && ["bucket", "late"].contains(&row.text(2)?)) {
+                layout.columns.push(TableColumn {
+                    name: row.text(2)?.to_owned(),
+                    type_name: row.text(3)?.to_owned(),
+                    not_null: row.int(4)? != 0,
+                    modifier: i32::try_from(row.int(5)?)
+                        .ok()
+                        .filter(|&modifier| modifier >= 0),
+                });
+            }
+        }
+        layout.assign(mapping)?;
+        let is_text = |&index: &usize| layout.columns[index].is_text(conn.dialect());
+        layout.texts = (0..layout.columns.len()).filter(is_text).collect();
+        layout.shares = layout.has_shared_column();
+        if let (Dialect::Mysql, Some(id)) = (conn.dialect(), layout.column(Role::Id)) {
+            name.push(id.name.as_str().into());
+            for row in conn.rows(SQL, "id_index", &name).await? {
+                layout.id_index = Some(row.text(0)?.to_owned());
+            }
+        }
+        if layout
+            .column(Role::EventId)
+            .is_some_and(TableColumn::is_integer)
+        {
+            // Two tables in one database count from 1 alike, and an inbox must tell them apart.
+            let name = percent_encoding::utf8_percent_encode(
+                &layout.table,
+                percent_encoding::NON_ALPHANUMERIC,
+            );
+            layout.source = format!("{}/{name}", layout.source);
+            layout.reuses_ids = conn
+                .row(SQL, "reuses_ids", &params![&layout.name])
+                .await?
+                .int(0)?
+                != 0;
+        }
+        Ok(layout)
+    }
+
+    /// The parameters that find the table in the catalog. On MySQL they are its name and its database.
+    pub(crate) fn catalog_name(&self, dialect: Dialect) -> Vec<Value> {
+        match dialect {
+            Dialect::Mysql => {
+                let (database, table) = mysql::names::table(&self.table);
+                params![table, database].into()
+            }
+            Dialect::Postgres | Dialect::Sqlite => params![&self.table].into(),
+        }
+    }
+
+    /// Whether PostgreSQL could fail on a value of this column, were it asked for text.
+    pub(crate) fn is_unchecked(&self, column: &TableColumn) -> bool {
+        self.unchecked.is_some() && column.is_text(Dialect::Postgres)
+    }
+
+    /// The SQL that reads a column, given as `value`, whatever bytes it holds.
+    pub(crate) fn read(&self, column: &TableColumn, value: String) -> String {
+        match self.unchecked.filter(|_| self.is_unchecked(column)) {
+            Some(text) => text.bytes(&value),
+            None => value,
+        }
+    }
+
+    /// The place in `columns` of the column that has a role.
+    pub fn index(&self, role: Role) -> Option<usize> {
+        self.roles[role as usize]
+    }
+
+    pub fn column(&self, role: Role) -> Option<&TableColumn> {
+        self.index(role).map(|index| &self.columns[index])
+    }
+
+    /// Whether a column has a role in the event, and not only in polling for it.
+    pub fn makes_event(&self, index: usize) -> bool {
+        let mut roles = ROLES.iter().map(|&(role, ..)| role);
+        roles.any(|role| {
+            !matches!(role, Role::Marker | Role::Order) && self.index(role) == Some(index)
+        })
+    }
+
+    /// The columns whose values no sink ever gets.
+    pub fn unread(&self) -> impl Iterator<Item = &TableColumn> {
+        let is_further =
+            |index| !(self.own || self.lean) && self.index(Role::Marker) != Some(index);
+        let unread = (0..self.columns.len())
+            .filter(move |&index| !self.makes_event(index) && !is_further(index));
+        unread.map(|index| &self.columns[index])
+    }
+
+    /// The event in a row, given a value for each of `columns`: bytes for a binary column, and text
+    /// or the driver's own form for any other. A value that makes no sense gives a `defect`.
+    pub fn event(&self, values: Vec<Value>) -> Event {
+        self.event_with_blobs(values, 0)
+    }
+
+    /// SQLite lets any column hold bytes. `blobs` has a bit for each of `texts` that does so on purpose.
+    pub(crate) fn event_with_blobs(&self, mut values: Vec<Value>, blobs: u64) -> Event {
+        let garbled = self.decode(&mut values, blobs);
+        let mut event = Event::new("", &self.source, "");
+        if !(self.own || self.lean) {
+            event.columns = self.further_columns(&values);
+        }
+        event.time = self
+            .index(Role::Time)
+            .and_then(|index| time(&self.columns[index], &values[index]));
+        let mut cells = RowValues {
+            layout: self,
+            values: &mut values,
+            defect: None,
+        };
+        event.id = cells.text(Role::EventId).unwrap_or_default();
+        if event.id.is_empty() {
+            event.id = cells.text(Role::Id).unwrap_or_default();
+        }
+        event.event_type = cells
+            .text(Role::EventType)
+            .unwrap_or_else(|| "event".to_owned());
+        event.aggregate_type = cells
+            .text(Role::AggregateType)
+            .or_else(|| Some(self.name.clone()));
+        event.subject = cells.text(Role::AggregateId);
+        event.version = cells.number(Role::Version).map(Version);
+        let one_less = event
+            .version
+            .map(|version| Version(version.0.saturating_sub(1)));
+        event.previous = cells.number(Role::Previous).map(Version).or(one_less);
+        event.schema_version = cells.number(Role::SchemaVersion);
+        event.tombstone = match cells.take(Role::Tombstone) {
+            Value::Int(flag) => flag != 0,
+            Value::Text(flag) => ["t", "true", "1"].contains(&flag.as_str()),
+            Value::Bytes(bit) => bit == [1],
+            Value::Null => false,
+        };
+        if let Some(headers) = cells.text(Role::Headers) {
+            event.extensions = extensions_from_headers(&headers);
+        }
+        let content_type = cells.text(Role::ContentType);
+        let payloads = [Role::Payload, Role::PayloadBytes].map(|role| (role, cells.take(role)));
+        if let Some((role, payload)) = payloads
+            .into_iter()
+            .find(|(_, value)| *value != Value::Null)
+        {
+            event.data = bytes(payload);
+            event.content_type =
+                content_type.or_else(|| Some(self.media_type(role, &event).to_owned()));
+        }
+        event.defect = garbled.or(cells.defect);
+        if event.id.is_empty() || event.event_type.is_empty() {
+            event.defect = Some(format!(
+                "the row in {} has no event id or an empty type",
+                self.table
+            ));
+        }
+        event
+    }
+
+    /// Turns text that came as bytes into text, and names a column of the event where that fails.
+    fn decode(&self, values: &mut [Value], blobs: u64) -> Option<String> {
+        let mut defect = None;
+        for (bit, &index) in self.texts.iter().enumerate() {
+            let is_blob = blobs.unbounded_shr(bit as u32) & 1 == 1;
+            let (Value::Bytes(bytes), false) = (&mut values[index], is_blob) else {
+                continue;
+            };
+            values[index] = match String::from_utf8(std::mem::take(bytes)) {
+                Ok(text) => Value::Text(text),
+                Err(error) => {
+                    let (name, at) = (&self.columns[index].name, error.utf8_error().valid_up_to());
+                    if self.unread().all(|column| column.name != *name) {
+                        defect = Some(format!("the column {name} is not UTF-8 text, at byte {at}"));
+                    }
+                    Value::Bytes(error.into_bytes())
+                }
+            };
+        }
+        defect
+    }
+
+    /// Whether some column is read for two roles. An id that is the event id is read only once.
+    fn has_shared_column(&self) -> bool {
+        let own_id = self.index(Role::Id) != self.index(Role::EventId);
+        let roles = ROLES.iter().map(|&(role, ..)| role);
+        let read = roles.filter(|&role| role != Role::Order && (role != Role::Id || own_id));
+        let mut seen = HashSet::new();
+        !read
+            .filter_map(|role| self.index(role))
+            .all(|index| seen.insert(index))
+    }
+
+    fn assign(&mut self, mapping: &Mapping) -> Result<(), Error> {
+        let find = |name: &str| self.columns.iter().position(|column| column.name == name);
+        let mut roles = self.roles;
+        for (role, key, aliases) in ROLES {
+            roles[role as usize] = match mapping.columns.iter().find(|(mapped, _)| *mapped == role)
+            {
+                Some((_, name)) if name.is_empty() => None,
+                Some((_, name)) => Some(
+                    find(name)
+                        .ok_or_else(|| self.refuse(&format!("has no column {name:?}"), key))?,
+                ),
+                None => [key].iter().chain(aliases).find_map(|name| find(name)),
+            };
+        }
+        self.roles = roles;
+        let counter = self
+            .index(Role::Id)
+            .filter(|&index| self.columns[index].is_integer());
+        // As text, version 10 would sort before version 9.
+        let version = self.index(Role::Version).filter(|&index| {
+            let kind = &self.columns[index].type_name;
+            !kind.contains("text") && !kind.contains("char")
+        });
+        let natural = if self.own {
+            counter
+        } else {
+            version.or(counter)
+        };
+        self.roles[Role::Order as usize] = self.index(Role::Order).or(natural);
+        self.roles[Role::EventId as usize] = self.index(Role::EventId).or(self.index(Role::Id));
+        self.roles[Role::Id as usize] = self.index(Role::Id).or(self.index(Role::EventId));
+        let keyless = mapping
+            .columns
+            .contains(&(Role::AggregateId, String::new()));
+        if self.index(Role::EventId).is_none() {
+            Err(self.refuse("has no column that identifies an event", "event_id"))
+        } else if self
+            .index(Role::Payload)
+            .or(self.index(Role::PayloadBytes))
+            .is_none()
+        {
+            Err(self.refuse("has no payload column", "payload"))
+        } else if self.index(Role::AggregateId).is_none() && !keyless {
+            let problem =
+                "has no column for the key that events are ordered by (\"\" means no order)";
+            Err(self.refuse(problem, "aggregate_id"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The error for a table that needs `key` in its mapping.
+    pub(crate) fn refuse(&self, problem: &str, key: &str) -> Error {
+        let names: Vec<_> = self
+            .columns
+            .iter()
+            .map(|column| column.name.as_str())
+            .collect();
+        let text = format!(
+            "the table {} {problem}. Set columns = {{ {key} = \"NAME\" }} to one of: {}",
+            self.table,
+            names.join(", ")
+        );
+        Error::new(ErrorKind::Statement, text)
+    }
+
+    fn media_type(&self, role: Role, event: &Event) -> &'static str {
+        let column = self.column(role);
+        if role == Role::PayloadBytes || column.is_some_and(TableColumn::is_binary) {
+            "application/octet-stream"
+        } else if self.own
+            || column.is_some_and(|c| c.type_name.starts_with("json"))
+            || json_data(event).is_some()
+        {
+            JSON
+        } else {
+            "text/plain; charset=utf-8"
+        }
+    }
+
+    /// Every column but the marker. The payload's gives only its type, since its value is the data.
+    fn further_columns(&self, values: &[Value]) -> Vec<Column> {
+        let all = self.columns.iter().zip(values).enumerate();
+        let kept = all.filter(|(index, _)| Some(*index) != self.index(Role::Marker));
+        kept.map(|(index, (column, value))| Column {
+            name: column.name.clone(),
+            type_name: column.type_name.clone(),
+            modifier: column.modifier,
+            not_null: column.not_null,
+            value: match value {
+                _ if Some(index) == self.index(Role::Payload) => None,
+                Value::Null => None,
+                Value::Int(number) => Some(number.to_string()),
+                Value::Text(text) => Some(text.clone()),
+                Value::Bytes(bytes) => Some(format!("\\x{}", hex(bytes))),
+            },
+        })
+        .collect()
+    }
+}
+
+/// One row's values, by role.
+struct RowValues<'a> {
+    layout: &'a Layout,
+    values: &'a mut [Value],
+    defect: Option<String>,
+}
+
+impl RowValues<'_> {
+    /// A column of a user's table can have several roles, and then only the payload is moved out.
+    fn take(&mut self, role: Role) -> Value {
+        match self.layout.index(role) {
+            Some(index) if !self.layout.shares || role == Role::Payload => {
+                std::mem::take(&mut self.values[index])
+            }
+            Some(index) => self.values[index].clone(),
+            None => Value::Null,
+        }
+    }
+
+    fn text(&mut self, role: Role) -> Option<String> {
+        match self.take(role) {
+            Value::Null => None,
+            Value::Int(number) => Some(number.to_string()),
+            Value::Text(text) => Some(text),
+            Value::Bytes(bytes) => Some(text_or_hex(bytes)),
+        }
+    }
+
+    fn number<T: std::str::FromStr + TryFrom<i64>>(&mut self, role: Role) -> Option<T> {
+        let number = match self.take(role) {
+            Value::Null => return None,
+            Value::Int(number) => number.try_into().ok(),
+            Value::Text(text) => text.parse().ok(),
+            Value::Bytes(_) => None,
+        };
+        if let (None, Some(column)) = (&number, self.layout.column(role)) {
+            self.defect = Some(format!(
+                "the column {} is not a whole number from 0 up",
+                column.name
+            ));
+        }
+        number
+    }
+}
+
+fn bytes(value: Value) -> Vec<u8> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Int(number) => number.to_string().into_bytes(),
+        Value::Text(text) => text.into_bytes(),
+        Value::Bytes(bytes) => bytes,
+    }
+}
+
+/// A time without a zone is taken as UTC. One that RFC 3339 cannot express is left out.
+pub(crate) fn time(column: &TableColumn, value: &Value) -> Option<Timestamp> {
+    let time = match value {
+        Value::Int(micros) if column.type_name == "timestamp with time zone" => {
+            Timestamp::from_microsecond(*micros).ok()
+        }
+        Value::Text(text) => {
+            let unzoned = || {
+                Offset::UTC
+                    .to_timestamp(text.parse::<DateTime>().ok()?)
+                    .ok()
+            };
+            text.parse().ok().or_else(unzoned)
+        }
+        Value::Bytes(bytes) => self::time(column, &str::from_utf8(bytes).ok()?.into()),
+        Value::Null | Value::Int(_) => None,
+    };
+    const YEAR_ONE: i64 = -62_135_596_800;
+    time.filter(|time| time.as_second() >= YEAR_ONE)
+}

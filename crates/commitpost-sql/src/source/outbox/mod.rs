@@ -1,0 +1,14 @@
+//! Outbox tables, ours and users' own: what their rows mean, who reads them, and pruning ours.
+
+mod archive;
+pub(super) mod layout;
+mod mapping;
+mod marker;
+pub(super) mod mysql_ids;
+pub(super) mod postgres_proof;
+pub mod readers;
+
+pub use archive::{Archive, Entry, Shortfall};
+pub use layout::{Layout, TableColumn};
+pub use mapping::{Mapping, Role};
+pub(crate) use marker::marker;

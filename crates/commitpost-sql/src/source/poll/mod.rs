@@ -1,0 +1,10 @@
+//! `mode = "poll"`: an outbox's pending rows, read by queries and marked once they are settled.
+
+mod in_flight;
+mod queries;
+mod scan;
+mod source;
+mod ties;
+mod trial;
+
+pub(crate) use source::PollSource;

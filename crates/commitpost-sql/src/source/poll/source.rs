@@ -1,0 +1,203 @@
+//! The source that polls an outbox table.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use commitpost::sql::{Error, Executor, Value};
+use commitpost_core::{
+    Context, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term,
+};
+use tokio::sync::OnceCell;
+
+use super::{
+    queries::Queries,
+    scan::{PollOptions, PollReader, is_drained},
+    ties::Ties,
+    trial,
+};
+use crate::{
+    db::{Conn, Database},
+    source::{
+        mysql,
+        outbox::{Layout, Mapping, Role, layout, readers},
+        postgres,
+    },
+};
+
+pub struct PollSource {
+    database: Database,
+    pipeline: String,
+    store: Arc<dyn Store>,
+    mapping: Mapping,
+    delete: bool,
+    options: PollOptions,
+    /// Where a drain ends. It is read once, however many terms the drain takes.
+    ceiling: OnceCell<Value>,
+}
+
+impl PollSource {
+    pub fn new(
+        database: Database,
+        settings: &mut Settings,
+        context: &Context,
+    ) -> Result<Self, Fault> {
+        let mut mapping = Mapping::new(settings)?;
+        mapping.lean = !context.wants_columns;
+        let delete =
+            settings.choice("after_ack", &[("mark", false), ("delete", true)])? == Some(true);
+        let mut options = PollOptions {
+            interval: settings
+                .interval("poll_interval")?
+                .unwrap_or(Duration::from_millis(100)),
+            retention: readers::retention(settings)?,
+        };
+        // Rows of our own outbox go only by pruning, which waits for the pipelines in log mode.
+        let own = mapping.table.is_none();
+        if delete && own {
+            options.retention = Duration::ZERO;
+        }
+        Ok(Self {
+            database,
+            pipeline: context.pipeline.clone(),
+            store: context.store.clone(),
+            mapping,
+            delete: delete && !own,
+            options,
+            ceiling: OnceCell::new(),
+        })
+    }
+
+    async fn study(&self, conn: &mut Conn) -> Result<(Layout, Queries), Error> {
+        let layout = Layout::discover(conn, &self.mapping).await?;
+        let ties = Ties::discover(conn, &layout).await?;
+        let queries = Queries::new(conn.dialect(), &layout, &ties, self.delete)?;
+        trial::check_policies(conn, &layout, &queries).await?;
+        Ok((layout, queries))
+    }
+
+    async fn ceiling(&self, conn: &mut Conn, queries: &Queries) -> Result<&Value, Error> {
+        let read = async {
+            let row = conn.query(&queries.ceiling, &[]).await?.pop();
+            Ok(row.and_then(|mut row| row.0.pop()).unwrap_or_default())
+        };
+        self.ceiling.get_or_try_init(|| read).await
+    }
+
+    fn describe_order(layout: &Layout) -> Finding {
+        let table = &layout.table;
+        let order = layout.column(Role::Order).map_or("", |column| &column.name);
+        if layout.own {
+            Finding::ok(format!(
+                "{table} can be polled, in version order for each aggregate"
+            ))
+        } else {
+            Finding::warn(format!(
+                "{table} can be polled, in the order of {order}. That is each key's true order only \
+                 if writers of one key take turns, for example by updating the aggregate's row \
+                 before they insert. An index on {order} over the pending rows keeps polling fast"
+            ))
+        }
+    }
+}
+
+#[async_trait]
+impl Source for PollSource {
+    fn sharing(&self) -> Sharing {
+        Sharing::Buckets
+    }
+
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        let store = term.store.clone();
+        if self.database.postgres().is_some() {
+            postgres::outbox::complete_proof(&self.database, &*store, &self.pipeline).await?;
+        }
+        let lease = term.lease.expect("buckets are always leased");
+        let work = |mut conn: Conn| async move {
+            let (layout, queries) = self.study(&mut conn).await?;
+            trial::settle_nothing(&mut conn, &queries).await?;
+            readers::join_as_poller(&mut conn, &layout, &self.pipeline, self.options.retention)
+                .await?;
+            postgres::outbox::leave_log_mode(&self.database, &*term.store, &layout).await;
+            let ceiling = match term.drain {
+                true => Some(self.ceiling(&mut conn, &queries).await?.clone()),
+                false => None,
+            };
+            let scanner = PollReader::new(
+                self.database.clone(),
+                (layout.clone(), queries),
+                self.options,
+                lease,
+                ceiling,
+            );
+            Ok((scanner, layout))
+        };
+        let (scanner, layout) = self.database.with(work).await?;
+        if self.database.mysql().is_some() {
+            mysql::outbox::leave_log_mode(&*store, &layout).await?;
+        }
+        Ok(Box::new(scanner))
+    }
+
+    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
+        let work = |mut conn: Conn| async move {
+            let (_, queries) = self.study(&mut conn).await?;
+            let ceiling = self.ceiling(&mut conn, &queries).await?;
+            is_drained(&mut conn, &queries, ceiling).await
+        };
+        self.database.with(work).await
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let work = |mut conn: Conn| async move {
+            let (layout, queries) = self.study(&mut conn).await?;
+            conn.query(&queries.oldest, &[]).await?;
+            trial::rehearse(&mut conn, &layout, &queries).await?;
+            readers::check_sole_poller(&mut conn, &layout, &self.pipeline).await?;
+            let mut findings = vec![Self::describe_order(&layout)];
+            findings.extend(
+                Ties::discover(&mut conn, &layout)
+                    .await?
+                    .doubt
+                    .map(Finding::warn),
+            );
+            Ok(findings)
+        };
+        match self.database.with(work).await {
+            Ok(findings) if self.database.mysql().is_some() => {
+                [findings, mysql::inspect(&self.database).await].concat()
+            }
+            Ok(findings) => findings,
+            Err(fault) => vec![Finding::fail(fault)],
+        }
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let work = |mut conn: Conn| async move {
+            let (layout, queries) = self.study(&mut conn).await?;
+            let mut report = Report::default();
+            report.fact("mode", "poll");
+            for row in conn.query(&queries.backlog, &[]).await? {
+                report.fact("backlog", row.int(0)?);
+            }
+            if let Some(row) = conn.query(&queries.oldest, &[]).await?.pop()
+                && let Some(time) = layout
+                    .column(Role::Time)
+                    .and_then(|column| layout::time(column, &row.0[0]))
+            {
+                let age = (row.int(1)? - time.as_millisecond()).max(0);
+                report.fact("oldest_pending_seconds", age as f64 / 1000.0);
+            }
+            readers::report(&mut conn, &layout, &mut report).await?;
+            Ok(report)
+        };
+        self.database.with(work).await
+    }
+
+    async fn remove(&self) -> Result<Vec<String>, Fault> {
+        let work = |mut conn: Conn| async move { readers::leave(&mut conn, &self.pipeline).await };
+        let mut removed = postgres::log::release(&self.database, &*self.store).await?;
+        let left = self.database.with(work).await?;
+        removed.extend(left.then(|| "its claim on the outbox".to_owned()));
+        Ok(removed)
+    }
+}

@@ -1,0 +1,225 @@
+//! Turns the log's changes into events.
+//!
+//! A change's version is its generation, its transaction's commit position and its place among that
+//! transaction's changes. The place is counted before anything is left out, and a transaction is
+//! only ever read from its start, so a second reading gives the same versions and ids (G4).
+
+use std::{collections::HashMap, sync::Arc};
+
+use async_trait::async_trait;
+use commitpost_core::{Event, Fault, Room};
+use jiff::Timestamp;
+
+use super::{
+    catalog::{Catalog, Definition},
+    garbled,
+    unseen::Unseen,
+};
+use crate::{
+    db::{
+        Conn, Database,
+        postgres::replication::{
+            Lsn,
+            pgoutput::{self, Datum, Message, Relation, Tuple},
+        },
+    },
+    source::{
+        capture::{Cell, ChangeStamp, Generations, OldRow, Outline, TableEncoder, watermark},
+        postgres::log::{WalChange, WalDecoder},
+    },
+};
+
+/// The prefix of our watermarks in the log.
+pub(super) const WATERMARK: &str = "commitpost.watermark";
+
+pub(super) struct Changes {
+    pub database: Database,
+    pub catalog: Arc<Catalog>,
+    pub generations: Generations,
+    pub unseen: Arc<Unseen>,
+    /// Each table's key as it was last seen, by name.
+    pub keys: HashMap<String, Vec<String>>,
+    /// None for a table that is published and not captured.
+    pub relations: HashMap<u32, Option<Described>>,
+    /// The transaction under way, and how many changes it has had.
+    pub counted: (Lsn, u32),
+}
+
+pub(super) struct Described {
+    shape: TableEncoder,
+    width: usize,
+    /// A partition can log only its key while its root claims the whole row.
+    trusts_old_rows: bool,
+}
+
+impl Changes {
+    fn described(&self, relation: u32) -> Result<Option<&Described>, Fault> {
+        let unknown = || Fault::outage(format!("the server did not describe the table {relation}"));
+        self.relations
+            .get(&relation)
+            .map(Option::as_ref)
+            .ok_or_else(unknown)
+    }
+}
+
+impl Described {
+    fn cells<'a>(&self, tuple: Tuple<'a>) -> Result<Vec<Cell<'a>>, Fault> {
+        if tuple.len() != self.width {
+            let (name, given, width) = (&self.shape.name, tuple.len(), self.width);
+            let text = format!("the server sent {given} values for the {width} columns of {name}");
+            return Err(Fault::Outage(text));
+        }
+        let cell = |datum| match datum {
+            Datum::Null => Cell::Null,
+            Datum::Unchanged => Cell::Unchanged,
+            Datum::Text(text) => Cell::Text(text),
+            Datum::Garbled(_) => unreachable!("it has been given a stand-in"),
+        };
+        Ok(tuple.into_iter().map(cell).collect())
+    }
+
+    /// The cells, and whether they are the whole row.
+    fn old<'a>(&self, old: pgoutput::Old<'a>) -> Result<(Vec<Cell<'a>>, bool), Fault> {
+        match old {
+            pgoutput::Old::Key(tuple) => Ok((self.cells(tuple)?, false)),
+            pgoutput::Old::Row(tuple) => Ok((self.cells(tuple)?, self.trusts_old_rows)),
+        }
+    }
+}
+
+fn as_old<'a>((cells, whole): &'a (Vec<Cell<'a>>, bool)) -> OldRow<'a> {
+    match whole {
+        true => OldRow::Whole(cells),
+        false => OldRow::Key(cells),
+    }
+}
+
+#[async_trait]
+impl WalDecoder for Changes {
+    /// The plan keeps track of snapshots.
+    async fn backlog(&mut self, _: Room, _: &mut Vec<Event>) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
+
+    async fn describe(&mut self, relation: Relation) -> Result<(), Fault> {
+        let catalog = &*self.catalog;
+        let Some(captured) = catalog.tables.iter().find(|table| table.oid == relation.id) else {
+            self.relations.insert(relation.id, None);
+            return Ok(());
+        };
+        let former = self.keys.get(&captured.name).map_or(&[][..], Vec::as_slice);
+        let relation = &relation;
+        let work = |conn: Conn| async move {
+            let client = conn.postgres().expect("the source is PostgreSQL");
+            let table = Definition::read(client, captured).await?;
+            Ok(Described {
+                shape: catalog
+                    .stream_shape(client, &table, relation, former)
+                    .await?,
+                width: relation.columns.len(),
+                trusts_old_rows: table.full || !table.partitioned,
+            })
+        };
+        let described = self.database.with(work).await?;
+        let key = Outline::of(&described.shape.table).key;
+        self.keys.insert(captured.name.clone(), key);
+        self.relations.insert(relation.id, Some(described));
+        Ok(())
+    }
+
+    fn translate(&mut self, change: WalChange<'_>, out: &mut Vec<Event>) -> Result<(), Fault> {
+        // A binding of its own lets the change borrow from `stand_ins`.
+        let mut change: WalChange<'_> = change;
+        let stray = change.message.values().filter_map(|datum| match *datum {
+            Datum::Garbled(bytes) => Some(garbled::text(bytes)),
+            Datum::Null | Datum::Unchanged | Datum::Text(_) => None,
+        });
+        let stand_ins = Vec::from_iter(stray);
+        if stand_ins.is_empty() {
+            return self.convert(change, out);
+        }
+        let stray = change
+            .message
+            .values()
+            .filter(|datum| matches!(datum, Datum::Garbled(_)));
+        for (datum, text) in stray.zip(&stand_ins) {
+            *datum = Datum::Text(text);
+        }
+        let first = out.len();
+        self.convert(change, out)?;
+        out[first..].iter_mut().for_each(garbled::mark);
+        Ok(())
+    }
+}
+
+impl Changes {
+    fn convert(&mut self, change: WalChange<'_>, out: &mut Vec<Event>) -> Result<(), Fault> {
+        let Some(transaction) = change.transaction else {
+            return Ok(());
+        };
+        let commit = transaction.commit;
+        let time = Timestamp::from_microsecond(transaction.time).ok();
+        let generation = self.generations.at(commit.0);
+        let mut count = || {
+            if self.counted.0 != commit {
+                self.counted = (commit, 0);
+                self.unseen.add(transaction.xid);
+            }
+            let too_many = || {
+                Fault::fatal(format!(
+                    "the transaction at {commit} has more changes than a version can count. Drop \
+                     the replication slot and run `commitpost rebuild`"
+                ))
+            };
+            self.counted.1 = self.counted.1.checked_add(1).ok_or_else(too_many)?;
+            Ok::<_, Fault>(ChangeStamp {
+                lsn: Some(change.at.0),
+                xid: Some(transaction.xid.into()),
+                ..ChangeStamp::new(generation, commit.0, self.counted.1, time)
+            })
+        };
+        match change.message {
+            Message::Insert { relation, new } => {
+                let stamp = count()?;
+                if let Some(table) = self.described(relation)? {
+                    out.push(table.shape.insert(&table.cells(new)?, stamp));
+                }
+            }
+            Message::Update { relation, old, new } => {
+                let stamp = count()?;
+                if let Some(table) = self.described(relation)? {
+                    let old = old.map(|old| table.old(old)).transpose()?;
+                    let mut new = table.cells(new)?;
+                    table
+                        .shape
+                        .update(old.as_ref().map(as_old), &mut new, stamp, out);
+                }
+            }
+            Message::Delete { relation, old } => {
+                let stamp = count()?;
+                if let Some(table) = self.described(relation)? {
+                    out.push(table.shape.delete(as_old(&table.old(old)?), stamp));
+                }
+            }
+            Message::Truncate { relations } => {
+                let stamp = count()?;
+                for relation in relations {
+                    out.extend(self.described(relation)?.map(|t| t.shape.truncate(stamp)));
+                }
+            }
+            Message::Emitted {
+                prefix, content, ..
+            } if prefix == WATERMARK.as_bytes() => {
+                let stamp = ChangeStamp::new(generation, commit.0, 0, time);
+                out.push(watermark(&String::from_utf8_lossy(content), stamp));
+            }
+            Message::Emitted { .. }
+            | Message::Type { .. }
+            | Message::Begin(_)
+            | Message::Commit { .. }
+            | Message::Origin { .. }
+            | Message::Relation(_) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! Reads a table in the order of its key, with `COPY`, whose text is the same as the log's.
+
+use std::{borrow::Cow, pin::Pin, sync::Arc, time::Duration};
+
+use commitpost::{
+    params,
+    sql::{Dialect, Error, ErrorKind},
+};
+use commitpost_core::Room;
+use futures_util::{StreamExt, TryStreamExt, stream::Fuse};
+use tokio_postgres::{Client, CopyOutStream};
+
+use super::{
+    SQL,
+    catalog::{Captured, Catalog, Definition, query_one, quoted},
+    garbled,
+};
+use crate::{
+    db::postgres::{
+        Session, Target,
+        replication::{PATIENCE, PINNED_SETTINGS, UNCHECKED_TEXT, within},
+    },
+    source::capture::{Cell, KeyCursor, RowChunk, TableEncoder},
+};
+
+/// How long the server may take over the next rows.
+const DEADLINE: Duration = Duration::from_secs(300);
+
+pub(super) async fn connect(target: &Target) -> Result<Session, Error> {
+    let session = within(PATIENCE, target.connect()).await?;
+    let settings = format!(
+        "{PINNED_SETTINGS}; {UNCHECKED_TEXT}; {}",
+        SQL.get(Dialect::Postgres, "session")
+    );
+    script(&session.client, &settings).await.map(|()| session)
+}
+
+pub(super) async fn script(client: &Client, sql: &str) -> Result<(), Error> {
+    within(PATIENCE, async { Ok(client.batch_execute(sql).await?) }).await
+}
+
+pub(super) async fn try_reading(
+    client: &Client,
+    catalog: &Catalog,
+    table: &Definition,
+) -> Result<(), Error> {
+    let (select, key) = (select(catalog, table), quoted(&table.key));
+    script(client, &format!("{select} ORDER BY {key} LIMIT 0")).await?;
+    find_operators(client, table).await
+}
+
+fn select(catalog: &Catalog, table: &Definition) -> String {
+    let columns = Vec::from_iter(catalog.columns(table).map(|column| column.name.clone()));
+    format!("SELECT {} FROM {}", quoted(&columns), table.captured.quoted)
+}
+
+/// Lets the open transaction compare the table's keys.
+async fn find_operators(client: &Client, table: &Definition) -> Result<(), Error> {
+    let about = params![table.captured.oid, Dialect::Postgres.list(&table.key)];
+    let found = query_one(client, "find_operators", &about).await?;
+    let Some(grant) = found.opt_text(1)? else {
+        return Ok(());
+    };
+    let name = &table.captured.quoted;
+    let text = format!("the keys of {name} cannot be compared. Run {grant};");
+    Err(Error::new(ErrorKind::Statement, text))
+}
+
+/// A table whose columns cannot change until the session's transaction ends.
+pub(super) struct Locked {
+    pub shape: Arc<TableEncoder>,
+    table: Definition,
+    select: String,
+}
+
+impl Locked {
+    pub async fn new(client: &Client, catalog: &Catalog, table: &Captured) -> Result<Self, Error> {
+        // Unlike LOCK TABLE, this is allowed to a user who may read only some columns.
+        script(client, &format!("SELECT FROM {} LIMIT 0", table.quoted)).await?;
+        let table = Definition::read(client, table).await?;
+        let name = &table.captured.quoted;
+        let keyless = || format!("{name} has lost its key. Add a primary key to it");
+        if let Some(flaw) = table
+            .barrier(catalog)?
+            .or(table.key.is_empty().then(keyless))
+        {
+            return Err(Error::new(ErrorKind::Statement, flaw));
+        }
+        Ok(Self {
+            shape: Arc::new(catalog.snapshot_shape(client, &table).await?),
+            select: select(catalog, &table),
+            table,
+        })
+    }
+
+    /// Fails if a column has gone since the transaction's snapshot.
+    pub async fn try_columns(&self, client: &Client) -> Result<(), Error> {
+        script(client, &format!("{} LIMIT 0", self.select)).await
+    }
+
+    pub async fn scan(
+        self,
+        client: &Client,
+        after: Option<&KeyCursor>,
+        limit: Option<usize>,
+    ) -> Result<Scan, Error> {
+        let (key, order) = (quoted(&self.table.key), self.table.order());
+        let condition = after.filter(|after| after.order == order).map(|after| {
+            let values = Vec::from_iter(after.values.iter().map(|value| garbled::literal(value)));
+            format!("WHERE ({key}) > ({})", values.join(", "))
+        });
+        if condition.is_some() {
+            find_operators(client, &self.table).await?;
+        }
+        let (select, condition) = (&self.select, condition.unwrap_or_default());
+        let most = limit.map_or("ALL".to_owned(), |limit| limit.to_string());
+        let copy = format!("COPY ({select} {condition} ORDER BY {key} LIMIT {most}) TO STDOUT");
+        let lines = within(DEADLINE, async { Ok(client.copy_out(&copy).await?) }).await?;
+        Ok(Scan {
+            shape: self.shape,
+            estimate: self.table.estimate,
+            order,
+            lines: Box::pin(lines.fuse()),
+        })
+    }
+}
+
+pub(super) struct Scan {
+    shape: Arc<TableEncoder>,
+    estimate: u64,
+    order: String,
+    lines: Pin<Box<Fuse<CopyOutStream>>>,
+}
+
+impl Scan {
+    /// Fills the room, unless the rows end first.
+    pub async fn next(&mut self, room: Room) -> Result<RowChunk, Error> {
+        let mut rows = RowChunk {
+            shape: self.shape.clone(),
+            events: Vec::with_capacity(room.events),
+            next: None,
+            estimate: self.estimate,
+        };
+        let (table, mut unescaped, mut bytes) = (&self.shape.table, String::new(), 0);
+        let work = async {
+            // The server sends each row as one message.
+            while let Some(line) = self.lines.try_next().await? {
+                let text = garbled::text(&line);
+                let is_garbled = matches!(text, Cow::Owned(_));
+                let line = text.strip_suffix('\n');
+                let cells = line.map(|line| cells(line, table.fields.len(), &mut unescaped));
+                let misfit = || Error::new(ErrorKind::Unavailable, "COPY sent a garbled row");
+                let cells = cells.filter(|cells| cells.len() == table.fields.len());
+                let cells = cells.ok_or_else(misfit)?;
+                let mut event = self.shape.row(&cells);
+                if is_garbled {
+                    garbled::mark(&mut event);
+                }
+                bytes += event.weight();
+                rows.events.push(event);
+                if rows.events.len() >= room.events || bytes >= room.bytes {
+                    let value = |&field: &usize| match cells[field] {
+                        Cell::Text(text) if is_garbled => Ok(garbled::key(text)),
+                        Cell::Text(text) => Ok(text.to_owned()),
+                        Cell::Null | Cell::Unchanged => Err(misfit()),
+                    };
+                    let values = table.key.iter().map(value).collect::<Result<_, _>>()?;
+                    let order = self.order.clone();
+                    rows.next = Some(KeyCursor { order, values });
+                    break;
+                }
+            }
+            Ok(rows)
+        };
+        within(DEADLINE, work).await
+    }
+
+    /// Lets the remaining rows go by.
+    pub async fn finish(mut self) -> Result<(), Error> {
+        let rest = async {
+            while self.lines.try_next().await?.is_some() {}
+            Ok(())
+        };
+        within(DEADLINE, rest).await
+    }
+}
+
+/// Splits a line of `COPY`'s text format.
+fn cells<'a>(line: &'a str, width: usize, unescaped: &'a mut String) -> Vec<Cell<'a>> {
+    let mut cells = Vec::with_capacity(width);
+    let is_escaped = |field: &str| field != "\\N" && field.contains('\\');
+    let mut ends = Vec::new();
+    unescaped.clear();
+    let has_escapes = line.contains('\\');
+    for field in line.split('\t') {
+        if has_escapes && is_escaped(field) {
+            unescape(field, unescaped);
+            ends.push((cells.len(), unescaped.len()));
+        }
+        cells.push(if field == "\\N" {
+            Cell::Null
+        } else {
+            Cell::Text(field)
+        });
+    }
+    let mut start = 0;
+    for (index, end) in ends {
+        cells[index] = Cell::Text(&unescaped[std::mem::replace(&mut start, end)..end]);
+    }
+    cells
+}
+
+fn unescape(mut field: &str, out: &mut String) {
+    while let Some((plain, rest)) = field.split_once('\\') {
+        out.push_str(plain);
+        let mut rest = rest.chars();
+        out.extend(rest.next().map(|escaped| match escaped {
+            'b' => '\x08',
+            'f' => '\x0c',
+            'n' => '\n',
+            'r' => '\r',
+            't' => '\t',
+            'v' => '\x0b',
+            itself => itself,
+        }));
+        field = rest.as_str();
+    }
+    out.push_str(field);
+}

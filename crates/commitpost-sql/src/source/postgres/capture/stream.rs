@@ -1,0 +1,147 @@
+//! One term on captured tables: the stream, its watermarks and the chunks between them.
+
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use commitpost::{
+    params,
+    sql::{Error, ErrorKind},
+};
+use commitpost_core::{Fault, Position, Read, Reader, Room};
+use tokio::sync::Mutex;
+
+use super::{
+    SQL,
+    catalog::Catalog,
+    changes::{Changes, WATERMARK},
+    copy::{self, Locked},
+    first::{Usage, until_in_the_way},
+    unseen::Unseen,
+};
+use crate::{
+    db::{Conn, postgres::Session},
+    source::{
+        capture::{ChangeLog, KeyCursor, RowChunk},
+        postgres::log::{Slot, SlotTail},
+    },
+};
+
+const CHUNK: Room = Room {
+    events: 8192,
+    bytes: 6 << 20,
+};
+
+/// A table's first chunk is small, since its rows may be large.
+const FIRST_ROWS: usize = 128;
+
+const FIRST_COMPLAINT: Duration = Duration::from_secs(2);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(30);
+
+pub(super) struct WalChanges {
+    pub slot: Arc<Slot>,
+    pub catalog: Arc<Catalog>,
+    pub tail: SlotTail<Changes>,
+    pub unseen: Arc<Unseen>,
+    pub first: Weak<Usage>,
+    pub chunking: Mutex<Chunking>,
+}
+
+#[derive(Default)]
+pub(super) struct Chunking {
+    /// Open while a table is under way, with the rows to ask for next.
+    session: Option<(Session, usize)>,
+    complain_at: Option<Instant>,
+}
+
+impl WalChanges {
+    async fn read_chunk(
+        &self,
+        chunking: &mut Chunking,
+        table: &str,
+        after: Option<&KeyCursor>,
+    ) -> Result<RowChunk, Error> {
+        let (session, events) = match chunking.session.take() {
+            Some(open) => open,
+            None => (copy::connect(self.slot.target()).await?, FIRST_ROWS),
+        };
+        let client = &session.client;
+        copy::script(client, "BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        let locked = Locked::new(client, &self.catalog, self.catalog.table(table)).await?;
+        let mut scan = locked.scan(client, after, Some(events)).await?;
+        let rows = scan.next(Room { events, ..CHUNK }).await?;
+        scan.finish().await?;
+        copy::script(client, "COMMIT").await?;
+        if rows.next.is_some() {
+            let bytes: usize = rows.events.iter().map(|event| event.weight()).sum();
+            let fitting = CHUNK.bytes / 8 * 7 / bytes.div_ceil(rows.events.len());
+            chunking.session = Some((session, fitting.clamp(1, CHUNK.events)));
+        }
+        Ok(rows)
+    }
+}
+
+#[async_trait]
+impl ChangeLog for WalChanges {
+    async fn watermark(&self, token: &str) -> Result<(), Fault> {
+        let message = &params![WATERMARK, token];
+        let work = |mut conn: Conn| async move { conn.rows(SQL, "watermark", message).await };
+        self.slot.database.with(work).await.map(drop)
+    }
+
+    async fn chunk(
+        &self,
+        table: &str,
+        after: Option<&KeyCursor>,
+    ) -> Result<Option<RowChunk>, Fault> {
+        let chunking = &mut *self.chunking.lock().await;
+        let obstacle = match self.unseen.remaining().await?.first() {
+            Some(xid) => {
+                format!("the transaction {xid} to end. See backend_xid in pg_stat_activity")
+            }
+            None => match self.read_chunk(chunking, table, after).await {
+                Ok(rows) => {
+                    chunking.complain_at = None;
+                    return Ok(Some(rows));
+                }
+                Err(error) if error.kind == ErrorKind::Contention => "a lock on it".to_owned(),
+                Err(error) => return Err(self.slot.database.fault(error)),
+            },
+        };
+        let now = Instant::now();
+        if now > *chunking.complain_at.get_or_insert(now + FIRST_COMPLAINT) {
+            tracing::warn!("the snapshot of {table} waits for {obstacle}");
+            chunking.complain_at = Some(now + COMPLAINT_INTERVAL);
+        }
+        Ok(None)
+    }
+
+    async fn verify(&self) -> Result<(), Fault> {
+        self.tail.check_tables().await
+    }
+}
+
+#[async_trait]
+impl Reader for WalChanges {
+    async fn read(&self, room: Room) -> Result<Read, Fault> {
+        self.tail.read(room).await
+    }
+
+    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
+        self.tail.settle(positions).await
+    }
+
+    async fn tend(&self) -> Result<(), Fault> {
+        tokio::select! {
+            result = self.tail.tend() => result,
+            result = self.unseen.keep_forgetting() => result,
+            result = until_in_the_way(&self.slot.database, &self.first) => result,
+        }
+    }
+
+    async fn close(&self) -> Result<(), Fault> {
+        self.tail.close().await
+    }
+}

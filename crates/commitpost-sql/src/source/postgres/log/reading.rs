@@ -1,0 +1,217 @@
+//! Follows the stream's transactions, and hands their changes to a feed.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use commitpost_core::{Event, Fault, Record, Room, Tracker};
+use tokio::time::sleep;
+
+use super::{
+    Slot,
+    checkpoint::SlotCheckpoint,
+    progress::{ResumePoint, SlotProgress},
+    slot::HEARTBEAT,
+};
+use crate::db::postgres::replication::{
+    Inbound, Lsn, PATIENCE,
+    pgoutput::{Message, Packet, Relation, Transaction},
+    within,
+};
+
+/// The server sends each message on its own. While we are this far behind, in microseconds, we
+/// let them gather for a moment, which saves both sides a wake-up for every few.
+const CATCHING_UP: i64 = 100_000;
+const GATHER: Duration = Duration::from_millis(1);
+
+/// An insert, update, delete, truncate or emitted message, or a type's name.
+pub struct WalChange<'a> {
+    pub message: Message<'a>,
+    pub at: Lsn,
+    /// None only for a message that was emitted outside any transaction.
+    pub transaction: Option<&'a Transaction>,
+}
+
+/// Turns changes into events.
+#[async_trait]
+pub trait WalDecoder: Send {
+    /// Called before the stream is read, while [`super::Claim::backlog`] says so. Adds rows from before
+    /// the slot, and says how far that gets, or None with the last.
+    async fn backlog(&mut self, room: Room, out: &mut Vec<Event>) -> Result<Option<String>, Fault>;
+
+    /// A table's columns, for the changes that follow.
+    async fn describe(&mut self, relation: Relation) -> Result<(), Fault>;
+
+    fn translate(&mut self, change: WalChange<'_>, out: &mut Vec<Event>) -> Result<(), Fault>;
+}
+
+pub(super) struct WalReader<F> {
+    pub inbound: Inbound,
+    pub feed: F,
+    pub in_backlog: bool,
+    slot: Arc<Slot>,
+    from: Lsn,
+    transaction: Option<Transaction>,
+    /// Whether that transaction has an event or a heartbeat.
+    matters: bool,
+    /// When the last transaction committed, in milliseconds.
+    time: i64,
+    catching_up: bool,
+    buffer_was_full: bool,
+}
+
+/// Why decoding stopped.
+pub(super) enum Pause {
+    /// The batch is full, or the drain is over.
+    Enough,
+    Starved,
+    Relation(Relation),
+    Ping,
+}
+
+pub(super) struct RecordBatch {
+    pub records: Vec<Record>,
+    pub room: Room,
+}
+
+impl RecordBatch {
+    pub fn add(&mut self, events: &mut Vec<Event>, tracker: &mut Tracker<ResumePoint>) {
+        for event in events.drain(..) {
+            self.room.events = self.room.events.saturating_sub(1);
+            self.room.bytes = self.room.bytes.saturating_sub(event.weight());
+            self.records.push(Record::new(event, tracker.issue()));
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.room.events == 0 || self.room.bytes == 0
+    }
+}
+
+impl<F: WalDecoder> WalReader<F> {
+    pub fn new(slot: Arc<Slot>, inbound: Inbound, feed: F, stored: &SlotCheckpoint) -> Self {
+        Self {
+            inbound,
+            feed,
+            in_backlog: stored.backlog.is_some(),
+            slot,
+            from: stored.lsn.unwrap_or_default(),
+            transaction: None,
+            matters: false,
+            time: stored.time,
+            catching_up: false,
+            buffer_was_full: false,
+        }
+    }
+
+    /// Adds rows from before the slot, and gives the place that follows them.
+    pub async fn backlog(
+        &mut self,
+        room: Room,
+        out: &mut Vec<Event>,
+    ) -> Result<ResumePoint, Fault> {
+        let further = self.feed.backlog(room, out).await?;
+        self.in_backlog = further.is_some();
+        let (lsn, time) = (self.from, self.time);
+        Ok(further.map_or(ResumePoint::Log { lsn, time }, ResumePoint::Backlog))
+    }
+
+    /// Decodes what has arrived.
+    pub fn decode(
+        &mut self,
+        progress: &mut SlotProgress,
+        batch: &mut RecordBatch,
+    ) -> Result<Pause, Fault> {
+        let (slot, after) = (&self.slot.name, progress.received);
+        let garbled = |flaw: &dyn std::fmt::Display| {
+            Fault::Fatal(format!(
+                "slot {slot}, after {after}: {flaw}. Nothing was skipped. Restart to read it \
+                 again; if that fails too, report it with the server's version"
+            ))
+        };
+        let mut events = Vec::new();
+        while !(batch.is_full() || progress.tracker.is_full() || progress.is_drained()) {
+            let Some(bytes) = self.inbound.packet().map_err(|e| self.slot.outage(e))? else {
+                return Ok(Pause::Starved);
+            };
+            let (at, sent, message) = match Packet::decode(bytes).map_err(|flaw| garbled(&flaw))? {
+                Packet::Data { at, sent, message } => (at, sent, message),
+                Packet::Keepalive { end, wants_reply } => {
+                    if self.transaction.is_none() {
+                        self.catching_up = false;
+                        progress.pass(end, self.time);
+                    }
+                    if wants_reply {
+                        return Ok(Pause::Ping);
+                    }
+                    continue;
+                }
+            };
+            let lag = self.transaction.map(|open| sent.saturating_sub(open.time));
+            self.catching_up = lag.map_or(self.catching_up, |lag| lag > CATCHING_UP);
+            match (message, self.transaction.as_ref()) {
+                (Message::Begin(transaction), None) => self.transaction = Some(transaction),
+                (Message::Commit { end }, Some(transaction)) => {
+                    self.time = transaction.time / 1000;
+                    self.transaction = None;
+                    progress.pass(end, self.time);
+                    if std::mem::take(&mut self.matters) {
+                        progress.due = end;
+                        self.slot.silences.store(0, Relaxed);
+                    }
+                }
+                (Message::Relation(relation), _) => return Ok(Pause::Relation(relation)),
+                (Message::Origin { .. }, _) => {}
+                (Message::Emitted { prefix, .. }, _) if prefix == HEARTBEAT.as_bytes() => {
+                    self.matters = true;
+                }
+                (
+                    message @ (Message::Insert { .. }
+                    | Message::Update { .. }
+                    | Message::Delete { .. }
+                    | Message::Truncate { .. }),
+                    transaction @ Some(_),
+                )
+                | (message @ (Message::Type { .. } | Message::Emitted { .. }), transaction) => {
+                    let change = WalChange {
+                        message,
+                        at,
+                        transaction,
+                    };
+                    self.feed.translate(change, &mut events)?;
+                    self.matters |= !events.is_empty();
+                    batch.add(&mut events, &mut progress.tracker);
+                }
+                (Message::Begin(_), Some(_)) => {
+                    return Err(garbled(&"the server sent Begin inside a transaction"));
+                }
+                (
+                    Message::Commit { .. }
+                    | Message::Insert { .. }
+                    | Message::Update { .. }
+                    | Message::Delete { .. }
+                    | Message::Truncate { .. },
+                    None,
+                ) => return Err(garbled(&"the server sent a change or Commit without Begin")),
+            }
+        }
+        Ok(Pause::Enough)
+    }
+
+    /// A server can be silent for long while it sifts a huge transaction, and starts that over for
+    /// a new connection. So each silence doubles the next deadline.
+    pub async fn receive(&mut self) -> Result<(), Fault> {
+        if self.catching_up && !self.buffer_was_full {
+            sleep(GATHER).await;
+        }
+        let deadline = PATIENCE * (1 << self.slot.silences.load(Relaxed).min(8));
+        let filled = within(deadline, async { Ok(self.inbound.fill().await) }).await;
+        if filled.is_err() {
+            self.slot.silences.fetch_add(1, Relaxed);
+        }
+        self.buffer_was_full = filled.flatten().map_err(|error| self.slot.outage(error))?;
+        Ok(())
+    }
+}

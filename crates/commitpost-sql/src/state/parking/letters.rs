@@ -1,0 +1,164 @@
+//! Dead letters as an operator sees them.
+
+use std::collections::BTreeMap;
+
+use commitpost::{
+    params,
+    sql::{Error, ErrorKind, Executor, Row, Statements, Value},
+};
+use commitpost_core::Event;
+use jiff::Timestamp;
+
+use crate::db::Conn;
+
+const SQL: Statements = Statements(include_str!("letters.sql"));
+
+#[derive(Clone, Debug)]
+pub enum Choice {
+    All,
+    /// An aggregate id.
+    Key(String),
+    /// An event id, or a dead letter's number.
+    Id(String),
+    Number(i64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Retry,
+    Discard,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    pub number: i64,
+    pub sink: String,
+    /// `dead` or `skipped`; `retry` or `discard` while a request waits for a relay.
+    pub state: String,
+    pub event_id: String,
+    pub event_type: String,
+    pub aggregate_type: Option<String>,
+    pub aggregate_id: Option<String>,
+    pub error: String,
+    pub attempts: i64,
+    pub parked_at: Timestamp,
+    /// The events held behind it.
+    pub held: i64,
+}
+
+impl DeadLetter {
+    /// The row's columns are the fields, in order.
+    pub(crate) fn read(row: &Row) -> Result<Self, Error> {
+        Ok(Self {
+            number: row.int(0)?,
+            sink: row.text(1)?.to_owned(),
+            state: row.text(2)?.to_owned(),
+            event_id: row.text(3)?.to_owned(),
+            event_type: row.text(4)?.to_owned(),
+            aggregate_type: row.opt_text(5)?.map(str::to_owned),
+            aggregate_id: row.opt_text(6)?.map(str::to_owned),
+            error: row.opt_text(7)?.unwrap_or_default().to_owned(),
+            attempts: row.int(8)?,
+            parked_at: Timestamp::from_millisecond(row.int(9)?).unwrap_or_default(),
+            held: row.int(10)?,
+        })
+    }
+}
+
+/// What is parked for one sink.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub dead_letters: i64,
+    pub held_events: i64,
+    pub held_keys: i64,
+}
+
+/// The next page of dead letters, which is empty at the end.
+pub async fn list(
+    conn: &mut Conn,
+    scope: &str,
+    choice: &Choice,
+    after: i64,
+) -> Result<Vec<DeadLetter>, Error> {
+    let (sql, params) = choose(conn, "list", scope, choice, after.into());
+    let rows = conn.query(&sql, &params).await?;
+    rows.iter().map(DeadLetter::read).collect()
+}
+
+pub async fn event(conn: &mut Conn, number: i64) -> Result<Event, Error> {
+    let row = conn.row(SQL, "event", &params![number]).await?;
+    Event::from_stored(row.bytes(0)?).map_err(|error| Error::new(ErrorKind::Data, error))
+}
+
+/// Records a request for the keys' owners, and returns how many dead letters it concerns.
+pub async fn request(
+    conn: &mut Conn,
+    scope: &str,
+    choice: &Choice,
+    request: Request,
+) -> Result<u64, Error> {
+    let state = match request {
+        Request::Retry => "retry",
+        Request::Discard => "discard",
+    };
+    let (sql, params) = choose(conn, "request", scope, choice, state.into());
+    conn.execute(&sql, &params).await
+}
+
+/// The numbers of the chosen letters that are to be retried. A relay may be sending them.
+pub async fn retrying(conn: &mut Conn, scope: &str, choice: &Choice) -> Result<Vec<i64>, Error> {
+    let (sql, params) = choose(conn, "in_state", scope, choice, "retry".into());
+    let rows = conn.query(&sql, &params).await?;
+    rows.iter().map(|row| row.int(0)).collect()
+}
+
+/// Of letters whose discard was requested: how many still wait for it, and how many were delivered.
+pub async fn undiscarded(conn: &mut Conn, numbers: &[i64]) -> Result<(i64, i64), Error> {
+    let list = conn.dialect().list(numbers.iter().copied());
+    let row = conn.row(SQL, "discards", &[list]).await?;
+    let (discarded, stored) = (row.int(0)?, row.int(1)?);
+    Ok((stored - discarded, numbers.len() as i64 - stored))
+}
+
+/// By sink.
+pub async fn count(conn: &mut Conn, scope: &str) -> Result<BTreeMap<String, Counts>, Error> {
+    let counts = |row: &Row| {
+        let counts = Counts {
+            dead_letters: row.int(1)?,
+            held_events: row.int(2)?,
+            held_keys: row.int(3)?,
+        };
+        Ok((row.text(0)?.to_owned(), counts))
+    };
+    conn.rows(SQL, "count", &params![scope])
+        .await?
+        .iter()
+        .map(counts)
+        .collect()
+}
+
+/// Deletes what is parked for one sink or for all, and returns the number of events.
+pub async fn forget(conn: &mut Conn, scope: &str, sink: Option<&str>) -> Result<u64, Error> {
+    conn.run(SQL, "forget", &params![scope, sink.unwrap_or_default()])
+        .await
+}
+
+fn choose(
+    conn: &Conn,
+    statement: &str,
+    scope: &str,
+    choice: &Choice,
+    last: Value,
+) -> (String, [Value; 5]) {
+    let dialect = conn.dialect();
+    let sql = SQL
+        .get(dialect, statement)
+        .replace("{chosen}", &SQL.get(dialect, "chosen"));
+    let (kind, text, number) = match choice {
+        Choice::All => ("all", "", 0),
+        Choice::Key(key) => ("key", key.as_str(), 0),
+        Choice::Id(id) => ("id", id.as_str(), id.parse().unwrap_or(0)),
+        Choice::Number(number) => ("number", "", *number),
+    };
+    (sql, params![scope, kind, text, number, last])
+}
