@@ -6,7 +6,7 @@ use commitpost_testkit::{Nats, Process};
 
 use crate::{
     relay::{LIMIT, Relay},
-    report::{Report, megabytes, per_second},
+    report::{Measure, Report, megabytes, per_second},
     workload,
 };
 
@@ -32,6 +32,7 @@ pub async fn run(report: &mut Report) {
         );
         let rate = per_second(events, started.elapsed());
         report.figure(&format!("audit of {sink}, events/s"), format!("{rate:.0}"));
+        report.sample(&format!("audit of {sink}, events/s"), Measure::Rate, rate);
         let peak = megabytes(audit.usage().peak_rss);
         report.at_most(&format!("audit of {sink}, peak memory in MB"), peak, 64.0);
     }
@@ -40,6 +41,7 @@ pub async fn run(report: &mut Report) {
     let replayed = relay.drain().await;
     let rate = per_second(events, replayed.time);
     report.figure("replay to file, events/s", format!("{rate:.0}"));
+    report.sample("replay to file, events/s", Measure::Rate, rate);
     let peak = megabytes(replayed.usage.peak_rss);
     report.at_most("replay to file, peak memory in MB", peak, 64.0);
 }

@@ -22,14 +22,19 @@ const KEYS: usize = 10_000;
 /// How many messages the client leaves unacknowledged.
 const WINDOW: usize = 1024;
 
-async fn drain_into(url: &str, events: usize) -> Drained {
+async fn drain_into(report: &mut Report, url: &str, events: usize) -> Drained {
     let (postgres, client) = workload::postgres().await;
     workload::fill_outbox(&client, events, KEYS).await;
     let source = postgres.url();
     let config = format!(
         "[pipelines.bench.source]\nurl = {source:?}\n[[pipelines.bench.sinks]]\nurl = {url:?}\n"
     );
-    Relay::new(&config).drain().await
+    let drained = Relay::new(&config).drain().await;
+    report.sample_run(
+        per_second(events, drained.time),
+        drained.usage.cpu.as_secs_f64(),
+    );
+    drained
 }
 
 /// A figure counts only if every event came once, each key's in version order.
@@ -66,9 +71,12 @@ pub async fn nats(report: &mut Report) {
     let (events, nats) = (report.scaled(100_000), Nats::new().await);
     nats.create_stream("ours", &["order.events"]).await;
     nats.create_stream("theirs", &["other.events"]).await;
-    let ours = drain_into(&nats.url(), events).await;
+    let ours = drain_into(report, &nats.url(), events).await;
     let messages = nats.messages("ours").await;
     assert_in_order(messages.iter().map(|m| &m.headers), "ce-", events);
+    if !report.wants_peers() {
+        return;
+    }
 
     let jetstream = &nats.jetstream().await;
     let prepare = |message: commitpost_testkit::NatsMessage| {
@@ -93,9 +101,12 @@ pub async fn rabbitmq(report: &mut Report) {
     for queue in ["order.events", "other.events"] {
         rabbit.declare(queue, "quorum", &[]).await;
     }
-    let ours = drain_into(&rabbit.url(), events).await;
+    let ours = drain_into(report, &rabbit.url(), events).await;
     let messages = rabbit.take("order.events").await;
     assert_in_order(messages.iter().map(|m| &m.headers), "cloudEvents_", events);
+    if !report.wants_peers() {
+        return;
+    }
 
     let channel = &rabbit.channel().await;
     let options = BasicPublishOptions {
@@ -120,9 +131,12 @@ pub async fn redis(report: &mut Report) {
         report.scaled(100_000),
         Redis::with("auto-aof-rewrite-percentage 0").await,
     );
-    let ours = drain_into(&redis.url(), events).await;
+    let ours = drain_into(report, &redis.url(), events).await;
     let entries = redis.entries("order.events").await;
     assert_in_order(entries.iter().map(|entry| &entry.fields), "ce_", events);
+    if !report.wants_peers() {
+        return;
+    }
 
     let mut connection = redis.connection().await;
     let started = Instant::now();

@@ -2,7 +2,7 @@
 
 use crate::{
     relay::{Drained, Relay},
-    report::{Report, megabytes},
+    report::{Measure, Report, megabytes},
     workload,
 };
 
@@ -44,6 +44,7 @@ pub async fn run(report: &mut Report) {
 fn show(report: &mut Report, phase: &str, drained: &Drained) {
     let seconds = drained.time.as_secs_f64();
     report.figure(&format!("{phase}, s"), format!("{seconds:.1}"));
+    report.sample(&format!("{phase}, s"), Measure::Time, seconds);
     let peak = megabytes(drained.usage.peak_rss);
     report.at_most(&format!("{phase}, peak memory in MB"), peak, 40.0);
 }

@@ -6,7 +6,7 @@ use commitpost_testkit::tokio_postgres::Client;
 
 use crate::{
     relay::Relay,
-    report::{Report, megabytes},
+    report::{Measure, Report, megabytes},
     workload,
 };
 
@@ -32,9 +32,11 @@ pub async fn run(report: &mut Report) {
     for (index, label) in labels.into_iter().enumerate() {
         let rate = (after[index] - before[index]) / WINDOW.as_secs_f64();
         report.figure(label, format!("{rate:.0}"));
+        report.sample(label, Measure::Cost, rate);
     }
     let share = 100.0 * (usage.cpu - cpu_before).div_duration_f64(WINDOW);
     report.figure("relay CPU, % of a core", format!("{share:.2}"));
+    report.sample("relay CPU, % of a core", Measure::Cost, share);
     let peak = megabytes(usage.peak_rss);
     report.figure("peak memory, MB", format!("{peak:.1}"));
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     relay::Relay,
-    report::{Report, megabytes, per_second},
+    report::{Measure, Report, megabytes, per_second},
     workload::{postgres, settle},
 };
 
@@ -26,8 +26,12 @@ pub async fn apply(report: &mut Report) {
     let history = || (0..count).map(|n| event(n % KEYS, n / KEYS + 1));
     let (server, mut client) = postgres().await;
     client.batch_execute(TABLES).await.unwrap();
-    let usual = usual_loop(&mut client, history().take(count / 4).collect()).await;
-    report.figure("one transaction an event, events/s", usual.round());
+    let mut usual = None;
+    if report.wants_peers() {
+        let rate = usual_loop(&mut client, history().take(count / 4).collect()).await;
+        report.figure("one transaction an event, events/s", rate.round());
+        usual = Some(rate);
+    }
     for policy in ["dedupe", "ordered", "latest"] {
         client.batch_execute("TRUNCATE entries").await.unwrap();
         settle(&client).await;
@@ -37,6 +41,8 @@ pub async fn apply(report: &mut Report) {
         assert_applied(&client, count).await;
         let rate = per_second(count, drained.time);
         report.figure(&format!("{policy}, events/s"), rate.round());
+        report.sample(&format!("{policy}, events/s"), Measure::Rate, rate);
+        let Some(usual) = usual else { continue };
         report.at_least(
             &format!("{policy}, times the usual loop"),
             rate / usual,
@@ -59,7 +65,9 @@ pub async fn release(report: &mut Report) {
         let drained = relay.drain().await;
         assert_applied(&client, count + keys).await;
         let rate = per_second(count, drained.time).round();
-        report.figure(&format!("parked on {keys} key(s), released/s"), rate);
+        let label = format!("parked on {keys} key(s), released/s");
+        report.figure(&label, rate);
+        report.sample(&label, Measure::Rate, rate);
         report.at_most("peak memory, MB", megabytes(drained.usage.peak_rss), 64.0);
     }
 }

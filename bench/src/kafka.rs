@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::{
     log::{Arena, SOURCE, summarise},
     relay::{LIMIT, Relay},
-    report::{Report, megabytes, per_second},
+    report::{Measure, Report, megabytes, per_second},
 };
 
 const ROUNDS: usize = 3;
@@ -42,6 +42,9 @@ pub async fn run(report: &mut Report) {
         .chain((0..3).cycle().take(3 * ROUNDS))
         .enumerate()
     {
+        if who == 0 && !report.wants_peers() {
+            continue;
+        }
         let topic = format!("round{number}");
         kafka.create_topic(&topic, PARTITIONS, &[]).await;
         arena.rewind().await;
@@ -65,11 +68,17 @@ pub async fn run(report: &mut Report) {
             _ => rounds[who].push(figures),
         }
     }
+    let formats = ["Debezium's format", "CloudEvents"];
+    for (name, rounds) in formats.into_iter().zip(&rounds[1..]) {
+        for [rate, ..] in rounds {
+            report.sample(&format!("{name}, events/s"), Measure::Rate, *rate);
+        }
+    }
+    if !report.wants_peers() {
+        return;
+    }
     let [theirs, _, their_cpu, _] = summarise(report, "Debezium", &rounds[0]);
-    for (name, rounds) in ["Debezium's format", "CloudEvents"]
-        .into_iter()
-        .zip(&rounds[1..])
-    {
+    for (name, rounds) in formats.into_iter().zip(&rounds[1..]) {
         let [rate, _, cpu, peak] = summarise(report, name, rounds);
         report.at_least(&format!("{name}, rate / Debezium's"), rate / theirs, 2.0);
         report.figure(

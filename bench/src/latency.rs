@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::{
     relay::Relay,
-    report::{Report, quantile},
+    report::{Measure, Report, quantile},
     workload,
 };
 
@@ -17,6 +17,11 @@ pub async fn run(report: &mut Report) {
         let events = report.scaled(rate * 10);
         let delays = measure(events, Duration::from_secs(1) / rate as u32).await;
         let [p50, p99] = [0.5, 0.99].map(|share| quantile(&delays, share));
+        report.sample(
+            &format!("at {rate} events/s, p50 in ms"),
+            Measure::Time,
+            p50,
+        );
         let label = format!("at {rate} events/s, p50 and p99 in ms");
         report.figure(&label, format!("{p50:.1}, {p99:.1}"));
     }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{
     debezium::{self, Run},
     relay::{Pipe, Relay},
-    report::{Report, megabytes, quantile},
+    report::{Measure, Report, megabytes, quantile},
     workload,
 };
 
@@ -77,14 +77,18 @@ impl Arena {
 }
 
 pub async fn batched(report: &mut Report) {
-    let (speed, cpu, peak) = compare(report, report.scaled(500_000), 100).await;
+    let Some((speed, cpu, peak)) = compare(report, report.scaled(500_000), 100).await else {
+        return;
+    };
     report.at_least("rate, commitpost / Debezium", speed, 2.5);
     report.at_least("CPU, Debezium / commitpost", cpu, 8.0);
     report.at_most("commitpost's peak memory, MB", peak, 40.0);
 }
 
 pub async fn single(report: &mut Report) {
-    let (speed, cpu, peak) = compare(report, report.scaled(100_000), 1).await;
+    let Some((speed, cpu, peak)) = compare(report, report.scaled(100_000), 1).await else {
+        return;
+    };
     report.figure("rate, commitpost / Debezium", format!("{speed:.2}"));
     report.figure("CPU, Debezium / commitpost", format!("{cpu:.2}"));
     report.at_most("commitpost's peak memory, MB", peak, 40.0);
@@ -101,11 +105,43 @@ pub async fn own_outbox(report: &mut Report) {
     workload::fill_outbox(&client, events, 10_000).await;
     let run = Run::of(&mut relay.command(&["run"]), events).await;
     run.stdout.assert_in_order(events);
+    sample(report, figures(&run));
     summarise(report, "commitpost", &[figures(&run)]);
 }
 
-/// Gives the ratios of the medians for rate and CPU, and our peak memory.
-async fn compare(report: &Report, events: usize, together: usize) -> (f64, f64, f64) {
+/// The filter reads the payload and passes every event, so that each pays for the transform too.
+pub async fn routed(report: &mut Report) {
+    let (arena, events) = (Arena::new().await, report.scaled(500_000));
+    arena.fill(events, 100).await;
+    let rules = "filter = '.data.status == \"confirmed\"'\ntransform = '.data | del(.status)'";
+    let mut rounds = [Vec::new(), Vec::new()];
+    for _ in 0..ROUNDS {
+        for (rules, rounds) in ["", rules].into_iter().zip(&mut rounds) {
+            let relay = Relay::to_stdout_with(&arena.postgres.url(), SOURCE, rules);
+            arena.rewind().await;
+            let run = Run::of(&mut relay.command(&["run"]), events).await;
+            assert_in_order(&run);
+            let (first, _) = run.stdout.events().next().unwrap();
+            assert_eq!(first["data"]["status"].is_string(), rules.is_empty());
+            rounds.push(figures(&run));
+        }
+    }
+    let [plain, ..] = summarise(report, "no rules", &rounds[0]);
+    let [routed, ..] = summarise(report, "filter and transform", &rounds[1]);
+    report.at_least("rate, with rules / without", routed / plain, 0.5);
+}
+
+/// Each payload has its number, and the numbers of one key are 10,000 apart.
+pub fn assert_in_order(run: &Run) {
+    let numbers = run.stdout.events().map(|(e, _)| e["data"]["n"].as_u64());
+    let mut last = HashMap::new();
+    for n in numbers.map(Option::unwrap) {
+        assert_eq!(last.insert(n % 10_000, n), n.checked_sub(10_000), "order");
+    }
+}
+
+/// Gives the ratios of the medians for rate and CPU, and our peak memory, if Debezium ran.
+async fn compare(report: &mut Report, events: usize, together: usize) -> Option<(f64, f64, f64)> {
     let arena = Arena::new().await;
     arena.fill(events, together).await;
     let relay = Relay::to_stdout(&arena.postgres.url(), SOURCE);
@@ -113,23 +149,30 @@ async fn compare(report: &Report, events: usize, together: usize) -> (f64, f64, 
     for _ in 0..ROUNDS {
         arena.rewind().await;
         let run = Run::of(&mut relay.command(&["run"]), events).await;
-        let numbers = run.stdout.events().map(|(e, _)| e["data"]["n"].as_u64());
-        let mut last = HashMap::new();
-        for n in numbers.map(Option::unwrap) {
-            assert_eq!(last.insert(n % 10_000, n), n.checked_sub(10_000), "order");
-        }
+        assert_in_order(&run);
         ours.push(figures(&run));
+        sample(report, figures(&run));
+        if !report.wants_peers() {
+            continue;
+        }
         arena.rewind().await;
         theirs.push(figures(&Run::of(&mut arena.debezium().await, events).await));
     }
+    if !report.wants_peers() {
+        return None;
+    }
     let [their_rate, _, their_cpu, _] = summarise(report, "Debezium", &theirs);
     let [rate, _, cpu, peak] = summarise(report, "commitpost", &ours);
-    (rate / their_rate, their_cpu / cpu, peak)
+    Some((rate / their_rate, their_cpu / cpu, peak))
 }
 
 pub fn figures(run: &Run) -> [f64; 4] {
     let (cpu, peak) = (run.usage.cpu.as_secs_f64(), megabytes(run.usage.peak_rss));
     [run.rate(), run.warm_rate(), cpu, peak]
+}
+
+pub fn sample(report: &mut Report, [rate, _, cpu, _]: [f64; 4]) {
+    report.sample_run(rate, cpu);
 }
 
 pub fn summarise(report: &Report, name: &str, rounds: &[[f64; 4]]) -> [f64; 4] {
@@ -149,13 +192,17 @@ pub async fn latency(report: &mut Report) {
     arena.postgres.restart().await;
     arena.client = arena.postgres.client().await;
     let relay = Relay::to_stdout(&arena.postgres.url(), SOURCE);
+    let ours = delays(&arena, relay.command(&["run"]), |line| &line["id"]).await;
+    report.sample("p50, ms", Measure::Time, ours[0]);
+    if !report.wants_peers() {
+        return;
+    }
     let theirs = delays(
         &arena,
         arena.debezium().await,
         |line| &line["headers"]["id"],
     )
     .await;
-    let ours = delays(&arena, relay.command(&["run"]), |line| &line["id"]).await;
     for (name, [p50, p99]) in [("Debezium", theirs), ("commitpost", ours)] {
         let label = format!("{name}, p50 and p99 in ms");
         report.figure(&label, format!("{p50:.2}, {p99:.2}"));

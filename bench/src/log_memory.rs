@@ -11,7 +11,7 @@ use commitpost_testkit::Process;
 use crate::{
     log::{Arena, SOURCE},
     relay::{LIMIT, Relay},
-    report::{Report, megabytes},
+    report::{Measure, Report, megabytes},
     workload,
 };
 
@@ -27,6 +27,7 @@ pub async fn huge(report: &mut Report) {
     let relay = Relay::to_stdout(&arena.postgres.url(), SOURCE);
     let drained = relay.drain().await;
     assert_eq!(drained.stdout.arrivals.len(), events);
+    report.sample("time, s", Measure::Time, drained.time.as_secs_f64());
     report.figure("time, s", format!("{:.1}", drained.time.as_secs_f64()));
     report.at_most("peak memory, MB", megabytes(drained.usage.peak_rss), 64.0);
 }
@@ -53,6 +54,7 @@ pub async fn outage(report: &mut Report) {
     process.terminate().await.ok();
     let lines = BufReader::new(File::open(folder.join("events.jsonl")).unwrap()).lines();
     assert_eq!(lines.count(), events);
+    report.sample("time to catch up, s", Measure::Time, time.as_secs_f64());
     report.figure("time to catch up, s", format!("{:.1}", time.as_secs_f64()));
     report.at_most("peak memory, MB", megabytes(usage.peak_rss), 64.0);
 }

@@ -4,6 +4,7 @@
 
 mod audit;
 mod brokers;
+mod compare;
 pub mod debezium;
 mod held;
 mod idle;
@@ -22,7 +23,7 @@ mod takeover;
 pub mod workload;
 mod writer;
 
-use std::process::ExitCode;
+use std::{env, num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, builder::PossibleValuesParser};
 use futures_util::future::LocalBoxFuture;
@@ -47,6 +48,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("audit", |report| Box::pin(audit::run(report))),
     ("log", |report| Box::pin(log::batched(report))),
     ("log-single", |report| Box::pin(log::single(report))),
+    ("log-route", |report| Box::pin(log::routed(report))),
     ("log-latency", |report| Box::pin(log::latency(report))),
     ("log-own-outbox", |report| Box::pin(log::own_outbox(report))),
     ("log-kafka", |report| Box::pin(kafka::run(report))),
@@ -60,6 +62,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("snapshot-later", |report| Box::pin(snapshot::later(report))),
 ];
 
+/// These use what the first release lacks, so `--against` leaves them out.
+const NOT_COMPARED: [&str; 1] = ["log-route"];
+
 /// Runs benchmarks, and exits non-zero if one misses a target.
 #[derive(Parser)]
 struct Arguments {
@@ -69,16 +74,40 @@ struct Arguments {
     /// Multiplies the number of events
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// The `commitpost` to measure [default: the one beside this program]
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// Compare with this other `commitpost`, in place of the peers
+    #[arg(long, value_name = "BINARY")]
+    against: Option<PathBuf>,
+    /// With --against, how often each binary runs each benchmark
+    #[arg(long, default_value = "3", requires = "against")]
+    rounds: NonZeroUsize,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Arguments { names, scale } = Arguments::parse();
+    let Arguments {
+        names,
+        scale,
+        binary,
+        against,
+        rounds,
+    } = Arguments::parse();
+    let binary = binary.unwrap_or(env::current_exe().unwrap().with_file_name("commitpost"));
+    relay::use_binary(&binary);
     let mut report = Report::new(scale);
     for (name, benchmark) in BENCHMARKS {
-        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
-            println!("\n{name}");
-            benchmark(&mut report).await;
+        if !names.is_empty() && !names.iter().any(|wanted| wanted == name) {
+            continue;
+        }
+        println!("\n{name}");
+        match &against {
+            None => benchmark(&mut report).await,
+            Some(_) if NOT_COMPARED.contains(name) => println!("  is not compared"),
+            Some(baseline) => {
+                compare::run(&mut report, *benchmark, [baseline, &binary], rounds.get()).await;
+            }
         }
     }
     ExitCode::from(u8::from(report.missed()))

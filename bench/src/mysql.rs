@@ -1,12 +1,10 @@
 //! Draining the binlog beside Debezium's MySQL connector. Both read the same events of its own table.
 
-use std::collections::HashMap;
-
 use commitpost_testkit::{Mysql, Process};
 
 use crate::{
     debezium::{self, Run},
-    log::{figures, summarise},
+    log::{assert_in_order, figures, sample, summarise},
     relay::{LIMIT, Pipe, Relay},
     report::Report,
 };
@@ -64,24 +62,27 @@ pub async fn run(report: &mut Report) {
         ));
         command
     };
-    // It stores a position only with a record.
-    let (pipe, writer) = Pipe::new();
-    let mut first = Process::spawn_to(connector(0).await.arg("offset.flush.interval.ms=0"), writer);
-    let streaming =
-        "SELECT count(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'";
-    first
-        .until("Debezium streams", async || {
-            client.exec(streaming).await[0][0] != "0"
-        })
-        .await;
-    client.exec("CALL fill_outboxevent(1)").await;
-    first
-        .until("it has stored a position", async || {
-            pipe.lines() > 0 && file("offsets0").exists()
-        })
-        .await;
-    first.signal(commitpost_testkit::Signal::SIGTERM);
-    first.wait_within(LIMIT).await;
+    if report.wants_peers() {
+        // It stores a position only with a record.
+        let (pipe, writer) = Pipe::new();
+        let mut first =
+            Process::spawn_to(connector(0).await.arg("offset.flush.interval.ms=0"), writer);
+        let streaming =
+            "SELECT count(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'";
+        first
+            .until("Debezium streams", async || {
+                client.exec(streaming).await[0][0] != "0"
+            })
+            .await;
+        client.exec("CALL fill_outboxevent(1)").await;
+        first
+            .until("it has stored a position", async || {
+                pipe.lines() > 0 && file("offsets0").exists()
+            })
+            .await;
+        first.signal(commitpost_testkit::Signal::SIGTERM);
+        first.wait_within(LIMIT).await;
+    }
     relay.drain().await;
     client
         .exec("INSERT INTO origin SELECT * FROM commitpost_state")
@@ -100,19 +101,19 @@ pub async fn run(report: &mut Report) {
             )
             .await;
         let run = Run::of(&mut reader.command(&["run"]), events).await;
-        let mut last = HashMap::new();
-        for n in run
-            .stdout
-            .events()
-            .map(|(event, _)| event["data"]["n"].as_u64().unwrap())
-        {
-            assert_eq!(last.insert(n % 10_000, n), n.checked_sub(10_000), "order");
-        }
+        assert_in_order(&run);
         ours.push(figures(&run));
+        sample(report, figures(&run));
+        if !report.wants_peers() {
+            continue;
+        }
         for name in ["offsets", "history"] {
             std::fs::copy(file(&format!("{name}0")), file(&format!("{name}{round}"))).unwrap();
         }
         theirs.push(figures(&Run::of(&mut connector(round).await, events).await));
+    }
+    if !report.wants_peers() {
+        return;
     }
     let [their_rate, _, their_cpu, _] = summarise(report, "Debezium", &theirs);
     let [rate, _, cpu, peak] = summarise(report, "commitpost", &ours);

@@ -16,19 +16,23 @@ use crate::{
 const ROUNDS: usize = 3;
 
 pub async fn many_keys(report: &mut Report) {
-    let (ratio, peak) = compare(report, 10_000).await;
+    let Some((ratio, peak)) = compare(report, 10_000).await else {
+        return;
+    };
     report.at_least("commitpost / loop", ratio, 1.2);
     report.at_most("peak memory, MB", peak, 40.0);
 }
 
 pub async fn hot_key(report: &mut Report) {
-    let (ratio, peak) = compare(report, 1).await;
+    let Some((ratio, peak)) = compare(report, 1).await else {
+        return;
+    };
     report.figure("commitpost / loop", format!("{ratio:.2}"));
     report.at_most("peak memory, MB", peak, 40.0);
 }
 
-/// Gives the ratio of the median rates, and the highest peak memory.
-async fn compare(report: &Report, keys: usize) -> (f64, f64) {
+/// Gives the ratio of the median rates, and the highest peak memory, if the peer ran.
+async fn compare(report: &mut Report, keys: usize) -> Option<(f64, f64)> {
     let events = report.scaled(200_000);
     let (mut ours, mut theirs, mut cpu, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0);
     let (postgres, server) = workload::postgres().await;
@@ -36,7 +40,9 @@ async fn compare(report: &Report, keys: usize) -> (f64, f64) {
         "INSERT INTO textbook (aggregate, payload) \
          SELECT (n % {keys})::text, payload(n)::jsonb FROM generate_series(1, {events}) n"
     );
-    server.batch_execute(&fill).await.unwrap();
+    if report.wants_peers() {
+        server.batch_execute(&fill).await.unwrap();
+    }
     workload::fill_outbox(&server, events, keys).await;
     for round in 0..ROUNDS {
         let copy = format!("CREATE DATABASE postgres{round} TEMPLATE postgres");
@@ -50,10 +56,17 @@ async fn compare(report: &Report, keys: usize) -> (f64, f64) {
         ours.push(per_second(events, drained.time));
         cpu.push(drained.usage.cpu.as_secs_f64());
         peak = peak.max(drained.usage.peak_rss);
+        report.sample_run(ours[round], cpu[round]);
+        if !report.wants_peers() {
+            continue;
+        }
 
         workload::settle(&client).await;
         let time = skip_locked_loop(&mut client, events).await;
         theirs.push(per_second(events, time));
+    }
+    if !report.wants_peers() {
+        return None;
     }
     for (label, rates) in [("SKIP LOCKED loop", &theirs), ("commitpost", &ours)] {
         let rates = format!("{:.0} of {rates:.0?}", quantile(rates, 0.5));
@@ -61,7 +74,7 @@ async fn compare(report: &Report, keys: usize) -> (f64, f64) {
     }
     report.figure("relay CPU, s", format!("{:.2}", quantile(&cpu, 0.5)));
     let ratio = quantile(&ours, 0.5) / quantile(&theirs, 0.5);
-    (ratio, megabytes(peak))
+    Some((ratio, megabytes(peak)))
 }
 
 /// Claims 100 rows, writes them to a pipe, marks them and commits, with prepared statements.

@@ -2,11 +2,12 @@
 
 use std::{
     collections::HashMap,
-    env, fs,
+    fs,
     io::{self, PipeWriter, Read},
+    path::{Path, PathBuf},
     process::Command,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
     thread::{self, JoinHandle},
@@ -19,6 +20,14 @@ use serde_json::Value;
 
 /// No run of a benchmark may take longer.
 pub const LIMIT: Duration = Duration::from_secs(1800);
+
+static BINARY: Mutex<PathBuf> = Mutex::new(PathBuf::new());
+
+/// Chooses the `commitpost` that every [`Relay`] runs from now on.
+pub fn use_binary(path: &Path) {
+    let found = path.canonicalize();
+    *BINARY.lock().unwrap() = found.unwrap_or_else(|error| panic!("{path:?}: {error}"));
+}
 
 /// A working directory with a `commitpost.toml`.
 pub struct Relay {
@@ -42,15 +51,19 @@ impl Relay {
 
     /// One pipeline, `bench`, from a database to `stdout:`. `source` has further lines for it.
     pub fn to_stdout(url: &str, source: &str) -> Self {
+        Self::to_stdout_with(url, source, "")
+    }
+
+    /// [`Relay::to_stdout`] with further lines for the sink.
+    pub fn to_stdout_with(url: &str, source: &str, sink: &str) -> Self {
         Self::new(&format!(
             "[pipelines.bench.source]\nurl = {url:?}\n{source}\n\
-             [[pipelines.bench.sinks]]\nurl = \"stdout:\"\n"
+             [[pipelines.bench.sinks]]\nurl = \"stdout:\"\n{sink}\n"
         ))
     }
 
-    /// Runs the `commitpost` that was built beside this program.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut commitpost = command(env::current_exe().unwrap().with_file_name("commitpost"));
+        let mut commitpost = command(&*BINARY.lock().unwrap());
         commitpost.args(args).current_dir(&self.dir);
         commitpost
     }

@@ -1,16 +1,67 @@
 //! Printing figures and judging them against targets.
 
-use std::{fmt::Display, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 pub struct Report {
     scale: f64,
     missed: bool,
+    /// Whether this is one side of a comparison of two binaries, which prints nothing.
+    is_silent: bool,
+    samples: Samples,
 }
+
+/// How a comparison of two binaries judges a figure.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Measure {
+    /// Higher is faster.
+    Rate,
+    /// Lower is faster.
+    Time,
+    /// CPU or memory, which is shown and not judged.
+    Cost,
+}
+
+pub type Samples = BTreeMap<(String, Measure), Vec<f64>>;
 
 impl Report {
     pub fn new(scale: f64) -> Self {
-        let missed = false;
-        Self { scale, missed }
+        Self {
+            scale,
+            missed: false,
+            is_silent: false,
+            samples: Samples::new(),
+        }
+    }
+
+    /// A report for one side of a comparison, which only collects samples.
+    pub fn silent(&self) -> Self {
+        Self {
+            is_silent: true,
+            ..Self::new(self.scale)
+        }
+    }
+
+    /// Whether to run Debezium and the other peers. A comparison of two binaries needs none.
+    pub fn wants_peers(&self) -> bool {
+        !self.is_silent
+    }
+
+    /// Keeps a figure of commitpost's own, for a comparison of two binaries.
+    pub fn sample(&mut self, label: &str, measure: Measure, value: f64) {
+        self.samples
+            .entry((label.to_owned(), measure))
+            .or_default()
+            .push(value);
+    }
+
+    /// [`Report::sample`] for the usual pair of a rate and the relay's CPU time.
+    pub fn sample_run(&mut self, rate: f64, cpu_seconds: f64) {
+        self.sample("events/s", Measure::Rate, rate);
+        self.sample("relay CPU, s", Measure::Cost, cpu_seconds);
+    }
+
+    pub fn into_samples(self) -> Samples {
+        self.samples
     }
 
     /// A benchmark's usual size times `--scale`, in whole hundreds.
@@ -19,7 +70,9 @@ impl Report {
     }
 
     pub fn figure(&self, label: &str, value: impl Display) {
-        println!("  {label:<44} {value}");
+        if !self.is_silent {
+            println!("  {label:<44} {value}");
+        }
     }
 
     pub fn at_least(&mut self, label: &str, value: f64, target: f64) {

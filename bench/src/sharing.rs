@@ -13,7 +13,7 @@ use commitpost_testkit::{HttpReceiver, Reply, Request, eventually_within};
 
 use crate::{
     relay::{LIMIT, Relay},
-    report::{Report, per_second},
+    report::{Measure, Report, per_second},
     workload,
 };
 
@@ -24,6 +24,7 @@ pub async fn run(report: &mut Report) {
     let mut alone = None;
     for relays in [1, 2, 4] {
         let rate = events_per_second(relays, report.scaled(20_000)).await;
+        report.sample(&format!("{relays} polling, events/s"), Measure::Rate, rate);
         let gain = rate / *alone.get_or_insert(rate);
         let label = format!("{relays} polling, events/s and against one");
         report.figure(&label, format!("{rate:.0}, {gain:.2}"));

@@ -7,7 +7,7 @@ use commitpost_testkit::{Postgres, Process, eventually, tokio_postgres::Client};
 use crate::{
     debezium::{self, Run},
     relay::{LIMIT, Relay},
-    report::{Report, megabytes, per_second, quantile},
+    report::{Measure, Report, megabytes, per_second, quantile},
     workload,
 };
 
@@ -48,8 +48,12 @@ pub async fn beside_debezium(report: &mut Report) {
             assert!(ids.eq((1..=rows as u64).map(Some)), "each row came once");
         }
         ours.push(figures(&run));
+        report.sample_run(run.rate(), run.usage.cpu.as_secs_f64());
         drop(run);
         forget_readers(&client).await;
+        if !report.wants_peers() {
+            continue;
+        }
 
         let mut debezium = debezium::postgres(&postgres).await;
         debezium.args([
@@ -58,6 +62,9 @@ pub async fn beside_debezium(report: &mut Report) {
         ]);
         theirs.push(figures(&Run::of(&mut debezium, rows).await));
         forget_readers(&client).await;
+    }
+    if !report.wants_peers() {
+        return;
     }
     let [theirs, ours] = [("Debezium", theirs), ("commitpost", ours)].map(|(name, rounds)| {
         [
@@ -108,6 +115,7 @@ async fn drain(report: &mut Report, relay: &Relay, what: &str, rows: usize) {
         &format!("{what} of {rows} rows, rows/s"),
         format!("{rate:.0}"),
     );
+    report.sample(&format!("{what}, rows/s"), Measure::Rate, rate);
     let peak = megabytes(process.usage().peak_rss);
     report.at_most(&format!("{what}, peak memory, MB"), peak, 64.0);
 }

@@ -4,7 +4,11 @@ use std::time::Instant;
 
 use commitpost_testkit::Signal;
 
-use crate::{relay::Relay, report::Report, workload};
+use crate::{
+    relay::Relay,
+    report::{Measure, Report},
+    workload,
+};
 
 /// Enough that each relay owns some.
 const KEYS: usize = 100;
@@ -26,6 +30,8 @@ pub async fn run(report: &mut Report) {
         heir.until("all came", async || pipe.lines() == KEYS).await;
         heir.terminate().await.ok();
         let waited = pipe.finish().arrivals[KEYS - 1] - started;
-        report.at_most(&format!("after {signal}, s"), waited.as_secs_f64(), 5.0);
+        let label = format!("after {signal}, s");
+        report.sample(&label, Measure::Time, waited.as_secs_f64());
+        report.at_most(&label, waited.as_secs_f64(), 5.0);
     }
 }

@@ -3,7 +3,7 @@
 use commitpost_testkit::{Postgres, Process};
 
 use crate::{
-    report::{Report, quantile},
+    report::{Measure, Report, quantile},
     workload,
 };
 
@@ -21,8 +21,20 @@ pub async fn run(report: &mut Report) {
     for clients in [1, 4, 16] {
         let (mut bare, mut outbox) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
-            bare.push(inserts_per_second(&postgres, "bare", clients).await);
+            if report.wants_peers() {
+                bare.push(inserts_per_second(&postgres, "bare", clients).await);
+            }
             outbox.push(inserts_per_second(&postgres, "commitpost.outbox", clients).await);
+        }
+        for &rate in &outbox {
+            report.sample(
+                &format!("{clients} clients, inserts/s"),
+                Measure::Rate,
+                rate,
+            );
+        }
+        if !report.wants_peers() {
+            continue;
         }
         let (bare, outbox) = (quantile(&bare, 0.5), quantile(&outbox, 0.5));
         let label = format!("{clients} clients, inserts/s bare and outbox");
