@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs,
     process::Command,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -17,11 +17,13 @@ use rdkafka::{
 };
 use tempfile::TempDir;
 use tokio::{
-    sync::{Mutex, oneshot},
+    sync::{OnceCell, oneshot},
     task::spawn_blocking,
 };
 
-use crate::{PATIENCE, Process, Proxy, command, eventually, free_port, temp_dir};
+use crate::{
+    PATIENCE, Process, Proxy, command, eventually, free_port, process::remove_at_exit, temp_dir,
+};
 
 /// Starts quickly and stays small, at the cost of peak speed.
 pub(crate) const SMALL_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx384m"];
@@ -85,26 +87,26 @@ impl Kafka {
         Self::with("", &[]).await
     }
 
-    /// One broker for all the tests that run at the moment. They need topic and group names of
-    /// their own, and must leave the broker and its proxy alone.
+    /// One broker for all the tests of a binary, since a start takes seconds of CPU. They need topic
+    /// and group names of their own, and must leave the broker and its proxy alone.
     pub async fn shared() -> Arc<Self> {
-        static SHARED: Mutex<Weak<Kafka>> = Mutex::const_new(Weak::new());
-        let mut shared = SHARED.lock().await;
-        if let Some(kafka) = shared.upgrade() {
-            return kafka;
-        }
-        // A server dies with the thread that started it, so that thread outlives every test.
-        let (sender, started) = oneshot::channel();
-        std::thread::spawn(move || {
-            let mut runtime = tokio::runtime::Builder::new_current_thread();
-            runtime.enable_all().build().unwrap().block_on(async {
-                drop(sender.send(Arc::new(Self::new().await)));
-                std::future::pending::<()>().await;
+        static SHARED: OnceCell<Arc<Kafka>> = OnceCell::const_new();
+        let start = async || {
+            // The proxy runs on the runtime that made it, so that runtime outlives every test.
+            let (sender, started) = oneshot::channel();
+            std::thread::spawn(move || {
+                let mut runtime = tokio::runtime::Builder::new_current_thread();
+                runtime.enable_all().build().unwrap().block_on(async {
+                    drop(sender.send(Self::new().await));
+                    std::future::pending::<()>().await;
+                });
             });
-        });
-        let kafka = started.await.expect("Kafka starts");
-        *shared = Arc::downgrade(&kafka);
-        kafka
+            let kafka = started.await.expect("Kafka starts");
+            let process = kafka.process.as_ref().expect("it has started");
+            remove_at_exit([kafka.dir.path()].into_iter().chain(process.files()));
+            Arc::new(kafka)
+        };
+        SHARED.get_or_init(start).await.clone()
     }
 
     /// With further lines of `server.properties`, and arguments for formatting its storage. A

@@ -72,6 +72,17 @@ pub fn temp_dir_for(user: &str) -> TempDir {
     dir
 }
 
+/// Removes the files of a server that is never dropped, once the test binary has ended and the
+/// kernel has killed that server.
+pub(crate) fn remove_at_exit<'a>(paths: impl IntoIterator<Item = &'a Path>) {
+    let mut remover = Command::new("sh");
+    remover.args(["-c", r#"cat; sleep 1; rm -rf -- "$@""#, "sh"]);
+    remover.args(paths).stdin(Stdio::piped());
+    remover.stdout(Stdio::null()).stderr(Stdio::null());
+    // Its standard input stays open until this process ends.
+    std::mem::forget(remover.spawn());
+}
+
 /// A loopback port that stays free while its server is down.
 ///
 /// It lies below the range that outgoing connections draw from, and the UDP port of the same
@@ -188,6 +199,11 @@ impl Process {
     /// All that it has written so far.
     pub fn stderr(&self) -> String {
         read_lossy(self.stderr.path())
+    }
+
+    /// Where its output is captured.
+    pub(crate) fn files(&self) -> [&Path; 2] {
+        [self.stdout.path(), self.stderr.path()]
     }
 
     pub fn is_running(&mut self) -> bool {
