@@ -41,7 +41,7 @@ pub async fn run(report: &mut Report) {
     report.figure("peak memory, MB", format!("{peak:.1}"));
 }
 
-async fn counters(client: &Client) -> [f64; 3] {
+pub async fn counters(client: &Client) -> [f64; 3] {
     let select = "SELECT (xact_commit + xact_rollback)::float8, (blks_hit + blks_read)::float8, \
                   (pg_current_wal_lsn() - '0/0')::float8 \
                   FROM pg_stat_database WHERE datname = current_database()";

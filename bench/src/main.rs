@@ -17,6 +17,7 @@ mod mysql;
 mod poll;
 pub mod relay;
 pub mod report;
+mod scheduled;
 mod sharing;
 mod snapshot;
 mod takeover;
@@ -36,6 +37,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("poll-hot-key", |report| Box::pin(poll::hot_key(report))),
     ("poll-latency", |report| Box::pin(latency::run(report))),
     ("poll-idle", |report| Box::pin(idle::run(report))),
+    ("scheduled", |report| Box::pin(scheduled::run(report))),
     ("poll-takeover", |report| Box::pin(takeover::run(report))),
     ("poll-relays", |report| Box::pin(sharing::run(report))),
     ("writer", |report| Box::pin(writer::run(report))),

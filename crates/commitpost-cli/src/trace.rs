@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An event id
+    /// An event id, or a scheduled event's name
     #[arg(
         value_name = "EVENT_ID",
         required_unless_present = "key",
@@ -74,8 +74,8 @@ pub async fn run(args: Args, config: Config) -> anyhow::Result<()> {
     }
     anyhow::ensure!(
         !traces.is_empty(),
-        "no such event is in the archive, parked or in an inbox. Its transaction may be open or \
-         rolled back, or it was pruned"
+        "no such event is in the archive, scheduled, parked or in an inbox. Its transaction may be \
+         open or rolled back, or it was cancelled or pruned"
     );
     Ok(())
 }

@@ -27,7 +27,7 @@ use rusqlite::Transaction;
 use crate::{
     Error, Event,
     inbox::Inbox,
-    outbox::{self, NewEvent},
+    outbox::{self, Due, NewEvent},
     sql::{self, Dialect, Executor, Row, Value},
     testing,
 };
@@ -43,6 +43,21 @@ pub fn enqueue_all(
     events: impl IntoIterator<Item = NewEvent>,
 ) -> Result<(), Error> {
     now(outbox::enqueue_all(&mut OpenConnection(tx), events))
+}
+
+/// See [`outbox::schedule`].
+pub fn schedule(
+    tx: &Transaction<'_>,
+    event: NewEvent,
+    due: Due,
+    name: Option<&str>,
+) -> Result<(), Error> {
+    now(outbox::schedule(&mut OpenConnection(tx), event, due, name))
+}
+
+/// See [`outbox::cancel`].
+pub fn cancel(tx: &Transaction<'_>, name: &str) -> Result<bool, Error> {
+    now(outbox::cancel(&mut OpenConnection(tx), name))
 }
 
 /// See [`Inbox::accept`].
@@ -73,6 +88,11 @@ pub fn prune(inbox: &Inbox, tx: &Transaction<'_>, horizon: Duration) -> Result<u
 /// See [`testing::enqueued`].
 pub fn enqueued(tx: &Transaction<'_>) -> Result<Vec<Event>, Error> {
     now(testing::enqueued(&mut OpenConnection(tx)))
+}
+
+/// See [`testing::scheduled`].
+pub fn scheduled(tx: &Transaction<'_>) -> Result<Vec<(Option<String>, Event)>, Error> {
+    now(testing::scheduled(&mut OpenConnection(tx)))
 }
 
 /// See [`testing::assert_enqueued`].

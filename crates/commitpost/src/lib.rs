@@ -23,6 +23,7 @@ mod drivers;
 mod error;
 pub mod inbox;
 pub mod outbox;
+mod scheduled;
 #[doc(hidden)]
 pub mod schema;
 #[doc(hidden)]

@@ -30,6 +30,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use uuid::Uuid;
 
+pub use crate::scheduled::{Due, cancel, schedule};
 use crate::{
     Error, Transaction, params,
     sql::{Dialect, Value},
@@ -138,8 +139,8 @@ impl NewEvent {
         self
     }
 
-    /// In the order of [`COLUMNS`].
-    fn values(self, dialect: Dialect) -> Result<[Value; COLUMNS.len()], Error> {
+    /// In the order of [`COLUMNS`]. Unless it `needs_id`, a missing id is left to the database.
+    pub(crate) fn values(self, needs_id: bool) -> Result<[Value; COLUMNS.len()], Error> {
         let (kind, key) = self.aggregate;
         if [&kind, &key, &self.event_type]
             .iter()
@@ -148,10 +149,7 @@ impl NewEvent {
             let text = "an aggregate type, aggregate id or event type cannot hold a NUL";
             return Err(Error::Invalid(text.to_owned()));
         }
-        // PostgreSQL's trigger has a shorter path for an id that it draws itself.
-        let id = self
-            .id
-            .or_else(|| (dialect != Dialect::Postgres).then(Uuid::new_v4));
+        let id = self.id.or_else(|| needs_id.then(Uuid::new_v4));
         let headers = Some(&self.headers).filter(|headers| !headers.is_empty());
         let (json, content_type, bytes) = match self.payload {
             Payload::None => (None, None, None),
@@ -194,7 +192,8 @@ pub async fn enqueue_all(
             && bytes < STATEMENT_BYTES
             && let Some(event) = events.next()
         {
-            let row = event.values(tx.dialect())?;
+            // PostgreSQL's trigger has a shorter path for an id that it draws itself.
+            let row = event.values(tx.dialect() != Dialect::Postgres)?;
             (rows, bytes) = (rows + 1, bytes + row.iter().map(Value::len).sum::<usize>());
             values.extend(row);
         }

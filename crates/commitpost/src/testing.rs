@@ -47,6 +47,15 @@ pub async fn enqueued(tx: &mut impl Transaction) -> Result<Vec<Event>, Error> {
     Ok(rows.iter().map(event).collect::<Result<_, _>>()?)
 }
 
+/// Every scheduled event that this transaction can see, with its name, in the order in which they
+/// are due. An event's `time` is when it is due, and it has no version yet.
+pub async fn scheduled(tx: &mut impl Transaction) -> Result<Vec<(Option<String>, Event)>, Error> {
+    let rows = tx.query(&SQL.get(tx.dialect(), "scheduled"), &[]).await?;
+    let named =
+        |row: &Row| Ok::<_, sql::Error>((row.opt_text(14)?.map(str::to_owned), event(row)?));
+    Ok(rows.iter().map(named).collect::<Result<_, _>>()?)
+}
+
 /// The one event of this type for this aggregate.
 ///
 /// # Panics

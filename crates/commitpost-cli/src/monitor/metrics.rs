@@ -23,10 +23,13 @@ use crate::web::{self, Response};
 type GaugeSpec = (&'static str, &'static str, &'static str);
 
 #[rustfmt::skip]
-const SOURCE_FACTS: [GaugeSpec; 7] = [
+const SOURCE_FACTS: [GaugeSpec; 10] = [
     ("backlog_events", "backlog", "Events that the source has yet to deliver."),
     ("backlog_age_seconds", "oldest_pending_seconds", "The age of the oldest of those events."),
     ("backlog_bytes", "backlog_bytes", "What is left to read of a file."),
+    ("scheduled_events", "scheduled", "Scheduled events that have yet to enter the outbox."),
+    ("scheduled_overdue_events", "scheduled_overdue", "Those of them that are due."),
+    ("scheduled_overdue_seconds", "scheduled_overdue_seconds", "How long the first of them has been due."),
     ("slot_lag_bytes", "lag_bytes", "Log that is written and not confirmed."),
     ("slot_retained_bytes", "retained_bytes", "Log that the slot keeps on the server's disk."),
     ("slot_limit_bytes", "wal_limit_bytes", "The most log that the slot may keep."),

@@ -45,6 +45,7 @@ mod released_api;
 mod replay;
 mod rolling;
 mod route;
+mod scheduled;
 mod sink_rights;
 mod spans;
 mod tables;

@@ -13,7 +13,10 @@ use crate::{pipeline::Pipeline, route::Route, run::prepare::check_sink_names};
 
 /// The findings about each part of the pipeline, under a heading. `all` are the config's pipelines.
 pub async fn doctor(pipeline: &Pipeline, all: &[Pipeline]) -> Vec<(String, Vec<Finding>)> {
-    let source = examine(pipeline.source_database.as_ref(), pipeline.source.inspect()).await;
+    let mut source = examine(pipeline.source_database.as_ref(), pipeline.source.inspect()).await;
+    if source.iter().all(|finding| finding.level != Level::Fail) {
+        source.extend(super::scheduled::inspect(pipeline).await);
+    }
     let mut parts = vec![(format!("source {}", pipeline.source_url), source)];
     for route in &pipeline.routes {
         let mut findings = examine(route.database.as_ref(), route.sink.inspect()).await;

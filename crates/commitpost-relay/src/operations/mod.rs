@@ -10,6 +10,7 @@ mod relays;
 pub(crate) mod replay;
 mod reset;
 mod retire;
+mod scheduled;
 mod status;
 pub mod trace;
 

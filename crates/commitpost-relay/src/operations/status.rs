@@ -92,6 +92,12 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
             status.absorb("source", readers, PATIENCE).await;
         }
     }
+    // A source that could not be read has a problem already.
+    if status.source.contains_key("mode") {
+        let scheduled = super::scheduled::report(pipeline, status.relays);
+        let facts = status.absorb("scheduled events", scheduled, PATIENCE).await;
+        status.source.extend(facts);
+    }
     let backlog = Backlog(&status.source);
     let lagging = backlog
         .age()

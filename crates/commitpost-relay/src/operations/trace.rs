@@ -52,21 +52,25 @@ pub enum Progress {
 
 type StepState = (&'static str, Progress, String);
 
-/// The newest `limit` events that are archived or parked, oldest first and with no steps yet. The
-/// faults are of the places that could not be searched.
+/// The newest `limit` events that are scheduled, archived or parked, oldest first. Only a scheduled
+/// one has a step yet. The faults are of the places that could not be searched.
 pub async fn search(
     pipelines: &[impl Borrow<Pipeline> + Sync],
     selector: &Selector,
     limit: u32,
 ) -> (Vec<Trace>, Vec<Fault>) {
     let (mut traces, mut faults) = (Vec::<Trace>::new(), Vec::new());
+    let mut scheduled = Vec::new();
     let inboxes = Arc::<[Inbox]>::from(others(pipelines).await);
     let mut order = Vec::from_iter(0..pipelines.len());
     order.sort_by_key(|&index| !pipelines[index].borrow().archived);
     for index in order {
         let pipeline: &Pipeline = pipelines[index].borrow();
         let mut found = Vec::new();
-        if let Err(fault) = search_one(pipeline, selector, limit, &mut found).await {
+        // First, or an event that moves into the outbox meanwhile would be found in neither place.
+        let waiting = super::scheduled::search(pipeline, selector, limit).await;
+        let searched = search_one(pipeline, selector, limit, &mut found).await;
+        if let Err(fault) = searched.and(waiting.map(|rows| scheduled.extend(rows))) {
             faults.push(fault.about(format!("pipeline {:?}", pipeline.name)));
         }
         for (event, entry) in found {
@@ -92,6 +96,12 @@ pub async fn search(
             .filter(|event| selector.selects(event))
         {
             trace_of(&mut traces, Arc::new(event), &inboxes);
+        }
+    }
+    for (event, step) in scheduled {
+        let trace = trace_of(&mut traces, Arc::new(event), &inboxes);
+        if trace.origins.is_empty() || step.state == "refused" {
+            trace.steps = vec![step];
         }
     }
     traces.sort_by_key(|trace| (trace.event.time, trace.event.version));

@@ -3,6 +3,7 @@
 pub(crate) mod prepare;
 mod pump;
 mod replay;
+mod scheduled;
 mod standstill;
 mod term;
 mod watch;
@@ -76,6 +77,7 @@ pub(crate) async fn supervise(
     let result = tokio::select! {
         result = run.terms() => result,
         never = run.watch_for_standstill() => match never {},
+        never = run.keep_moving_scheduled() => match never {},
     };
     run.pipeline.metrics.end(result.as_ref().err());
     let farewell = async {

@@ -7,7 +7,7 @@ FROM pg_catalog.pg_class c
 WHERE c.relrowsecurity
   AND coalesce(c.oid = to_regclass($1::text),
                $1::text IS NULL AND c.relnamespace = to_regnamespace('commitpost')
-               AND c.relname NOT IN ('outbox', 'aggregates'))
+               AND c.relname NOT IN ('outbox', 'aggregates', 'scheduled'))
   AND ($1::text IS NOT NULL OR has_table_privilege(c.oid, 'SELECT')) AND row_security_active(c.oid)
   AND EXISTS (
       SELECT FROM unnest($2::text[]) command

@@ -275,7 +275,11 @@ fn report(database: &Database, attempts: &[Attempt], left: &[SchemaFlaw]) -> Res
             continue;
         };
         is_untouched = false;
-        let is_upgrade = attempt.severity == Severity::Outdated;
+        // A new table's triggers and indexes are part of the upgrade that brings it.
+        let table = ObjectName::new(ObjectKind::Table, &attempt.name.table, "");
+        let is_upgrade = attempts.iter().any(|it| {
+            it.severity == Severity::Outdated && (it.name == attempt.name || it.name == table)
+        });
         let verb = if is_upgrade { "upgraded" } else { "repaired" };
         tracing::info!("{database}: {verb}: {}", attempt.text);
         for note in notes {

@@ -38,7 +38,7 @@ use crate::db::{Conn, Database};
 
 const SQL: Statements = Statements(include_str!("schema.sql"));
 
-const ALL: &[Part] = &[Part::Outbox, Part::Relay, Part::Inbox];
+const ALL: &[Part] = &[Part::Outbox, Part::Relay, Part::Scheduled, Part::Inbox];
 
 const RUN_INIT: &str = "Run `commitpost init URL` on this database";
 

@@ -5,6 +5,7 @@
 
 use commitpost::{
     params,
+    schema::Part,
     sql::{Dialect, Error, ErrorKind, Executor, Statements},
 };
 use commitpost_core::counted;
@@ -34,6 +35,7 @@ impl Repair<'_> {
         let dialect = self.conn.dialect();
         let holds = match flaw.fix {
             Fix::Raise(_) | Fix::RaiseVersions => true,
+            Fix::Create(object) if object.part == Part::Scheduled => false,
             _ => dialect == Dialect::Mysql && flaw.name.kind == ObjectKind::Trigger,
         };
         if matches!(flaw.fix, Fix::RaiseVersions) {
@@ -65,7 +67,8 @@ impl Repair<'_> {
 
     fn hold_writers(&self, counter: &Counter) -> String {
         let dialect = self.conn.dialect();
-        let others = ["aggregates", "tickets", "outbox_readers"].map(|short| table(dialect, short));
+        let others = ["aggregates", "tickets", "outbox_readers", "scheduled"];
+        let others = others.map(|short| table(dialect, short));
         let others = others.iter().filter(|it| self.catalog.table(it).is_some());
         let others: String = others.map(|table| format!(", {table} WRITE")).collect();
         let sql = SQL

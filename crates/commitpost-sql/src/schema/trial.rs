@@ -78,6 +78,12 @@ async fn write(conn: &mut Conn) -> Result<bool, Error> {
     let id = params![uuid::Uuid::new_v4().to_string()];
     conn.run(SQL, "insert", &id).await?;
     conn.run(SQL, "mark", &id).await?;
+    // The table may be missing, and a relay need not have the right to insert into it.
+    if let Err(error) = conn.run(SQL, "schedule", &[]).await
+        && blames_definer(&error)
+    {
+        return Err(error);
+    }
     match conn.row(SQL, "versioned", &id).await {
         // This refusal is of our own user, whatever table it names.
         Err(error) if error.kind == ErrorKind::Denied => Err(Error::new(error.kind, error.message)),

@@ -5,6 +5,7 @@ pub(crate) mod mysql;
 pub mod outbox;
 mod poll;
 pub(crate) mod postgres;
+pub mod scheduled;
 
 use std::sync::Arc;
 

@@ -33,6 +33,8 @@ pub enum Part {
     Outbox,
     /// Leases, positions and parked events.
     Relay,
+    /// Events that are not due yet. The outbox is delivered without it.
+    Scheduled,
     Inbox,
 }
 
@@ -43,12 +45,14 @@ pub fn files(dialect: Dialect) -> &'static [(Part, &'static str)] {
             (Part::Base, include_str!("mysql/1/base.sql")),
             (Part::Outbox, include_str!("mysql/1/outbox.sql")),
             (Part::Relay, include_str!("mysql/1/relay.sql")),
+            (Part::Scheduled, include_str!("mysql/1/scheduled.sql")),
             (Part::Inbox, include_str!("mysql/1/inbox.sql")),
         ],
         Dialect::Postgres => &[
             (Part::Base, include_str!("postgres/1/base.sql")),
             (Part::Outbox, include_str!("postgres/1/outbox.sql")),
             (Part::Relay, include_str!("postgres/1/relay.sql")),
+            (Part::Scheduled, include_str!("postgres/1/scheduled.sql")),
             (Part::Inbox, include_str!("postgres/1/inbox.sql")),
             (Part::Inbox, include_str!("postgres/1/inbox_functions.sql")),
         ],
@@ -56,6 +60,7 @@ pub fn files(dialect: Dialect) -> &'static [(Part, &'static str)] {
             (Part::Base, include_str!("sqlite/1/base.sql")),
             (Part::Outbox, include_str!("sqlite/1/outbox.sql")),
             (Part::Relay, include_str!("sqlite/1/relay.sql")),
+            (Part::Scheduled, include_str!("sqlite/1/scheduled.sql")),
             (Part::Inbox, include_str!("sqlite/1/inbox.sql")),
         ],
     }

@@ -4,4 +4,5 @@ mod consumer;
 mod inbox;
 mod outbox;
 mod property;
+mod scheduled;
 mod vectors;
