@@ -27,7 +27,7 @@ pub struct Event {
     /// What the producer ordered the event by, where that is not `subject`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition_key: Option<String>,
-    /// The bytes of a Kafka record's key that is not text. Empty for any other key.
+    /// The bytes of a broker record's key that is not text. Empty for any other key.
     #[doc(hidden)]
     #[serde(with = "as_base64", skip_serializing_if = "Vec::is_empty")]
     pub binary_key: Vec<u8>,
@@ -76,7 +76,7 @@ pub struct Event {
 pub struct Column {
     pub name: String,
     pub type_name: String,
-    /// PostgreSQL's type modifier, which holds a length, or a precision and a scale.
+    /// The type modifier, which holds a length, or a precision and a scale.
     pub modifier: Option<i32>,
     pub not_null: bool,
     pub value: Option<String>,

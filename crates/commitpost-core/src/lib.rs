@@ -28,7 +28,7 @@ pub use fault::{Fault, describe};
 pub use health::{Finding, Level, Report};
 pub use journal::{Expiry, Journal, Stored, Visitor};
 pub use message::{Encoded, Format, Message};
-pub use origin::{Binlog, Field, Origin, Table};
+pub use origin::{Field, LogFilePosition, Origin, Table};
 pub use screen::Screen;
 pub use settings::{Settings, parse_duration};
 pub use sink::{Limits, Moves, Order, Outcome, Repartition, Sink, bisect};

@@ -17,14 +17,16 @@ pub struct Origin {
     /// For the delete and the create that a key change becomes: the other one's key columns, as a
     /// JSON object in the form of `before` and `after`.
     pub other_key: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub binlog: Option<Binlog>,
+    /// Parked events store it under the name `binlog`.
+    #[serde(rename = "binlog", skip_serializing_if = "Option::is_none")]
+    pub file_position: Option<LogFilePosition>,
 }
 
-/// Where MySQL logged a change's transaction, and the change's place among its event's rows.
+/// Where a change's transaction is in a log of named files, and the change's place among the rows of
+/// its log entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Binlog {
+pub struct LogFilePosition {
     pub server_id: u32,
     pub gtid: String,
     pub file: String,
@@ -56,11 +58,11 @@ pub struct Field {
     /// The catalog's name, such as `int4`: of the base type for a domain, and of the element type
     /// for an array.
     pub type_name: String,
-    /// PostgreSQL's type modifier, which holds a length, or a precision and a scale.
+    /// The type modifier, which holds a length, or a precision and a scale.
     pub modifier: Option<i32>,
     pub array: bool,
     pub not_null: bool,
-    /// The default's expression, as `pg_get_expr` gives it.
+    /// The default's expression, as the database's catalog gives it.
     pub default: Option<String>,
     /// An enum's labels, in order.
     pub labels: Vec<String>,

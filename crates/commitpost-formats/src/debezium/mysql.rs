@@ -156,9 +156,9 @@ impl MysqlType {
 
 /// The members of `source` after the table's name. A snapshot's row has no place in the binlog.
 pub fn position(origin: &Origin) -> String {
-    let at = origin.binlog.clone().unwrap_or_default();
+    let at = origin.file_position.clone().unwrap_or_default();
     let gtid = origin
-        .binlog
+        .file_position
         .as_ref()
         .map_or("null".to_owned(), |at| quoted(&at.gtid));
     let (server, file, offset, row) = (at.server_id, quoted(&at.file), at.offset, at.row);

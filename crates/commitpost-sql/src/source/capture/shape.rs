@@ -306,7 +306,7 @@ impl<'a> OldRow<'a> {
 
 fn origin(table: &Arc<Table>) -> Box<Origin> {
     Box::new(Origin {
-        binlog: None,
+        file_position: None,
         table: table.clone(),
         lsn: None,
         xid: None,

@@ -8,7 +8,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use async_trait::async_trait;
 use commitpost::sql::Value;
-use commitpost_core::{Binlog, Event, Fault, Field};
+use commitpost_core::{Event, Fault, Field, LogFilePosition};
 use jiff::Timestamp;
 
 use super::{catalog::Definition, fields, setup::TermSetup};
@@ -211,7 +211,7 @@ impl Changes {
 
 fn locate(events: &mut [Event], commit: &Commit, row: u32) {
     for origin in events.iter_mut().filter_map(|event| event.origin.as_mut()) {
-        origin.binlog = Some(Binlog {
+        origin.file_position = Some(LogFilePosition {
             server_id: commit.server,
             gtid: commit.gtid.to_string(),
             file: commit.file.to_string(),
