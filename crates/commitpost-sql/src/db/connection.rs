@@ -10,7 +10,7 @@ use commitpost::sql::{self, Dialect, Error, ErrorKind, Executor, Row, Statements
 use super::{
     Calls, mysql, postgres,
     savepoint::{RELEASE, SAVEPOINT, unreleased},
-    sqlite,
+    sqlite, within,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -283,12 +283,7 @@ impl Conn {
         };
         // Stays false if this future is dropped half-way.
         let was_reusable = std::mem::replace(&mut self.reusable, false);
-        let result = tokio::time::timeout(self.deadline, work)
-            .await
-            .unwrap_or_else(|_| {
-                let text = format!("no answer within {:?}", self.deadline);
-                Err(Error::new(ErrorKind::Unavailable, text))
-            });
+        let result = within(self.deadline, work).await;
         match &result {
             Err(error) if error.kind == ErrorKind::Unavailable => self.idle.lock().clear(),
             _ => self.reusable = was_reusable,

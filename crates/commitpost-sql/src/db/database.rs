@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use commitpost::sql::{Dialect, Error, ErrorKind};
+use commitpost::sql::{Dialect, Error, ErrorKind, Statements, Value};
 use commitpost_core::{Endpoint, Fault};
 
 use super::{
@@ -96,6 +96,28 @@ impl Database {
         work(conn).await.map_err(|error| self.fault(error))
     }
 
+    /// Runs one named statement, and gives the number of rows that it changed.
+    pub(crate) async fn run(
+        &self,
+        file: Statements,
+        name: &str,
+        params: &[Value],
+    ) -> Result<u64, Fault> {
+        self.with(|mut conn| async move { conn.run(file, name, params).await })
+            .await
+    }
+
+    /// The number that a named query yields.
+    pub(crate) async fn int(
+        &self,
+        file: Statements,
+        name: &str,
+        params: &[Value],
+    ) -> Result<i64, Fault> {
+        self.with(|mut conn| async move { conn.row(file, name, params).await?.int(0) })
+            .await
+    }
+
     /// What an error means for a pipeline, with the remedy.
     pub fn fault(&self, error: Error) -> Fault {
         let text = format!("{self}: {error}");
@@ -146,6 +168,11 @@ impl Database {
         if let Some(backend) = idle {
             return Ok(Conn::new(self.0.idle.clone(), backend));
         }
+        // The future of a login is large. Inline, it would be part of that of every caller.
+        Box::pin(self.open(create)).await
+    }
+
+    async fn open(&self, create: bool) -> Result<Conn, Error> {
         let open = async {
             match &self.0.place {
                 Address::Mysql(target) => target.connect().await.map(Backend::Mysql),

@@ -1,9 +1,10 @@
 //! Connections to each kind of database, behind one [`Database`] and one [`Conn`].
 
+mod bytes;
 mod calls;
 mod connection;
 mod database;
-mod keys;
+mod deadline;
 pub(crate) mod mysql;
 mod net;
 mod parameters;
@@ -12,8 +13,9 @@ pub(crate) mod postgres;
 mod savepoint;
 mod sqlite;
 
+pub use self::bytes::bucket_of;
+pub(crate) use self::bytes::{hex, text_or_hex, unhex};
 pub use calls::Calls;
 pub use connection::Conn;
 pub use database::Database;
-pub use keys::bucket_of;
-pub(crate) use keys::{hex, text_or_hex};
+pub(crate) use deadline::within;

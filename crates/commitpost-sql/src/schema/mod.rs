@@ -88,8 +88,7 @@ async fn find_damage(
     let mut damage = survey(database, parts, depth).await?.damage(least);
     // MySQL shows a change that is half done.
     if damage.is_some() && database.dialect() == Dialect::Mysql {
-        let is_busy = |mut conn: Conn| async move { conn.row(SQL, "is_locked", &[]).await?.int(0) };
-        if database.with(is_busy).await? != 0 {
+        if database.int(SQL, "is_locked", &[]).await? != 0 {
             let text = format!("{database}: `commitpost init` is at work");
             return Err(Fault::Outage(text));
         }

@@ -1,6 +1,7 @@
 //! The sources that read a database: polling, an outbox in the log, and capture.
 
 pub(crate) mod capture;
+mod log_outbox;
 pub(crate) mod mysql;
 pub mod outbox;
 mod poll;
@@ -54,4 +55,17 @@ pub fn source(
             "SQLite has no log that a relay can read. Use mode = \"poll\"",
         )),
     }
+}
+
+/// Takes `snapshot`: whether a first start delivers the rows that are already there.
+fn wants_snapshot(settings: &mut Settings) -> Result<bool, Fault> {
+    Ok(settings.choice("snapshot", &[("initial", true), ("never", false)])? != Some(false))
+}
+
+/// Refuses a stored position, since it is in the log of something else.
+fn other_source(pipeline: &str, reads: &str) -> Fault {
+    Fault::Fatal(format!(
+        "it has been reading {reads}. Drain that, and run `commitpost drop {pipeline}`; or give \
+         the new source a pipeline of another name"
+    ))
 }

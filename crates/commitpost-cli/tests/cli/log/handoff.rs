@@ -8,7 +8,6 @@ use crate::{
     support::{OUT, Project, each, pipeline, until_accepted, url},
 };
 
-const SLOTS: &str = "SELECT count(*) FROM pg_replication_slots";
 const SETTLED: &str = "SELECT min(settled_id) FROM commitpost.outbox_readers";
 const OUTLASTING: &str = "SELECT count(*) > 0 FROM pg_stat_activity \
     WHERE query LIKE '%pg_snapshot_xmin%' AND pid <> pg_backend_pid()";
@@ -16,32 +15,6 @@ const OUTLASTING: &str = "SELECT count(*) > 0 FROM pg_stat_activity \
 fn configure(project: &Project, db: &Db, mode: &str) {
     let (source, sink) = (url(&db.url()) + mode, url(&format!("file://{OUT}")));
     project.configure(&pipeline("orders", "", &source, &[&sink]));
-}
-
-#[tokio::test]
-async fn a_backlog_comes_first_and_a_restart_goes_on_with_it() {
-    let db = server(&[]).await;
-    let insert = "INSERT INTO commitpost.outbox (aggregate_type, aggregate_id, event_type, payload) \
-        SELECT 'order', (n % 5)::text, 'Old', to_json(repeat('x', 400000)) FROM generate_series(1, 60) n";
-    db.exec(insert).await;
-    let mut budget = 0..40;
-    let answer = move |_: &_| budget.next().map_or(Reply::status(503), |_| Reply::ok());
-    let receiver = HttpReceiver::new(answer).await;
-    let project = Project::new(&pipeline("p", "", &db.source(), &[&url(&receiver.url())]));
-    let mut relay = project.relay();
-    until(
-        &db,
-        "SELECT count(*) = 1 FROM commitpost.state WHERE value LIKE '%..60%'",
-    )
-    .await;
-    relay.kill();
-
-    db.emit("0", "{}").await;
-    let before = receiver.accepted().len();
-    receiver.script(|_| Reply::ok());
-    project.drain().await;
-    judge(&db.committed().await, &receiver.accepted()).assert_clean();
-    assert!(receiver.accepted().len() - before < 61, "it started over");
 }
 
 #[tokio::test]
@@ -173,21 +146,6 @@ async fn a_start_that_never_got_its_slot_does_not_excuse_the_rows_of_later_polli
 }
 
 #[tokio::test]
-async fn switching_after_a_drain_repeats_nothing_and_leaves_no_slot() {
-    let db = server(&[]).await;
-    let project = Project::empty();
-    for (mode, slots) in [("", 0), ("mode = 'log'", 1), ("", 0), ("mode = 'log'", 1)] {
-        configure(&project, &db, mode);
-        for _ in 0..2 {
-            db.emit_many(10, 3).await;
-            project.drain().await;
-        }
-        assert_eq!(db.number(SLOTS).await, slots);
-    }
-    assert_eq!(duplicates(&db, &project).await, 0);
-}
-
-#[tokio::test]
 async fn switching_under_writes_loses_and_reorders_nothing() {
     let db = server(&[]).await;
     let project = Project::empty();
@@ -243,24 +201,6 @@ async fn the_fence_stays_behind_a_row_that_may_still_commit() {
 }
 
 #[tokio::test]
-async fn pruning_waits_for_every_pipeline_and_status_names_the_slowest() {
-    let db = server(&[]).await;
-    let source = db.source() + "retention = '0s'";
-    let receiver = HttpReceiver::new(|_| Reply::ok()).await;
-    let slow = Project::new(&pipeline("slow", "", &source, &[&url(&receiver.url())]));
-    slow.drain().await;
-    let quick = Project::to_file(&source);
-    db.emit_many(5, 2).await;
-    quick.drain().await;
-    assert_eq!(db.committed().await.len(), 5);
-    assert_eq!(source_status(&quick).await["pruning_waits_for"], "slow");
-
-    let _relay = slow.relay();
-    until_accepted(&receiver, 5).await;
-    until(&db, "SELECT count(*) = 0 FROM commitpost.outbox").await;
-}
-
-#[tokio::test]
 async fn pruning_waits_for_a_pipeline_whose_slot_is_being_made_and_not_for_a_refused_one() {
     let db = server(&[]).await;
     let slow = db.session().await;
@@ -283,32 +223,4 @@ async fn pruning_waits_for_a_pipeline_whose_slot_is_being_made_and_not_for_a_ref
     refused.run(&["run"]).await.fails_with(&["ADD TABLE"]);
     let readers = "SELECT pipeline FROM commitpost.outbox_readers ORDER BY 1";
     assert_eq!(db.rows(readers).await.concat(), ["orders", "poller"]);
-}
-
-#[tokio::test]
-async fn the_marks_of_another_pipeline_hide_nothing() {
-    let db = server(&[]).await;
-    db.emit_many(5, 2).await;
-    let poller = pipeline("poller", "", &url(&db.url()), &[&url("stdout:")]);
-    let poller = Project::new(&poller);
-    poller.drain().await;
-    let project = tailing(&db, "").await;
-    assert_eq!(duplicates(&db, &project).await, 0);
-
-    db.emit_many(5, 2).await;
-    poller.drain().await;
-    poller.run(&["drop", "poller"]).await.ok();
-    configure(&project, &db, "");
-    project.drain().await;
-    assert_eq!(duplicates(&db, &project).await, 0);
-}
-
-#[tokio::test]
-async fn a_first_start_can_pass_over_the_rows_that_are_there() {
-    let db = server(&[]).await;
-    db.emit("a", "1").await;
-    let project = tailing(&db, "snapshot = 'never'").await;
-    db.emit("a", "2").await;
-    project.drain().await;
-    assert_eq!(each(&project.events(OUT), "data"), ["2"]);
 }

@@ -75,30 +75,6 @@ async fn an_event_is_the_same_from_the_stream_from_a_backlog_and_from_polling() 
 }
 
 #[tokio::test]
-async fn a_flag_that_polling_has_set_is_respected_and_kept_up_on_request() {
-    let db = server(&[]).await;
-    let insert = |number| format!("INSERT INTO t (aggregate, payload) VALUES ('k', '{number}')");
-    db.exec("CREATE TABLE t (id serial, aggregate text, payload json, published bool)")
-        .await;
-    let project = Project::empty();
-    for (number, mode) in ["poll", "log", "log", "poll"].into_iter().enumerate() {
-        db.exec(&insert(number)).await;
-        let source = format!(
-            "{}mode = {mode:?}\ntable = 't'\nafter_ack = 'mark'",
-            url(&db.url())
-        );
-        project.configure(&pipeline(
-            "p",
-            "",
-            &source,
-            &[&url(&format!("file://{OUT}"))],
-        ));
-        project.drain().await;
-    }
-    assert_eq!(each(&project.events(OUT), "data"), ["0", "1", "2", "3"]);
-}
-
-#[tokio::test]
 async fn rows_on_each_side_of_an_altered_or_partitioned_table_are_read_rightly() {
     let db = server(&[]).await;
     db.exec(

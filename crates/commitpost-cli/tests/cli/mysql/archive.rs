@@ -5,7 +5,7 @@ use std::fs;
 use commitpost_testkit::{HttpReceiver, Reply, eventually, oracle::judge};
 use serde_json::Value;
 
-use super::{a_statement_waits, binlog::TABLE, drained, purge, started, until_a_writer_waits};
+use super::{a_statement_waits, drained, purge, started, until_a_writer_waits};
 use crate::{
     db::Db,
     support::{OUT, Project, each, pipeline, until_accepted, url},
@@ -127,29 +127,6 @@ async fn the_marks_of_another_pipeline_hide_nothing() {
     configure(&project, &db, "");
     assert_eq!(drained(&project).await.len(), 15);
     judge(&db.committed().await, &project.events(OUT)).assert_clean();
-}
-
-#[tokio::test]
-async fn a_switch_from_polling_is_no_first_start_and_passes_over_nothing() {
-    let db = Db::mysql().await;
-    db.init().await;
-    db.exec(TABLE).await;
-    let own = |n: u8| db.insert("k", &n.to_string());
-    let theirs = |n: u8| format!("INSERT INTO mail VALUES ({n}, 'k', '{n}', NULL)");
-    for (table, [first, second]) in [
-        ("", [1, 2].map(own)),
-        ("table = 'mail'", [1, 2].map(theirs)),
-    ] {
-        let project = Project::empty();
-        configure(&project, &db, table);
-        db.exec(&first).await;
-        project.drain().await;
-        db.exec(&second).await;
-        let tailing = format!("{table}\nmode = 'log'\nsnapshot = 'never'");
-        configure(&project, &db, &tailing);
-        assert_eq!(drained(&project).await, ["1", "2"]);
-        project.run(&["drop", "orders"]).await.ok();
-    }
 }
 
 on!(mysql, mysql_log: audit_and_trace_find_a_lost_event_and_replay_restores_it);

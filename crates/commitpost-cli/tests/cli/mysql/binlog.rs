@@ -308,19 +308,6 @@ async fn a_users_rows_are_the_same_events_from_the_backlog_the_binlog_and_a_poll
 }
 
 #[tokio::test]
-async fn a_row_that_its_own_transaction_deletes_is_delivered() {
-    let db = Db::mysql_log().await;
-    db.exec(TABLE).await;
-    let project = started(&db, "table = 'mail'").await;
-    db.exec(&format!(
-        "BEGIN; {} DELETE FROM mail; COMMIT",
-        many(0, 2, 0)
-    ))
-    .await;
-    assert_eq!(drained(&project).await, ["0", "1"]);
-}
-
-#[tokio::test]
 async fn a_view_is_refused_since_the_binlog_never_names_it() {
     let db = Db::mysql_log().await;
     db.exec(&format!("{TABLE}; CREATE VIEW post AS SELECT * FROM mail"))

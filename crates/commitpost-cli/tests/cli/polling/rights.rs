@@ -160,3 +160,19 @@ async fn a_read_only_database_fails_doctor_and_status(mut db: Db) {
         refuses(&project, args, "Point the URL at the primary").await;
     }
 }
+
+#[tokio::test]
+async fn a_read_only_role_that_only_watches_is_not_told_that_no_relay_can_write() {
+    let mut db = Db::postgres().await;
+    db.init().await;
+    let project = Project::to_file(&add_relay(&mut db).await);
+    db.exec(
+        "GRANT pg_read_all_data TO relay; ALTER ROLE relay SET default_transaction_read_only = on",
+    )
+    .await;
+    let status = project.run(&["status"]).await.ok().stdout;
+    assert!(
+        status.contains("orders") && !status.contains("read-only"),
+        "{status}"
+    );
+}

@@ -154,8 +154,43 @@ impl Ledger {
         self.plan.generations.clone()
     }
 
-    /// Fits the plan to the config's tables. `load` says whether a new one's rows are due.
-    pub fn follow(&mut self, shapes: &[Arc<TableEncoder>], load: bool) {
+    /// Fits the plan to the config's tables, serves a request to rebuild, and stores the plan.
+    ///
+    /// `load` says whether a new table's rows are due. `end` finds a log position that nothing
+    /// delivered has reached, and is None if the log's positions have started again. `now` is the
+    /// source's clock in seconds, which a restore does not set back.
+    pub async fn start_term(
+        &mut self,
+        (source, store): (&Database, &dyn Store),
+        (shapes, load): (&[Arc<TableEncoder>], bool),
+        end: Option<impl Future<Output = Result<u64, Fault>>>,
+        now: i64,
+    ) -> Result<(), Fault> {
+        let (is_new, rebuilds) = (self.is_new(), self.wants_rebuild());
+        let has_grown = shapes
+            .iter()
+            .any(|shape| self.key_of(&shape.name).is_none());
+        self.follow(shapes, load);
+        // A table that is new to the pipeline may come from another server, or from a pipeline with
+        // a later generation. A log that survives keeps its changes, and the generation starts behind them.
+        if rebuilds || has_grown || end.is_none() {
+            let from = match end.filter(|_| rebuilds || !is_new) {
+                Some(end) => end.await?,
+                None => 0,
+            };
+            self.start_generation(source, from, now).await?;
+        }
+        if rebuilds {
+            let outlines = self.plan.outlines.clone();
+            for (table, _) in outlines.iter().filter(|(_, known)| known.is_some()) {
+                self.plan.start_load(table, true, &self.requests);
+            }
+            self.plan.serve(REBUILD, &self.requests);
+        }
+        self.plan.save(store).await
+    }
+
+    fn follow(&mut self, shapes: &[Arc<TableEncoder>], load: bool) {
         let plan = &mut self.plan;
         let is_wanted = |table: &str| shapes.iter().any(|shape| shape.name == table);
         plan.loads.retain(|load| is_wanted(&load.table));
@@ -180,22 +215,8 @@ impl Ledger {
         }
     }
 
-    /// Starts a generation at a log position that nothing delivered has reached, and makes every
-    /// table due. `now` is the source's clock in seconds, which a restore does not set back.
-    pub async fn rebuild(&mut self, source: &Database, from: u64, now: i64) -> Result<(), Fault> {
-        self.start_generation(source, from, now).await?;
-        let outlines = self.plan.outlines.clone();
-        for (table, _) in outlines.iter().filter(|(_, known)| known.is_some()) {
-            self.plan.start_load(table, true, &self.requests);
-        }
-        self.plan.serve(REBUILD, &self.requests);
-        Ok(())
-    }
-
-    /// Only the generation, for a log whose positions may be below those already delivered. That
-    /// goes for every table that is new to the pipeline, since it may come from another server. It
-    /// may also come from a pipeline with a later generation.
-    pub async fn start_generation(
+    /// Changes from the position `from` on get versions above all earlier ones.
+    async fn start_generation(
         &mut self,
         source: &Database,
         from: u64,
@@ -209,10 +230,6 @@ impl Ledger {
         earlier.dedup_by_key(|&mut (end, _)| end);
         *current = generation_after(source, *current, now).await?;
         Ok(())
-    }
-
-    pub async fn save(&self, store: &dyn Store) -> Result<(), Fault> {
-        self.plan.save(store).await
     }
 
     /// Adds the snapshots' part of `status`.

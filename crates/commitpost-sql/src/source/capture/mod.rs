@@ -1,8 +1,8 @@
 //! Raw changes and snapshots, for any database that has a log.
 //!
-//! A database supplies a [`ChangeLog`], whose events it builds with a [`TableEncoder`], and perhaps a
-//! [`Snapshot`] for its first load. [`CaptureReader`] is the reader that joins the two, and a [`Ledger`]
-//! is what it keeps between terms.
+//! A database supplies a [`CaptureLog`]. For each term that gives a [`ChangeLog`], whose events it
+//! builds with a [`TableEncoder`], and perhaps a [`Snapshot`] for the first load. The reader joins the
+//! two, and a [`Ledger`] is what it keeps between terms.
 
 mod data;
 mod ledger;
@@ -10,6 +10,7 @@ mod options;
 mod progress;
 mod reader;
 mod shape;
+mod source;
 mod stamp;
 mod value;
 mod window;
@@ -19,18 +20,26 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use commitpost_core::{Event, Fault, Reader, Room};
 pub use data::{ChangeData, Outline, removal};
-pub use ledger::{Generations, KeyCursor, Ledger, record};
+pub use ledger::{Generations, KeyCursor, Ledger};
 pub use options::{CaptureOptions, DottedName, split_table_name, table_name};
 pub use progress::PROGRESS;
-pub use reader::CaptureReader;
 pub use shape::{Cell, OldRow, TableEncoder, watermark};
+pub use source::{CaptureLog, CaptureSource, StoredPosition, rebuild_remedy};
 pub use stamp::ChangeStamp;
 pub use value::JsonForm;
 
 /// The stream of a database's changes, and the tables behind it. It is opened without `drain`:
-/// [`CaptureReader`] finds the end of a drain by a watermark.
+/// the reader finds the end of a drain by a watermark.
 #[async_trait]
-pub trait ChangeLog: Reader {
+pub trait ChangeLog: Send + Sync {
+    /// Yields the changes, and moves the position.
+    fn tail(&self) -> &dyn Reader;
+
+    /// Runs beside the tail's own [`Reader::tend`].
+    async fn tend(&self) -> Result<(), Fault> {
+        std::future::pending().await
+    }
+
     /// Commits a token, which [`Reader::read`] later yields as a [`watermark`], behind every change
     /// that was visible before this call.
     async fn watermark(&self, token: &str) -> Result<(), Fault>;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use commitpost_core::{Fault, Settings};
 
+use crate::source::wants_snapshot;
+
 pub struct CaptureOptions {
     pub tables: Vec<DottedName>,
     /// Whether the rows that a table already has are delivered when it is first captured.
@@ -47,10 +49,9 @@ impl CaptureOptions {
             let text = "a source reads an outbox `table` or has `capture`. Give each a pipeline";
             return Err(Fault::fatal(text));
         }
-        let snapshot = settings.choice("snapshot", &[("initial", true), ("never", false)])?;
         Ok(Self {
             tables,
-            snapshot: snapshot.unwrap_or(true),
+            snapshot: wants_snapshot(settings)?,
             include,
             exclude,
         })

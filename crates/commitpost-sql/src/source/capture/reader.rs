@@ -199,7 +199,7 @@ impl<L: ChangeLog> CaptureReader<L> {
                 }
             }
             (None, _) => {
-                let Read::Records(records) = self.log.read(room).await? else {
+                let Read::Records(records) = self.log.tail().read(room).await? else {
                     unreachable!("the log was opened without a drain");
                 };
                 for record in records {
@@ -260,7 +260,7 @@ impl<L: ChangeLog> CaptureReader<L> {
             reached.save(&*self.store).await?;
             *stored = reached.clone();
         }
-        self.log.settle(positions).await
+        self.log.tail().settle(positions).await
     }
 
     /// Returns when a rebuild is asked for, which takes a new term.
@@ -368,6 +368,7 @@ impl<L: ChangeLog> Reader for CaptureReader<L> {
 
     async fn tend(&self) -> Result<(), Fault> {
         tokio::select! {
+            result = self.log.tail().tend() => result,
             result = self.log.tend() => result,
             result = self.keep_plan() => result,
         }
@@ -375,6 +376,6 @@ impl<L: ChangeLog> Reader for CaptureReader<L> {
 
     async fn close(&self) -> Result<(), Fault> {
         self.forward(true).await?;
-        self.log.close().await
+        self.log.tail().close().await
     }
 }

@@ -77,8 +77,7 @@ impl Archive {
     }
 
     pub async fn last_row(&self) -> Result<i64, Fault> {
-        let work = |mut conn: Conn| async move { conn.row(SQL, "last_row", &[]).await?.int(0) };
-        self.database.with(work).await
+        self.database.int(SQL, "last_row", &[]).await
     }
 
     /// A row after which the pipeline will read every one, provided that no relay is running it.

@@ -5,6 +5,7 @@ pub(super) mod layout;
 mod mapping;
 mod marker;
 pub(super) mod mysql_ids;
+mod options;
 pub(super) mod postgres_proof;
 pub mod readers;
 
@@ -12,3 +13,4 @@ pub use archive::{Archive, Entry, Shortfall};
 pub use layout::{Layout, TableColumn};
 pub use mapping::{Mapping, Role};
 pub(crate) use marker::marker;
+pub(crate) use options::OutboxOptions;

@@ -6,7 +6,7 @@ use commitpost::{
     params,
     sql::{Dialect, Error, ErrorKind, Executor, Statements, Value},
 };
-use commitpost_core::{AD_HOC_PIPELINE, Fault, Report, Settings};
+use commitpost_core::{AD_HOC_PIPELINE, Fault, Report};
 
 use super::{
     Layout, Mapping, mysql_ids,
@@ -30,11 +30,11 @@ pub struct Registered {
     pub settled_id: i64,
 }
 
-/// Takes `retention`: how long delivered rows of our outbox stay as the archive.
-pub fn retention(settings: &mut Settings) -> Result<Duration, Fault> {
-    Ok(settings
-        .duration("retention")?
-        .unwrap_or(Duration::from_hours(7 * 24)))
+impl Registered {
+    /// The id up to which every row is settled. While a pipeline polls, only its marks count.
+    pub fn fence(&self) -> i64 {
+        if self.polls { 0 } else { self.settled_id }
+    }
 }
 
 /// A reader whose ids may have been given again counts as having settled none.
@@ -69,14 +69,10 @@ pub async fn join(
     conn.run(SQL, "join", &row).await.map(drop)
 }
 
-pub async fn leave(conn: &mut Conn, pipeline: &str) -> Result<bool, Error> {
-    Ok(conn.run(SQL, "leave", &params![pipeline]).await? > 0)
-}
-
-/// Undoes [`join`].
-pub async fn withdraw(conn: &mut Conn, layout: &Layout, pipeline: &str) -> Result<(), Error> {
-    let row = params![&layout.table, pipeline];
-    conn.run(SQL, "withdraw", &row).await.map(drop)
+/// For `drop`. It says what was removed.
+pub async fn leave(database: &Database, pipeline: &str) -> Result<Option<String>, Fault> {
+    Ok((database.run(SQL, "leave", &params![pipeline]).await? > 0)
+        .then(|| "its claim on the outbox".to_owned()))
 }
 
 /// Refuses a second polling pipeline: the two would share the rows' marks, and each would get only
@@ -115,7 +111,7 @@ pub(crate) async fn join_as_poller(
 ) -> Result<(), Error> {
     for reader in check_sole_poller(conn, layout, pipeline).await? {
         if reader.polls && reader.pipeline != pipeline {
-            leave(conn, &reader.pipeline).await?;
+            conn.run(SQL, "leave", &params![&reader.pipeline]).await?;
         } else if !reader.polls && reader.pipeline == pipeline && layout.own {
             // It read the log until now, which marks no rows. Any marks are an earlier poller's.
             let settled = params![match conn.dialect() {

@@ -13,9 +13,6 @@ ON DUPLICATE KEY UPDATE mode = IF(pipeline = $2, $3, NULL), retention = $4;
 -- name: leave
 DELETE FROM commitpost.outbox_readers WHERE pipeline = $1;
 
--- name: withdraw
-DELETE FROM commitpost.outbox_readers WHERE outbox = $1 AND pipeline = $2;
-
 -- name: first_after
 SELECT id FROM commitpost.outbox WHERE id > $1 ORDER BY id LIMIT 1;
 

@@ -19,7 +19,7 @@ use crate::{
     db::{Conn, Database},
     source::{
         mysql,
-        outbox::{Layout, Mapping, Role, layout, readers},
+        outbox::{Layout, Mapping, OutboxOptions, Role, layout, readers},
         postgres,
     },
 };
@@ -41,28 +41,22 @@ impl PollSource {
         settings: &mut Settings,
         context: &Context,
     ) -> Result<Self, Fault> {
-        let mut mapping = Mapping::new(settings)?;
-        mapping.lean = !context.wants_columns;
-        let delete =
-            settings.choice("after_ack", &[("mark", false), ("delete", true)])? == Some(true);
-        let mut options = PollOptions {
-            interval: settings
-                .interval("poll_interval")?
-                .unwrap_or(Duration::from_millis(100)),
-            retention: readers::retention(settings)?,
-        };
-        // Rows of our own outbox go only by pruning, which waits for the pipelines in log mode.
-        let own = mapping.table.is_none();
-        if delete && own {
-            options.retention = Duration::ZERO;
-        }
+        let OutboxOptions {
+            mapping,
+            retention,
+            delete,
+        } = OutboxOptions::read(settings, context)?;
+        let interval = (settings.interval("poll_interval")?).unwrap_or(Duration::from_millis(100));
         Ok(Self {
             database,
             pipeline: context.pipeline.clone(),
             store: context.store.clone(),
             mapping,
-            delete: delete && !own,
-            options,
+            delete: delete == Some(true),
+            options: PollOptions {
+                interval,
+                retention,
+            },
             ceiling: OnceCell::new(),
         })
     }
@@ -194,10 +188,8 @@ impl Source for PollSource {
     }
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {
-        let work = |mut conn: Conn| async move { readers::leave(&mut conn, &self.pipeline).await };
         let mut removed = postgres::log::release(&self.database, &*self.store).await?;
-        let left = self.database.with(work).await?;
-        removed.extend(left.then(|| "its claim on the outbox".to_owned()));
+        removed.extend(readers::leave(&self.database, &self.pipeline).await?);
         Ok(removed)
     }
 }

@@ -9,10 +9,12 @@ use super::{
     Feedback, Inbound, Lsn, PATIENCE,
     frames::unexpected,
     login::{Halves, log_in, say},
-    within,
 };
 pub(crate) use crate::db::postgres::session::PINNED_SETTINGS;
-use crate::db::postgres::{Target, socket::Traffic};
+use crate::db::{
+    postgres::{Target, socket::Traffic},
+    within,
+};
 
 /// A `SQL_ASCII` database holds any bytes, and fails a whole result or stream for one value that is
 /// not in the client's encoding. After this it sends them as they are.

@@ -1,7 +1,8 @@
 //! PostgreSQL's streaming replication protocol, and the `pgoutput` messages that it carries.
 
+use std::time::Duration;
+
 mod client;
-mod deadline;
 mod frames;
 mod login;
 pub mod pgoutput;
@@ -10,6 +11,8 @@ mod properties;
 mod stream;
 
 pub(crate) use client::{Client, Identity, PINNED_SETTINGS, UNCHECKED_TEXT};
-pub(crate) use deadline::{PATIENCE, within};
 pub(crate) use pgoutput::Lsn;
 pub(crate) use stream::{Feedback, Inbound};
+
+/// How long the server may be silent.
+pub const PATIENCE: Duration = Duration::from_secs(15);

@@ -9,9 +9,8 @@ use super::{
     Lsn, PATIENCE,
     frames::{Frames, refusal, send, unexpected},
     pgoutput::EPOCH_MICROS,
-    within,
 };
-use crate::db::net::Wire;
+use crate::db::{net::Wire, within};
 
 pub struct Inbound(Frames);
 

@@ -256,15 +256,14 @@ impl Server {
     /// that lies before it, even a transaction that was waiting for a semisynchronous replica.
     pub async fn watermark(&self, token: &str) -> Result<(), Fault> {
         let row = &params![&self.pipeline, token];
-        let work = |mut conn: Conn| async move { conn.run(SQL, "watermark", row).await };
-        self.database.with(work).await.map(drop)
+        self.database.run(SQL, "watermark", row).await.map(drop)
     }
 
     pub async fn forget(database: &Database, pipeline: &str) -> Result<(), Fault> {
-        let work = |mut conn: Conn| async move {
-            conn.run(SQL, "forget_watermark", &params![pipeline]).await
-        };
-        database.with(work).await.map(drop)
+        database
+            .run(SQL, "forget_watermark", &params![pipeline])
+            .await
+            .map(drop)
     }
 
     /// Seconds since 1970.

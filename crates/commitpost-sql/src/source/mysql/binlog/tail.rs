@@ -50,9 +50,6 @@ pub trait BinlogDecoder: Send {
         item: TableChange,
         out: &mut Vec<Event>,
     ) -> Result<(), Fault>;
-
-    /// Told the position of each of its events, in order.
-    fn issued(&mut self, _: Position) {}
 }
 
 pub struct BinlogTail<F> {
@@ -228,10 +225,8 @@ impl<F: BinlogDecoder> BinlogTail<F> {
             && bytes < room.bytes
             && let Some(event) = reading.ready.pop_front()
         {
-            let position = tracker.issue();
-            reading.feed.issued(position);
             bytes += event.weight();
-            records.push(Record::new(event, position));
+            records.push(Record::new(event, tracker.issue()));
         }
         if reading.ready.is_empty() {
             let mut position = reading.transactions.position().clone();

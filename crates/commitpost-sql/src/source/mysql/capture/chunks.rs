@@ -7,7 +7,7 @@ use std::sync::{
 
 use async_trait::async_trait;
 use commitpost::sql::{Dialect, Error, ErrorKind, Value};
-use commitpost_core::{Fault, Position, Read, Reader, Room};
+use commitpost_core::{Fault, Reader, Room};
 
 use super::{
     catalog::{CatalogColumn, Definition, refusal},
@@ -193,23 +193,8 @@ impl ChangeLog for BinlogChanges {
     async fn verify(&self) -> Result<(), Fault> {
         Ok(())
     }
-}
 
-#[async_trait]
-impl Reader for BinlogChanges {
-    async fn read(&self, room: Room) -> Result<Read, Fault> {
-        self.tail.read(room).await
-    }
-
-    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
-        self.tail.settle(positions).await
-    }
-
-    async fn tend(&self) -> Result<(), Fault> {
-        self.tail.tend().await
-    }
-
-    async fn close(&self) -> Result<(), Fault> {
-        self.tail.close().await
+    fn tail(&self) -> &dyn Reader {
+        &self.tail
     }
 }

@@ -1,15 +1,13 @@
-//! The source for `capture`.
+//! Captured tables in the binlog.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use commitpost::{
     params,
     sql::{Dialect, Error},
 };
-use commitpost_core::{
-    Context, Fault, Finding, Reader, Report, Request, Settings, Sharing, Source, Store, Term,
-};
+use commitpost_core::{Context, Fault, Finding, Report, Request, Settings, Source, Store, Term};
 use tokio::sync::OnceCell;
 
 use super::{
@@ -23,7 +21,10 @@ use crate::{
     db::{Conn, Database},
     schema,
     source::{
-        capture::{self, CaptureOptions, CaptureReader, DottedName, Ledger},
+        capture::{
+            CaptureLog, CaptureOptions, CaptureSource, DottedName, Ledger, Snapshot,
+            StoredPosition, TableEncoder, rebuild_remedy,
+        },
         mysql::binlog::{
             BinlogCheckpoint, BinlogTail, Continuity, Dump, Gtids, Remedy, Server, Watched,
         },
@@ -33,11 +34,11 @@ use crate::{
 /// What the stored position is for.
 const READS: &str = "capture";
 
-struct Capturing {
+struct BinlogCapture {
     database: Database,
     pipeline: String,
     options: Arc<CaptureOptions>,
-    /// Not fenced, so only for reading, and for requests.
+    /// Not fenced, so only for reading.
     store: Arc<dyn Store>,
     /// Where a drain ends if another relay does the work.
     goal: OnceCell<Gtids>,
@@ -48,16 +49,22 @@ pub(crate) fn source(
     settings: &mut Settings,
     context: &Context,
 ) -> Result<Arc<dyn Source>, Fault> {
-    Ok(Arc::new(Capturing {
+    let (pipeline, store) = (context.pipeline.clone(), context.store.clone());
+    let log = BinlogCapture {
         database,
-        pipeline: context.pipeline.clone(),
+        pipeline: pipeline.clone(),
         options: Arc::new(CaptureOptions::read(settings)?),
-        store: context.store.clone(),
+        store: store.clone(),
         goal: OnceCell::new(),
+    };
+    Ok(Arc::new(CaptureSource {
+        log,
+        pipeline,
+        store,
     }))
 }
 
-impl Capturing {
+impl BinlogCapture {
     /// Refuses a table that cannot be captured.
     async fn survey(&self) -> Result<(TermSetup, Vec<Definition>), Fault> {
         let server = Server::survey(&self.database, &self.pipeline).await?;
@@ -124,11 +131,7 @@ impl Capturing {
     }
 
     fn remedy(&self) -> Remedy {
-        let rebuild = format!(
-            "Run `commitpost rebuild {}` and start the relay again: it delivers the tables afresh, \
-             and what was deleted meanwhile is removed",
-            self.pipeline
-        );
+        let rebuild = rebuild_remedy(&self.pipeline);
         Remedy {
             lost: rebuild.clone(),
             unreadable: rebuild,
@@ -145,13 +148,6 @@ impl Capturing {
         let Some(stored) = BinlogCheckpoint::load(store).await? else {
             return Ok(None);
         };
-        if stored.reads != READS {
-            return Err(Fault::Fatal(format!(
-                "it has been reading an outbox. Drain that, and run `commitpost drop {}`; or give \
-                 the new source a pipeline of another name",
-                self.pipeline
-            )));
-        }
         match server.resume(&stored).await? {
             Continuity::Intact(_) if rebuilds && stored.obstacle.is_some() => Ok(None),
             Continuity::Intact(dump) => Ok(Some((stored, dump))),
@@ -164,26 +160,27 @@ impl Capturing {
 }
 
 #[async_trait]
-impl Source for Capturing {
-    fn sharing(&self) -> Sharing {
-        Sharing::Single
+impl CaptureLog for BinlogCapture {
+    type Changes = BinlogChanges;
+
+    async fn position(&self, store: &dyn Store, _: &Ledger) -> Result<StoredPosition, Fault> {
+        Ok(match BinlogCheckpoint::load(store).await? {
+            None => StoredPosition::None,
+            Some(stored) if stored.reads == READS => StoredPosition::Capture,
+            Some(_) => StoredPosition::Outbox,
+        })
     }
 
-    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+    async fn open(
+        &self,
+        term: &Term,
+        ledger: &mut Ledger,
+    ) -> Result<(BinlogChanges, Option<Box<dyn Snapshot>>), Fault> {
         let (database, store) = (&self.database, &*term.store);
         let (setup, tables) = self.survey().await?;
         let (server, watched) = (&setup.server, setup.watched(&tables));
         server.require(&watched).await?;
-        let mut ledger = Ledger::load(store).await?;
-        if !ledger.is_new()
-            && !ledger.wants_rebuild()
-            && BinlogCheckpoint::load(store).await?.is_none()
-        {
-            tracing::warn!("the pipeline's position has been deleted, so it rebuilds");
-            capture::record(store, None).await?;
-            ledger = Ledger::load(store).await?;
-        }
-        let (is_new, rebuilds) = (ledger.is_new(), ledger.wants_rebuild());
+        let rebuilds = ledger.wants_rebuild();
         let resumed = self.resume(server, store, rebuilds).await?;
         // Files and offsets mean nothing on another server, or after a reset.
         let continues =
@@ -211,23 +208,11 @@ impl Source for Capturing {
             from.swaps.reload(due, server.executed().await?);
             from.save(store).await?;
         }
-        ledger.follow(&shapes, self.options.snapshot);
-        let now = server.now().await?;
-        match (rebuilds, continues) {
-            (true, true) => {
-                ledger
-                    .rebuild(database, server.end(READS).await?.place(), now)
-                    .await?
-            }
-            (true, false) => ledger.rebuild(database, 0, now).await?,
-            (false, true) if !has_grown => {}
-            (false, true) if !is_new => {
-                let from = server.end(READS).await?.place();
-                ledger.start_generation(database, from, now).await?;
-            }
-            (false, _) => ledger.start_generation(database, 0, now).await?,
-        }
-        ledger.save(store).await?;
+        let end = continues.then_some(async { Ok(server.end(READS).await?.place()) });
+        let (loads, now) = ((&shapes[..], self.options.snapshot), server.now().await?);
+        ledger
+            .start_term((database, store), loads, end, now)
+            .await?;
 
         let setup = Arc::new(setup);
         let changes = Changes {
@@ -238,7 +223,7 @@ impl Source for Capturing {
         let remedy = self.remedy().unreadable;
         let tail = BinlogTail::new(
             &setup.server,
-            &term,
+            term,
             (from, dump),
             (changes, watched),
             remedy,
@@ -250,77 +235,60 @@ impl Source for Capturing {
             tail,
             fitting: 0.into(),
         };
-        Ok(Box::new(CaptureReader::new(stream, &term, ledger, None)))
+        Ok((stream, None))
+    }
+
+    async fn tables(&self, _: Option<&Request>) -> Result<Vec<Arc<TableEncoder>>, Fault> {
+        let (setup, tables) = self.survey().await?;
+        Ok(tables
+            .iter()
+            .map(|table| Arc::new(setup.shape(table)))
+            .collect())
+    }
+
+    async fn find(&self, name: &DottedName) -> Result<Option<String>, Fault> {
+        let find = |mut conn: Conn| async move {
+            let home = conn.row(SQL, "database", &[]).await?;
+            Definition::find(&mut conn, home.text(0)?, name).await
+        };
+        Ok(self.database.with(find).await?.map(|table| table.label()))
     }
 
     async fn drained_elsewhere(&self) -> Result<bool, Fault> {
         let server = Server::survey(&self.database, &self.pipeline).await?;
-        Ok(server.has_settled(&self.goal, &*self.store).await?
-            && Ledger::load(&*self.store).await?.is_at_rest())
+        server.has_settled(&self.goal, &*self.store).await
     }
 
-    async fn tables(&self) -> Result<Vec<Arc<dyn commitpost_core::CapturedTable>>, Fault> {
+    async fn catches_up(&self, table: &str, patience: Duration) -> Result<bool, Fault> {
         let (setup, tables) = self.survey().await?;
-        let shapes = tables.iter().map(|table| Arc::new(setup.shape(table)) as _);
-        Ok(shapes.collect())
-    }
-
-    async fn catches_up(&self, table: &str, patience: std::time::Duration) -> Result<bool, Fault> {
-        let ((setup, tables), store) = (self.survey().await?, &*self.store);
         let own = tables.iter().filter(|each| each.label() == table);
         let names = Vec::from_iter(own.map(|each| (&*each.database, &*each.name)));
-        Ok(Ledger::comes_to_rest(store, table, patience).await?
-            && setup.server.catches_up(store, &names, patience).await?)
+        setup
+            .server
+            .catches_up(&*self.store, &names, patience)
+            .await
     }
 
-    async fn request(&self, request: &Request) -> Result<Option<String>, Fault> {
+    async fn inspect(&self) -> Result<Vec<Finding>, Fault> {
         let (setup, tables) = self.survey().await?;
-        let Request::Snapshot(table) = request else {
-            capture::record(&*self.store, None).await?;
-            return Ok(Some("a rebuild".to_owned()));
-        };
-        let Some(name) = DottedName::parse(table) else {
-            return Ok(None);
-        };
-        let find =
-            |mut conn: Conn| async move { Definition::find(&mut conn, &setup.home, &name).await };
-        let found = self.database.with(find).await?.map(|table| table.label());
-        let Some(found) = found.filter(|found| tables.iter().any(|table| table.label() == *found))
-        else {
-            return Ok(None);
-        };
-        capture::record(&*self.store, Some(&found)).await?;
-        Ok(Some(format!("a snapshot of {found}")))
-    }
-
-    async fn inspect(&self) -> Vec<Finding> {
-        let work = async {
-            let (setup, tables) = self.survey().await?;
-            let (watched, remedy) = (setup.watched(&tables), self.remedy());
-            let mut findings = setup
-                .server
-                .inspect(&watched, &*self.store, &remedy)
-                .await?;
-            for table in &tables {
-                let work =
-                    |mut conn: Conn| async move { self.inspect_table(&mut conn, table).await };
-                findings.extend(self.database.with(work).await?);
-            }
-            Ok::<_, Fault>(findings)
-        };
-        work.await
-            .unwrap_or_else(|fault| vec![Finding::fail(fault)])
-    }
-
-    async fn report(&self) -> Result<Report, Fault> {
-        let server = Server::survey(&self.database, &self.pipeline).await?;
-        let mut report = Report::default();
-        let tables = self.named(&server).await?;
-        server
-            .report(&tables, &*self.store, &self.remedy(), &mut report)
+        let (server, watched) = (&setup.server, setup.watched(&tables));
+        let mut findings = server
+            .inspect(&watched, &*self.store, &self.remedy())
             .await?;
-        Ledger::load(&*self.store).await?.report(&mut report);
-        Ok(report)
+        for table in &tables {
+            let work = |mut conn: Conn| async move { self.inspect_table(&mut conn, table).await };
+            findings.extend(self.database.with(work).await?);
+        }
+        Ok(findings)
+    }
+
+    async fn report(&self, report: &mut Report) -> Result<(), Fault> {
+        let server = Server::survey(&self.database, &self.pipeline).await?;
+        let (tables, remedy) = (self.named(&server).await?, self.remedy());
+        server
+            .report(&tables, &*self.store, &remedy, report)
+            .await
+            .map(drop)
     }
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {

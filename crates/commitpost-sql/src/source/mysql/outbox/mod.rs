@@ -1,10 +1,10 @@
 //! `mode = "log"` on an outbox: its inserts, from the binlog.
 
 mod backlog;
-mod reader;
 mod rebuild;
 mod rows;
 mod source;
+mod stream;
 
 use commitpost::sql::Statements;
 pub(crate) use source::{leave_log_mode, source};

@@ -1,50 +1,35 @@
-//! The source for `mode = "log"` on an outbox.
+//! An outbox table in the binlog.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Dialect, Error, ErrorKind, Executor},
+    sql::{Error, ErrorKind, Value},
 };
-use commitpost_core::{
-    Context, Fault, Finding, Reader, Report, Request, Settings, Sharing, Source, Store, Term,
-};
-use tokio::{sync::OnceCell, time::timeout};
+use commitpost_core::{Context, Fault, Finding, Report, Settings, Source, Store, Term};
+use tokio::sync::OnceCell;
 
 use super::{
     SQL,
-    backlog::{BY_VERSION, Backlog},
-    reader::{Archive, Fence, TableReader, Upkeep, after_ack},
+    backlog::{self, BY_VERSION},
     rebuild,
-    rows::{Rows, Unsettled},
+    rows::Rows,
+    stream::{BinlogStream, Fence},
 };
 use crate::{
     db::{Conn, Database, mysql::names},
     source::{
+        log_outbox::{Backlog, LogOutbox, Outbox, OutboxLog, OutboxStream, RowEvents},
         mysql::binlog::{
             BinlogCheckpoint, BinlogTail, Continuity, Dump, Gtids, Remedy, Server, Watched,
         },
-        outbox::{
-            Layout, Mapping, Role, mysql_ids as ids,
-            readers::{self, Registered},
-        },
+        outbox::{Layout, Role, mysql_ids as ids, readers::Registered},
     },
 };
 
-/// How long a drain waits for its fence. Without one it delivers the same, but prunes less.
-const DRAIN_FENCE_PATIENCE: Duration = Duration::from_secs(1);
-
-struct Tailing {
-    database: Database,
-    pipeline: String,
-    /// Not fenced, so only for reading.
-    store: Arc<dyn Store>,
-    mapping: Mapping,
-    retention: Duration,
-    /// For a user's table whose settled rows are to be changed: whether by deleting them.
-    delete: Option<bool>,
-    backlog: bool,
+struct BinlogOutbox {
+    outbox: Arc<Outbox>,
     /// Where a drain ends if another relay does the work.
     goal: OnceCell<Gtids>,
 }
@@ -54,23 +39,12 @@ pub(crate) fn source(
     settings: &mut Settings,
     context: &Context,
 ) -> Result<Arc<dyn Source>, Fault> {
-    let backlog = settings.choice("snapshot", &[("initial", true), ("never", false)])?;
-    let mut source = Tailing {
-        database,
-        pipeline: context.pipeline.clone(),
-        store: context.store.clone(),
-        mapping: Mapping::new(settings)?,
-        retention: readers::retention(settings)?,
-        delete: settings.choice("after_ack", &[("mark", false), ("delete", true)])?,
-        backlog: backlog != Some(false),
+    let outbox = Outbox::read(database, settings, context)?;
+    let log = BinlogOutbox {
+        outbox: outbox.clone(),
         goal: OnceCell::new(),
     };
-    source.mapping.lean = !context.wants_columns;
-    // Rows of our own outbox go only by pruning, which waits for every pipeline.
-    if source.mapping.table.is_none() && source.delete.take() == Some(true) {
-        source.retention = Duration::ZERO;
-    }
-    Ok(Arc::new(source))
+    Ok(Arc::new(LogOutbox { outbox, log }))
 }
 
 /// Called when a pipeline starts to poll. If the table shows what is due, a later return to log mode
@@ -84,27 +58,17 @@ pub(crate) async fn leave_log_mode(store: &dyn Store, layout: &Layout) -> Result
     }
 }
 
-impl Tailing {
-    async fn survey(&self) -> Result<(Server, Layout, Vec<Watched>), Fault> {
-        let server = Server::survey(&self.database, &self.pipeline).await?;
-        let work = |mut conn: Conn| async move { Layout::discover(&mut conn, &self.mapping).await };
-        let layout = self.database.with(work).await?;
+impl BinlogOutbox {
+    async fn survey(&self, layout: &Layout) -> Result<(Server, Vec<Watched>), Fault> {
+        let server = Server::survey(&self.outbox.database, &self.outbox.pipeline).await?;
         let (database, name) = names::table(&layout.table);
         let watched = server.watch(&database.unwrap_or_default(), &name, true);
-        Ok((server, layout, vec![watched]))
+        Ok((server, vec![watched]))
     }
 
     fn remedy(&self) -> Remedy {
-        let first = match self.backlog {
-            true => "",
-            false => "remove snapshot = \"never\", ",
-        };
-        let start_over = format!(
-            "{first}run `commitpost drop {}` and then `commitpost run`, which first delivers the \
-             rows still in the table",
-            self.pipeline
-        );
-        match self.mapping.table {
+        let start_over = self.outbox.start_over();
+        match self.outbox.options.mapping.table {
             None => Remedy {
                 lost: "`commitpost run` refills from the outbox".to_owned(),
                 unreadable: format!(
@@ -118,37 +82,23 @@ impl Tailing {
         }
     }
 
-    async fn registered(&self, conn: &mut Conn, layout: &Layout) -> Result<Registered, Error> {
-        let mut all = readers::list(conn, layout).await?.into_iter();
-        let own = all.find(|reader| reader.pipeline == self.pipeline);
-        Ok(own.unwrap_or(Registered {
-            pipeline: self.pipeline.clone(),
-            polls: false,
-            settled_id: 0,
-        }))
-    }
-
-    /// Fails now if some of the rows could not be read, or not changed as the config asks.
-    async fn try_table(&self, conn: &mut Conn, layout: &Layout) -> Result<Option<String>, Error> {
-        let select = format!("SELECT * FROM {} LIMIT 0", layout.table);
-        conn.execute(&select, &[]).await?;
-        let (database, name) = names::table(&layout.table);
-        let kind = conn
-            .row(SQL, "table_type", &params![database, name])
-            .await?;
-        if kind.text(0)? != "base table" {
+    async fn refuse_view(&self, layout: &Layout) -> Result<(), Fault> {
+        let work = |mut conn: Conn| async move {
+            let (database, name) = names::table(&layout.table);
+            let row = conn
+                .row(SQL, "table_type", &params![database, name])
+                .await?;
+            let (table, kind) = (&layout.table, row.text(0)?);
+            if kind == "base table" {
+                return Ok(());
+            }
             let text = format!(
-                "the binlog does not show the inserts into {}, as its type is {}. Name a plain \
-                 table, or use mode = \"poll\"",
-                layout.table,
-                kind.text(0)?
+                "the binlog does not show the inserts into {table}, as its type is {kind}. Name a \
+                 plain table, or use mode = \"poll\""
             );
-            return Err(Error::new(ErrorKind::Statement, text));
-        }
-        match self.delete {
-            Some(delete) => after_ack(conn, layout, delete).await.map(Some),
-            None => Ok(None),
-        }
+            Err(Error::new(ErrorKind::Statement, text))
+        };
+        self.outbox.database.with(work).await
     }
 
     /// The stored position, or else a new one behind the rows that are due. Also says why the
@@ -172,7 +122,7 @@ impl Tailing {
             }
         }
         let (mut start, dump) = server.start(&layout.table).await?;
-        start.backlog = (self.backlog || polled || lost.is_some()).then(String::new);
+        start.backlog = (self.outbox.snapshot || polled || lost.is_some()).then(String::new);
         start.swaps = stored.map(|old| old.swaps.clone()).unwrap_or_default();
         Ok((start, dump, lost))
     }
@@ -186,7 +136,7 @@ impl Tailing {
         stored: Option<&BinlogCheckpoint>,
         own: &mut Registered,
     ) -> Result<(BinlogCheckpoint, Box<Dump>, bool), Fault> {
-        let (table, pipeline) = (&layout.table, &self.pipeline);
+        let (table, pipeline) = (&layout.table, &self.outbox.pipeline);
         let (mut from, dump, lost) = self.resume(server, layout, stored, own.polls).await?;
         let request = rebuild::requested(store).await?;
         let rebuilds = (request.as_ref())
@@ -206,7 +156,7 @@ impl Tailing {
             }
             Ok(reused || ids::lagging_counter(&mut conn).await?.is_some())
         };
-        let distrusts_ids = layout.own && (rebuilds || self.database.with(doubt).await?);
+        let distrusts_ids = layout.own && (rebuilds || self.outbox.database.with(doubt).await?);
         if let Some(cause) = &lost {
             tracing::warn!("{cause}. It refills from the outbox");
         }
@@ -223,7 +173,7 @@ impl Tailing {
         if distrusts_ids {
             let forget =
                 |mut conn: Conn| async move { ids::forget_fence(&mut conn, table, pipeline).await };
-            self.database.with(forget).await?;
+            self.outbox.database.with(forget).await?;
             own.settled_id = 0;
         }
         if rebuilds {
@@ -232,113 +182,52 @@ impl Tailing {
         Ok((from, dump, request.is_some() && !rebuilds))
     }
 
-    /// Refuses a position that is about something else.
-    async fn stored(
-        &self,
-        store: &dyn Store,
-        layout: &Layout,
-    ) -> Result<Option<BinlogCheckpoint>, Fault> {
-        match BinlogCheckpoint::load(store).await? {
-            Some(stored) if stored.reads != layout.table => Err(Fault::Fatal(format!(
-                "it has been reading {}. Drain that, and run `commitpost drop {}`; or give the new \
-                 source a pipeline of another name",
-                stored.reads, self.pipeline
-            ))),
-            stored => Ok(stored),
-        }
-    }
-
-    async fn join(&self, layout: &Layout, mode: &str) -> Result<(), Fault> {
-        let work = |mut conn: Conn| async move {
-            readers::join(&mut conn, layout, &self.pipeline, mode, self.retention).await
-        };
-        self.database.with(work).await
-    }
-
-    /// Takes back all that a first start has stored.
-    async fn withdraw(&self, store: &dyn Store, layout: &Layout) -> Result<(), Fault> {
-        let work = |mut conn: Conn| async move {
-            readers::withdraw(&mut conn, layout, &self.pipeline).await
-        };
-        self.database.with(work).await?;
-        BinlogCheckpoint::forget(store).await?;
-        Server::forget(&self.database, &self.pipeline).await
-    }
-
     async fn start(
         &self,
-        (server, layout, watched): (&Server, &Layout, &[Watched]),
+        (server, watched): (Server, Vec<Watched>),
         term: &Term,
-        (stored, mut own): (Option<&BinlogCheckpoint>, Registered),
-        after_ack: Option<String>,
-    ) -> Result<TableReader, Fault> {
-        let (database, store) = (&self.database, &*term.store);
-        // From here on pruning waits for us. One that polled our outbox stays on record as the
-        // poller until its first fence, so that no other pipeline can mark the rows it has to read.
-        // One that polled a user's table stays so until its position is stored.
-        self.join(layout, if own.polls { "poll" } else { "log" })
-            .await?;
-        let plan = self.plan((server, layout, watched), store, stored, &mut own);
+        (stored, mut reader): (Option<&BinlogCheckpoint>, Registered),
+        mut events: RowEvents,
+    ) -> Result<BinlogStream, Fault> {
+        let (database, layout) = (&self.outbox.database, events.layout.clone());
+        let plan = self.plan(
+            (&server, &layout, &watched),
+            &*term.store,
+            stored,
+            &mut reader,
+        );
         let (from, dump, rebuilds) = plan.await?;
-        if own.polls && !layout.own {
-            self.join(layout, "log").await?;
-        }
-        let registered = Some(own).filter(|_| layout.own);
-
-        let mut rows = Rows {
-            database: database.clone(),
-            layout: layout.clone(),
-            backlog: None,
-            ids: None,
-            slots: None,
-        };
         if let Some(progress) = &from.backlog {
-            let backlog = Backlog::new(database, layout, registered.as_ref(), progress).await;
-            rows.backlog = Some(backlog.map_err(|error| database.fault(error))?);
+            let scan = backlog::scan(database, &layout, progress).await?;
+            let backlog = Backlog::new(scan, database, &layout, &reader, progress)?;
+            events.backlog.insert(backlog).plan().await?;
         }
-        let upkeep = match (registered, after_ack) {
-            (Some(own), _) => Upkeep::Archive(self.archive(server, layout, own, term.drain).await?),
-            (None, Some(statement)) => {
-                let unsettled = Unsettled::default();
-                rows.ids = Some((Default::default(), unsettled.clone()));
-                Upkeep::AfterAck(statement, unsettled)
+        let fenced = if reader.polls { -1 } else { reader.settled_id };
+        // While a rebuild waits for the stream, a drain ends only in the next term.
+        let (mut drain_fence, mut goal) = (None, None);
+        if term.drain && !rebuilds {
+            if layout.own {
+                drain_fence = Fence::for_drain(&server, &layout, fenced).await?;
             }
-            (None, None) => Upkeep::Nothing,
-        };
-        let goal = match term.drain {
-            true => Some(server.executed().await?),
-            false => None,
-        };
-        let remedy = self.remedy().unreadable;
-        let feed = (rows, watched.to_vec());
-        Ok(TableReader {
-            tail: BinlogTail::new(server, term, (from, dump), feed, remedy, goal).await?,
-            server: server.clone(),
-            layout: layout.clone(),
-            upkeep,
+            goal = Some(server.executed().await?);
+        }
+        let (feed, remedy) = (
+            (
+                Rows {
+                    events,
+                    slots: None,
+                },
+                watched,
+            ),
+            self.remedy().unreadable,
+        );
+        Ok(BinlogStream {
+            tail: BinlogTail::new(&server, term, (from, dump), feed, remedy, goal).await?,
+            server,
+            layout,
+            pipeline: reader.pipeline,
             store: term.store.clone(),
             rebuilds,
-        })
-    }
-
-    async fn archive(
-        &self,
-        server: &Server,
-        layout: &Layout,
-        own: Registered,
-        drain: bool,
-    ) -> Result<Archive, Fault> {
-        let fenced = if own.polls { -1 } else { own.settled_id };
-        let mut drain_fence = None;
-        if drain {
-            let raise = Fence::raise(server, layout, fenced);
-            drain_fence = timeout(DRAIN_FENCE_PATIENCE, raise)
-                .await
-                .unwrap_or(Ok(None))?;
-        }
-        Ok(Archive {
-            pipeline: own.pipeline,
-            retention: self.retention,
             fenced,
             drain_fence,
         })
@@ -346,124 +235,102 @@ impl Tailing {
 }
 
 #[async_trait]
-impl Source for Tailing {
-    fn sharing(&self) -> Sharing {
-        Sharing::Single
+impl OutboxLog for BinlogOutbox {
+    type Checked = (Server, Vec<Watched>);
+    const LOSS: &str = "unread binlog is ever purged";
+
+    async fn tables_read(&self, store: &dyn Store) -> Result<Option<Vec<String>>, Fault> {
+        Ok(BinlogCheckpoint::load(store)
+            .await?
+            .map(|stored| vec![stored.reads]))
     }
 
-    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
-        let (server, layout, watched) = &self.survey().await?;
-        server.require(watched).await?;
-        let stored = self.stored(&*term.store, layout).await?;
-        let study = |mut conn: Conn| async move {
-            let after_ack = self.try_table(&mut conn, layout).await?;
-            Ok((after_ack, self.registered(&mut conn, layout).await?))
+    async fn check(&self, layout: &Layout, _: &dyn Store) -> Result<Self::Checked, Fault> {
+        let (server, watched) = self.survey(layout).await?;
+        server.require(&watched).await?;
+        self.refuse_view(layout).await.map(|()| (server, watched))
+    }
+
+    async fn stream(
+        &self,
+        checked: Self::Checked,
+        term: &Term,
+        reader: Registered,
+        events: RowEvents,
+    ) -> Result<Box<dyn OutboxStream>, Fault> {
+        let Outbox {
+            database, pipeline, ..
+        } = &*self.outbox;
+        let stored = BinlogCheckpoint::load(&*term.store).await?;
+        let is_first = stored.is_none() && !reader.polls && reader.settled_id == 0;
+        let started = self
+            .start(checked, term, (stored.as_ref(), reader), events)
+            .await;
+        let undo = async {
+            BinlogCheckpoint::forget(&*term.store).await?;
+            Server::forget(database, pipeline).await
         };
-        let (after_ack, own) = self.database.with(study).await?;
-        let is_first = stored.is_none() && !own.polls && own.settled_id == 0;
-        let (table, past) = ((server, layout, &watched[..]), (stored.as_ref(), own));
-        let started = self.start(table, &term, past, after_ack).await;
-        // A pipeline that is refused before it has read anything must not hold pruning back.
         if is_first
-            && let Err(Fault::Fatal(_)) = started
-            && let Err(fault) = self.withdraw(&*term.store, layout).await
+            && matches!(started, Err(Fault::Fatal(_)))
+            && let Err(fault) = undo.await
         {
-            tracing::warn!("{fault}. Run `commitpost drop {}`", self.pipeline);
+            tracing::warn!("cannot undo the start: {fault}. Run `commitpost drop {pipeline}`");
         }
         Ok(Box::new(started?))
     }
 
     /// Only an outbox that has been swapped has anything to rebuild.
-    async fn request(&self, request: &Request) -> Result<Option<String>, Fault> {
-        let (Request::Rebuild, Some(stored)) =
-            (request, BinlogCheckpoint::load(&*self.store).await?)
-        else {
-            return Ok(None);
-        };
-        let (server, layout, watched) = self.survey().await?;
-        if server.swaps(&stored, &watched).await?.0.is_empty() {
-            return Ok(None);
+    async fn rebuild(&self, layout: &Layout) -> Result<bool, Fault> {
+        let ((server, watched), store) = (self.survey(layout).await?, &*self.outbox.store);
+        match BinlogCheckpoint::load(store).await? {
+            Some(stored) if !server.swaps(&stored, &watched).await?.0.is_empty() => {
+                rebuild::request(store, &server.executed().await?)
+                    .await
+                    .map(|()| true)
+            }
+            Some(_) | None => Ok(false),
         }
-        rebuild::request(&*self.store, &server.executed().await?).await?;
-        Ok(Some(format!("the rows of {} again", layout.table)))
     }
 
     async fn drained_elsewhere(&self) -> Result<bool, Fault> {
-        let server = Server::survey(&self.database, &self.pipeline).await?;
-        server.has_settled(&self.goal, &*self.store).await
+        let server = Server::survey(&self.outbox.database, &self.outbox.pipeline).await?;
+        server.has_settled(&self.goal, &*self.outbox.store).await
     }
 
-    async fn inspect(&self) -> Vec<Finding> {
-        let work = async {
-            let (server, layout, watched) = self.survey().await?;
-            self.stored(&*self.store, &layout).await?;
-            let work = |mut conn: Conn| async move {
-                self.try_table(&mut conn, &layout).await?;
-                conn.script(&SQL.get(Dialect::Mysql, "rehearse_reader"))
-                    .await?;
-                if !layout.own {
-                    return Ok(None);
-                }
-                conn.script(&SQL.get(Dialect::Mysql, "rehearse_archive"))
-                    .await?;
-                ids::lagging_counter(&mut conn).await
-            };
-            let counter = self.database.with(work).await?;
-            let mut findings = server
-                .inspect(&watched, &*self.store, &self.remedy())
-                .await?;
-            findings.extend(counter.map(Finding::fail));
-            findings.push(match self.mapping.table {
-                None => Finding::ok(
-                    "if unread binlog is ever purged, the relay refills from the outbox",
-                ),
-                Some(_) => Finding::warn(
-                    "this source has no archive: if unread binlog is ever purged, the pipeline \
-                     stops. commitpost_outbox has one",
-                ),
-            });
-            Ok::<_, Fault>(findings)
-        };
-        work.await
-            .unwrap_or_else(|fault| vec![Finding::fail(fault)])
-    }
-
-    async fn report(&self) -> Result<Report, Fault> {
-        let ((server, layout, watched), mut report) = (self.survey().await?, Report::default());
-        let stored = server
-            .report(&watched, &*self.store, &self.remedy(), &mut report)
+    async fn inspect(&self, layout: &Layout) -> Result<Vec<Finding>, Fault> {
+        let (server, watched) = self.survey(layout).await?;
+        self.refuse_view(layout).await?;
+        let mut findings = server
+            .inspect(&watched, &*self.outbox.store, &self.remedy())
             .await?;
-        if !layout.own {
-            return Ok(report);
+        if layout.own {
+            let counter = |mut conn: Conn| async move { ids::lagging_counter(&mut conn).await };
+            findings.extend(server.database.with(counter).await?.map(Finding::fail));
         }
-        // The fence lags behind an open transaction, which is no backlog while a relay keeps up.
-        let since = stored
-            .filter(|stored| stored.backlog.is_none())
-            .map_or(0, |stored| stored.time);
-        let work = |mut conn: Conn| async move {
-            let own = self.registered(&mut conn, &layout).await?;
-            let row = conn
-                .row(SQL, "pending", &params![own.settled_id, own.polls, since])
-                .await?;
-            report.fact("backlog", row.int(0)?);
-            if let Some(age) = row.opt_int(1)? {
-                report.fact("oldest_pending_seconds", age.max(0) as f64 / 1000.0);
-            }
-            readers::report(&mut conn, &layout, &mut report).await?;
-            Ok(report)
-        };
-        self.database.with(work).await
+        Ok(findings)
+    }
+
+    async fn report(
+        &self,
+        layout: &Layout,
+        report: &mut Report,
+    ) -> Result<Option<Vec<Value>>, Fault> {
+        let (server, watched) = self.survey(layout).await?;
+        let stored = server
+            .report(&watched, &*self.outbox.store, &self.remedy(), report)
+            .await?;
+        let streaming = stored.filter(|stored| stored.backlog.is_none());
+        Ok(Some(
+            params![streaming.map_or(0, |stored| stored.time)].into(),
+        ))
     }
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {
-        Server::forget(&self.database, &self.pipeline).await?;
-        let leave = |mut conn: Conn| async move {
-            ids::forget_ends(&mut conn, &self.pipeline).await?;
-            readers::leave(&mut conn, &self.pipeline).await
-        };
-        let left = self.database.with(leave).await?;
-        Ok(Vec::from_iter(
-            left.then(|| "its claim on the outbox".to_owned()),
-        ))
+        let Outbox {
+            database, pipeline, ..
+        } = &*self.outbox;
+        Server::forget(database, pipeline).await?;
+        let forget = |mut conn: Conn| async move { ids::forget_ends(&mut conn, pipeline).await };
+        database.with(forget).await.map(|()| Vec::new())
     }
 }

@@ -12,7 +12,10 @@ use tokio_postgres::{Client, types::Type};
 
 use super::SQL;
 use crate::{
-    db::postgres::replication::{PATIENCE, pgoutput::Relation, within},
+    db::{
+        postgres::replication::{PATIENCE, pgoutput::Relation},
+        within,
+    },
     source::{
         capture::{CaptureOptions, DottedName, JsonForm, TableEncoder, table_name},
         postgres::log::Hazard,

@@ -7,7 +7,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
-use commitpost_core::{Event, Fault, Room};
+use commitpost_core::{Event, Fault};
 use jiff::Timestamp;
 
 use super::{
@@ -96,11 +96,6 @@ fn as_old<'a>((cells, whole): &'a (Vec<Cell<'a>>, bool)) -> OldRow<'a> {
 
 #[async_trait]
 impl WalDecoder for Changes {
-    /// The plan keeps track of snapshots.
-    async fn backlog(&mut self, _: Room, _: &mut Vec<Event>) -> Result<Option<String>, Fault> {
-        Ok(None)
-    }
-
     async fn describe(&mut self, relation: Relation) -> Result<(), Fault> {
         let catalog = &*self.catalog;
         let Some(captured) = catalog.tables.iter().find(|table| table.oid == relation.id) else {

@@ -16,9 +16,12 @@ use super::{
     garbled,
 };
 use crate::{
-    db::postgres::{
-        Session, Target,
-        replication::{PATIENCE, PINNED_SETTINGS, UNCHECKED_TEXT, within},
+    db::{
+        postgres::{
+            Session, Target,
+            replication::{PATIENCE, PINNED_SETTINGS, UNCHECKED_TEXT},
+        },
+        within,
     },
     source::capture::{Cell, KeyCursor, RowChunk, TableEncoder},
 };

@@ -24,7 +24,7 @@ use super::{
     copy::{self, Locked, Scan},
 };
 use crate::{
-    db::{Conn, Database, postgres::Session},
+    db::{Database, postgres::Session},
     source::{
         capture::{ChangeStamp, RowChunk, Snapshot},
         postgres::log::Slot,
@@ -125,9 +125,7 @@ pub(super) async fn until_in_the_way(
             return std::future::pending().await;
         };
         let backend = &params![usage.backend];
-        let work =
-            |mut conn: Conn| async move { conn.row(SQL, "is_blocking", backend).await?.int(0) };
-        let cause = if database.with(work).await? != 0 {
+        let cause = if database.int(SQL, "is_blocking", backend).await? != 0 {
             "another session waits for its locks"
         } else if usage.last_read.lock().expect("no holder panics").elapsed() > LONGEST_STALL {
             "it has stalled"

@@ -1,12 +1,10 @@
-//! The source for `capture`.
+//! Captured tables in a slot's stream.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use commitpost::sql::{Error, ErrorKind};
-use commitpost_core::{
-    Context, Fault, Finding, Reader, Report, Request, Settings, Sharing, Source, Store, Term,
-};
+use commitpost_core::{Context, Fault, Finding, Report, Request, Settings, Source, Store, Term};
 
 use super::{
     SQL,
@@ -22,18 +20,16 @@ use crate::{
     schema,
     source::{
         capture::{
-            self, CaptureOptions, CaptureReader, ChangeStamp, DottedName, Ledger, Snapshot,
-            TableEncoder,
+            CaptureLog, CaptureOptions, CaptureSource, ChangeStamp, DottedName, Ledger, Snapshot,
+            StoredPosition, TableEncoder, rebuild_remedy,
         },
         postgres::log::{self, Hazard, Needs, Slot, SlotTail},
     },
 };
 
-struct Capturing {
+struct SlotCapture {
     slot: Arc<Slot>,
     options: Arc<CaptureOptions>,
-    /// Not fenced, so only for reading, and for requests.
-    store: Arc<dyn Store>,
 }
 
 /// The tables as they are now.
@@ -48,14 +44,19 @@ pub fn source(
     settings: &mut Settings,
     context: &Context,
 ) -> Result<Arc<dyn Source>, Fault> {
-    Ok(Arc::new(Capturing {
+    let log = SlotCapture {
         options: Arc::new(CaptureOptions::read(settings)?),
         slot: Arc::new(Slot::new(database, settings, context)?),
-        store: context.store.clone(),
+    };
+    let (pipeline, store) = (context.pipeline.clone(), context.store.clone());
+    Ok(Arc::new(CaptureSource {
+        log,
+        pipeline,
+        store,
     }))
 }
 
-impl Capturing {
+impl SlotCapture {
     async fn catalog(&self) -> Result<Catalog, Fault> {
         let work = |mut conn: Conn| async move {
             let source = schema::source(&mut conn).await?;
@@ -70,11 +71,7 @@ impl Capturing {
     }
 
     /// Refuses a table that cannot be captured, or whose rows are due and cannot be read.
-    async fn survey(&self, loads: impl Fn(&str) -> bool + Sync) -> Result<TableSurvey, Fault> {
-        self.survey_of(self.catalog().await?, loads).await
-    }
-
-    async fn survey_of(
+    async fn survey(
         &self,
         catalog: Catalog,
         loads: impl Fn(&str) -> bool + Sync,
@@ -119,59 +116,13 @@ impl Capturing {
             unread,
             tables: catalog.tables.iter().map(|t| t.quoted.clone()).collect(),
             actions: &["insert", "update", "delete", "truncate"],
-            refills: false,
-            polled: false,
             versioned_by_position: true,
             rebuilds,
-            repair: format!(
-                "Run `commitpost rebuild {}` and start the relay again: it delivers the tables \
-                 afresh, and what was deleted meanwhile is removed",
-                self.slot.pipeline
-            ),
+            repair: rebuild_remedy(&self.slot.pipeline),
             backlog: self.options.snapshot || rebuilds,
             snapshot: true,
+            ..Needs::default()
         }
-    }
-
-    /// The plan, provided that it goes with the stored position.
-    async fn ledger(&self, store: &dyn Store) -> Result<Ledger, Fault> {
-        let ledger = Ledger::load(store).await?;
-        if ledger.is_new() || ledger.wants_rebuild() || log::slot_of(store).await?.is_some() {
-            return Ok(ledger);
-        }
-        tracing::warn!("the pipeline's position has been deleted, so it rebuilds");
-        capture::record(store, None).await?;
-        Ledger::load(store).await
-    }
-
-    /// A position in an outbox says nothing about these tables.
-    async fn refuse_outbox(&self, store: &dyn Store, needs: &Needs) -> Result<(), Fault> {
-        match log::slot_of(store).await? {
-            Some((_, tables)) if !tables.iter().any(|table| needs.tables.contains(table)) => {
-                Err(Fault::Fatal(format!(
-                    "it has been reading an outbox. Drain that, and run `commitpost drop {}`; or \
-                     give the new source a pipeline of another name",
-                    self.slot.pipeline
-                )))
-            }
-            Some(_) | None => Ok(()),
-        }
-    }
-
-    /// A slot that survives keeps its changes, and the new generation starts behind them.
-    async fn rebuild(&self, ledger: &mut Ledger, is_slot_new: bool) -> Result<(), Fault> {
-        let from = match is_slot_new {
-            true => 0,
-            false => self.slot.beat().await?.0,
-        };
-        ledger
-            .rebuild(&self.slot.database, from, self.now().await?)
-            .await
-    }
-
-    async fn now(&self) -> Result<i64, Fault> {
-        let clock = |mut conn: Conn| async move { conn.row(SQL, "now", &[]).await?.int(0) };
-        self.slot.database.with(clock).await
     }
 
     async fn first(
@@ -197,9 +148,12 @@ impl Capturing {
         Ok(())
     }
 
-    async fn start(&self, term: &Term) -> Result<Box<dyn Reader>, Fault> {
+    async fn start(
+        &self,
+        term: &Term,
+        ledger: &mut Ledger,
+    ) -> Result<(WalChanges, Option<Box<dyn Snapshot>>), Fault> {
         let (slot, database, store) = (&self.slot, &self.slot.database, &*term.store);
-        let mut ledger = self.ledger(store).await?;
         let (is_new, rebuilds) = (ledger.is_new(), ledger.wants_rebuild());
         let is_added = |table: &str| ledger.key_of(table).is_none();
         let loads = |table: &str| rebuilds || (self.options.snapshot && is_added(table));
@@ -209,11 +163,8 @@ impl Capturing {
             catalog,
             definitions,
             shapes,
-        } = self.survey_of(catalog, loads).await?;
+        } = self.survey(catalog, loads).await?;
         let needs = self.needs(&catalog, &definitions, rebuilds);
-        if is_new {
-            self.refuse_outbox(store, &needs).await?;
-        }
         let claim = slot.claim(store, needs).await?;
 
         // The stream says nothing of a commit from before its start, which may still be invisible.
@@ -226,18 +177,14 @@ impl Capturing {
         let unseen = Arc::new(Unseen::load(database.clone(), term.store.clone(), added).await?);
         // Whoever had the slot before a new pipeline has dealt with the rows that were there.
         let load = self.options.snapshot && (!is_new || claim.backlog().is_some());
-        let has_grown = shapes.iter().any(|shape| is_added(&shape.name));
-        ledger.follow(&shapes, load);
-        if rebuilds {
-            self.rebuild(&mut ledger, claim.snapshot.is_some()).await?;
-        } else if has_grown {
-            let from = if is_new { 0 } else { slot.beat().await?.0 };
-            let now = self.now().await?;
-            ledger.start_generation(database, from, now).await?;
-        }
-        ledger.save(store).await?;
+        let is_slot_replaced = rebuilds && claim.snapshot.is_some();
+        let end = (!is_slot_replaced).then_some(async { Ok(slot.beat().await?.0) });
+        let now = database.int(SQL, "now", &[]).await?;
+        ledger
+            .start_term((database, store), (&shapes, load), end, now)
+            .await?;
         let first = match claim.snapshot.as_deref().filter(|_| is_new || rebuilds) {
-            Some(snapshot) => self.first(&catalog, &ledger, snapshot, claim.start()).await,
+            Some(snapshot) => self.first(&catalog, ledger, snapshot, claim.start()).await,
             None => None,
         };
 
@@ -265,77 +212,76 @@ impl Capturing {
             catalog,
             unseen,
         };
-        let first = first.map(|first| Box::new(first) as Box<dyn Snapshot>);
-        Ok(Box::new(CaptureReader::new(stream, term, ledger, first)))
+        Ok((stream, first.map(|first| Box::new(first) as _)))
     }
 }
 
 #[async_trait]
-impl Source for Capturing {
-    fn sharing(&self) -> Sharing {
-        Sharing::Single
-    }
+impl CaptureLog for SlotCapture {
+    type Changes = WalChanges;
 
-    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
-        (self.slot.undo_if_refused(&*term.store, self.start(&term))).await
-    }
-
-    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
-        Ok(self.slot.drained_elsewhere().await? && Ledger::load(&*self.store).await?.is_at_rest())
-    }
-
-    async fn tables(&self) -> Result<Vec<Arc<dyn commitpost_core::CapturedTable>>, Fault> {
-        let shapes = self.survey(|_| false).await?.shapes.into_iter();
-        Ok(shapes.map(|shape| shape as _).collect())
-    }
-
-    async fn catches_up(&self, table: &str, patience: std::time::Duration) -> Result<bool, Fault> {
-        Ok(Ledger::comes_to_rest(&*self.store, table, patience).await?
-            && self.slot.catches_up(patience).await?)
-    }
-
-    async fn request(&self, request: &Request) -> Result<Option<String>, Fault> {
-        let Request::Snapshot(table) = request else {
-            self.survey(|_| true).await?;
-            capture::record(&*self.store, None).await?;
-            return Ok(Some("a rebuild".to_owned()));
+    /// The position does not say what it is for. Without a plan, one with none of our tables is an outbox's.
+    async fn position(&self, store: &dyn Store, ledger: &Ledger) -> Result<StoredPosition, Fault> {
+        let Some((_, tables)) = log::slot_of(store).await? else {
+            return Ok(StoredPosition::None);
         };
-        let Some(name) = &DottedName::parse(table).filter(|name| name.readings()[0].len() <= 2)
-        else {
-            return Ok(None);
+        let is_other = |catalog: Catalog| {
+            catalog
+                .tables
+                .iter()
+                .all(|own| !tables.contains(&own.quoted))
         };
+        Ok(match ledger.is_new() && is_other(self.catalog().await?) {
+            true => StoredPosition::Outbox,
+            false => StoredPosition::Capture,
+        })
+    }
+
+    async fn open(
+        &self,
+        term: &Term,
+        ledger: &mut Ledger,
+    ) -> Result<(WalChanges, Option<Box<dyn Snapshot>>), Fault> {
+        self.slot
+            .undo_if_refused(&*term.store, Box::pin(self.start(term, ledger)))
+            .await
+    }
+
+    async fn tables(&self, request: Option<&Request>) -> Result<Vec<Arc<TableEncoder>>, Fault> {
+        let loads = |table: &str| match request {
+            Some(Request::Snapshot(wanted)) => wanted == table,
+            Some(Request::Rebuild) => true,
+            None => false,
+        };
+        Ok(self.survey(self.catalog().await?, loads).await?.shapes)
+    }
+
+    async fn find(&self, name: &DottedName) -> Result<Option<String>, Fault> {
         let find = |conn: Conn| async move {
             catalog::find(conn.postgres().expect("the source is PostgreSQL"), name).await
         };
-        let Some(found) = self.slot.database.with(find).await? else {
-            return Ok(None);
-        };
-        let survey = self.survey(|table| table == found.name).await?;
-        if survey.shapes.iter().all(|shape| shape.name != found.name) {
-            return Ok(None);
-        }
-        capture::record(&*self.store, Some(&found.name)).await?;
-        Ok(Some(format!("a snapshot of {}", found.name)))
+        Ok(self.slot.database.with(find).await?.map(|found| found.name))
     }
 
-    async fn inspect(&self) -> Vec<Finding> {
-        let survey = match self.survey(|_| self.options.snapshot).await {
-            Ok(survey) => survey,
-            Err(fault) => return vec![Finding::fail(fault)],
-        };
+    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
+        self.slot.drained_elsewhere().await
+    }
+
+    async fn catches_up(&self, _: &str, patience: Duration) -> Result<bool, Fault> {
+        self.slot.catches_up(patience).await
+    }
+
+    async fn inspect(&self) -> Result<Vec<Finding>, Fault> {
+        let survey = self
+            .survey(self.catalog().await?, |_| self.options.snapshot)
+            .await?;
         let needs = self.needs(&survey.catalog, &survey.definitions, false);
         let mut findings = self.slot.inspect(&needs).await;
-        let rest = async {
-            if Ledger::load(&*self.store).await?.is_new() {
-                self.refuse_outbox(&*self.store, &needs).await?;
-            }
-            if self.options.snapshot {
-                let tried = self.try_snapshots(&survey).await;
-                tried.map_err(|error| self.slot.database.fault(error))?;
-            }
-            Ok::<_, Fault>(())
-        };
-        findings.extend(rest.await.err().map(Finding::fail));
+        if self.options.snapshot
+            && let Err(error) = self.try_snapshots(&survey).await
+        {
+            findings.push(Finding::fail(self.slot.database.fault(error)));
+        }
         for table in &survey.definitions {
             let (name, key) = (&table.captured.quoted, table.key.join(", "));
             findings.push(Finding::ok(format!(
@@ -365,16 +311,12 @@ impl Source for Capturing {
                 )));
             }
         }
-        findings
+        Ok(findings)
     }
 
-    async fn report(&self) -> Result<Report, Fault> {
-        let (catalog, mut report) = (self.catalog().await?, Report::default());
-        self.slot
-            .report(&self.needs(&catalog, &[], false), &mut report)
-            .await?;
-        Ledger::load(&*self.store).await?.report(&mut report);
-        Ok(report)
+    async fn report(&self, report: &mut Report) -> Result<(), Fault> {
+        let needs = self.needs(&self.catalog().await?, &[], false);
+        self.slot.report(&needs, report).await.map(drop)
     }
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {

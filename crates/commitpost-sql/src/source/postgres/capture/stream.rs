@@ -10,7 +10,7 @@ use commitpost::{
     params,
     sql::{Error, ErrorKind},
 };
-use commitpost_core::{Fault, Position, Read, Reader, Room};
+use commitpost_core::{Fault, Reader, Room};
 use tokio::sync::Mutex;
 
 use super::{
@@ -121,27 +121,15 @@ impl ChangeLog for WalChanges {
     async fn verify(&self) -> Result<(), Fault> {
         self.tail.check_tables().await
     }
-}
 
-#[async_trait]
-impl Reader for WalChanges {
-    async fn read(&self, room: Room) -> Result<Read, Fault> {
-        self.tail.read(room).await
-    }
-
-    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
-        self.tail.settle(positions).await
+    fn tail(&self) -> &dyn Reader {
+        &self.tail
     }
 
     async fn tend(&self) -> Result<(), Fault> {
         tokio::select! {
-            result = self.tail.tend() => result,
             result = self.unseen.keep_forgetting() => result,
             result = until_in_the_way(&self.slot.database, &self.first) => result,
         }
-    }
-
-    async fn close(&self) -> Result<(), Fault> {
-        self.tail.close().await
     }
 }

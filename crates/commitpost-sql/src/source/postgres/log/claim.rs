@@ -255,8 +255,7 @@ impl Slot {
     async fn warn_of_past(&self, needs: &Needs) -> Result<(), Fault> {
         let (slot, name) = (&self.name, &self.publication);
         let about = &params![name, slot, Dialect::Postgres.list(&needs.tables)];
-        let work = |mut conn: Conn| async move { conn.row(SQL, "is_newer", about).await?.int(0) };
-        if self.database.with(work).await? != 0 {
+        if self.database.int(SQL, "is_newer", about).await? != 0 {
             tracing::warn!(
                 "the publication {name} may be newer than the position of the slot {slot}. Rows \
                  and columns that it left out when they were written are not delivered. If there \

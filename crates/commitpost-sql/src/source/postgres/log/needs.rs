@@ -1,7 +1,7 @@
 //! What an outbox or capture asks of its slot.
 
 /// What a feed needs of the slot.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Needs {
     /// Quoted and qualified, as `format('%I.%I')` does it.
     pub tables: Vec<String>,

@@ -9,7 +9,6 @@ use commitpost::{
 use commitpost_core::Fault;
 
 use super::{Slot, checkpoint::SlotCheckpoint};
-use crate::db::Conn;
 
 const SQL: Statements = Statements(include_str!("pending.sql"));
 
@@ -44,7 +43,6 @@ impl Slot {
     async fn is_empty(&self) -> bool {
         let publication = Dialect::Postgres.quote(&self.publication);
         let asked = &params![&self.name, publication, MESSAGES];
-        let peek = |mut conn: Conn| async move { conn.row(SQL, "is_empty", asked).await?.int(0) };
-        self.database.with(peek).await == Ok(1)
+        self.database.int(SQL, "is_empty", asked).await == Ok(1)
     }
 }

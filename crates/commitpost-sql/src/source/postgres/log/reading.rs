@@ -15,9 +15,11 @@ use super::{
     progress::{ResumePoint, SlotProgress},
     slot::HEARTBEAT,
 };
-use crate::db::postgres::replication::{
-    Inbound, Lsn, PATIENCE,
-    pgoutput::{Message, Packet, Relation, Transaction},
+use crate::db::{
+    postgres::replication::{
+        Inbound, Lsn, PATIENCE,
+        pgoutput::{Message, Packet, Relation, Transaction},
+    },
     within,
 };
 
@@ -39,7 +41,9 @@ pub struct WalChange<'a> {
 pub trait WalDecoder: Send {
     /// Called before the stream is read, while [`super::Claim::backlog`] says so. Adds rows from before
     /// the slot, and says how far that gets, or None with the last.
-    async fn backlog(&mut self, room: Room, out: &mut Vec<Event>) -> Result<Option<String>, Fault>;
+    async fn backlog(&mut self, _: Room, _: &mut Vec<Event>) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
 
     /// A table's columns, for the changes that follow.
     async fn describe(&mut self, relation: Relation) -> Result<(), Fault>;

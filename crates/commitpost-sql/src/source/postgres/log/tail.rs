@@ -79,11 +79,6 @@ impl<F: WalDecoder> SlotTail<F> {
         })
     }
 
-    /// The feed, between two reads.
-    pub async fn feed(&self) -> sync::MappedMutexGuard<'_, F> {
-        sync::MutexGuard::map(self.reading.lock().await, |reading| &mut reading.feed)
-    }
-
     /// Returns once all that was committed before the call is settled and stored.
     pub async fn catch_up(&self) -> Result<(), Fault> {
         let end = self.slot.beat().await?;

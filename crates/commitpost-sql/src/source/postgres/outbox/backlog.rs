@@ -1,41 +1,32 @@
-//! The rows that were committed before the slot was made. They are delivered before the stream.
+//! Reads an outbox's backlog.
 //!
-//! Our outbox is read by id, up to the highest that existed once the slot did. The scan starts only
-//! when no row up to that id can still appear: a transaction that committed between two pages would
-//! show its later rows without its earlier ones (G3). The highest id is stored with the progress, so
-//! that this holds across restarts too.
-//!
-//! If ids have been used again they give no order, and the rows that are due go by version.
-//!
-//! A user's table has no such id. It is read in one snapshot, the slot's own if that is still to be
-//! had, and from its start again if that is interrupted. The server keeps the result in a cursor,
-//! so that no transaction stays open while a sink is down.
+//! A user's table is read in one snapshot, the slot's own if that is still to be had. The server
+//! keeps the result in a cursor, so that no transaction stays open while a sink is down.
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Dialect, Error, ErrorKind},
+    sql::{Dialect, Error, Row, Value},
 };
 use commitpost_core::Fault;
 use futures_util::TryStreamExt;
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow, SimpleQueryStream};
 
-use super::{SQL, charset::ServerEncoding, fence::outlast_writers, text::unhex};
+use super::{SQL, charset::ServerEncoding, fence::outlast_writers, text::TextForm};
 use crate::{
     db::{
         Conn,
         postgres::{
             Session,
-            replication::{PATIENCE, PINNED_SETTINGS, within},
+            replication::{PATIENCE, PINNED_SETTINGS, pgoutput::Datum},
         },
+        unhex, within,
     },
     source::{
-        outbox::{
-            Layout, Role, TableColumn, marker,
-            postgres_proof::{self as proof, Proof},
-            readers::Registered,
-        },
+        log_outbox::{DueRows, ScanSql, TableScan},
+        outbox::{Layout, Role, TableColumn, postgres_proof as proof, postgres_proof::Proof},
         postgres::log::Slot,
     },
 };
@@ -44,220 +35,158 @@ const PAGE: usize = 1000;
 const PAGE_DEADLINE: Duration = Duration::from_secs(300);
 const SORT_DEADLINE: Duration = Duration::from_hours(1);
 
-pub(super) struct Backlog {
+struct SessionScan {
     slot: Arc<Slot>,
     session: Session,
-    plan: Plan,
-    prepared: bool,
+    forms: Vec<TextForm>,
     /// Whether values come as hex digits, since the driver takes no text but UTF-8.
-    pub in_hex: bool,
+    in_hex: bool,
+    in_snapshot: bool,
+    /// Whether rows come from the cursor, page after page.
+    has_cursor: bool,
+    /// The statement for the next page.
+    query: String,
     /// The page that is being read, and how many rows it has given.
     page: Option<(Pin<Box<SimpleQueryStream>>, usize)>,
 }
 
-enum Plan {
-    ById {
-        /// Up to and including `WHERE` and any first condition.
-        select: String,
-        id: &'static str,
-        id_column: usize,
-        after: i64,
-        last: Option<i64>,
-    },
-    Cursor {
-        select: String,
-        in_snapshot: bool,
-    },
+pub(super) async fn scan(
+    slot: &Arc<Slot>,
+    layout: &Layout,
+    snapshot: Option<&str>,
+) -> Result<(Box<dyn TableScan>, ScanSql), Fault> {
+    let ask = |mut conn: Conn| async move {
+        let commit_times = conn
+            .row(SQL, "table_id", &params![&layout.table])
+            .await?
+            .int(1)?
+            != 0;
+        Ok((
+            ServerEncoding::holds_any_bytes(&mut conn).await?,
+            commit_times,
+        ))
+    };
+    let (in_hex, commit_times) = slot.database.with(ask).await?;
+    let value = |column: &TableColumn| match (Dialect::Postgres.quote(&column.name), in_hex) {
+        (name, false) => name,
+        (name, true) => format!(
+            "CASE num_nulls({name}) WHEN 0 THEN encode(convert_to(concat({name}), 'SQL_ASCII'), 'hex') END"
+        ),
+    };
+    let connect = within(PATIENCE, async {
+        let session = slot.target().connect().await?;
+        let lasting = format!("{PINNED_SETTINGS}; SET idle_session_timeout = 0");
+        session.client.batch_execute(&lasting).await?;
+        if let Some(snapshot) = snapshot {
+            let import = format!(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{}'",
+                snapshot.replace('\'', "''")
+            );
+            session.client.batch_execute(&import).await?;
+        }
+        Ok(session)
+    });
+    let scan = SessionScan {
+        session: connect.await.map_err(|error| slot.database.fault(error))?,
+        slot: slot.clone(),
+        forms: layout.columns.iter().map(TextForm::of).collect(),
+        in_hex,
+        in_snapshot: snapshot.is_some(),
+        has_cursor: false,
+        query: String::new(),
+        page: None,
+    };
+    let sql = ScanSql {
+        columns: layout.columns.iter().map(value).collect(),
+        unmarked_id: "(id + 0)",
+        order: order(layout, commit_times),
+        page_rows: PAGE,
+    };
+    Ok((Box::new(scan), sql))
 }
 
-impl Backlog {
-    /// `registered` is given for our own outbox.
-    pub async fn new(
-        slot: Arc<Slot>,
-        layout: &Layout,
-        registered: Option<&Registered>,
-        progress: &str,
-        snapshot: Option<&str>,
-    ) -> Result<Self, Fault> {
-        let ask = |mut conn: Conn| async move { ServerEncoding::holds_any_bytes(&mut conn).await };
-        let in_hex = slot.database.with(ask).await?;
-        let value = |column: &TableColumn| match (Dialect::Postgres.quote(&column.name), in_hex) {
-            (name, false) => name,
-            (name, true) => format!(
-                "CASE num_nulls({name}) WHEN 0 THEN encode(convert_to(concat({name}), 'SQL_ASCII'), 'hex') END"
-            ),
-        };
-        let names = Vec::from_iter(layout.columns.iter().map(value));
-        let select = format!("SELECT {} FROM {} WHERE", names.join(", "), layout.table);
-        let plan = match (registered, layout.index(Role::Id)) {
-            (Some(registered), Some(id_column)) => {
-                let resumed = progress.split_once("..");
-                let resumed = resumed.and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)));
-                // Marks count only if they are this pipeline's own.
-                let (select, id, settled) = match registered.polls {
-                    true => (format!("{select} delivered_at IS NULL AND"), "(id + 0)", 0),
-                    false => (select, "id", registered.settled_id),
-                };
-                Plan::ById {
-                    select,
-                    id,
-                    id_column,
-                    after: resumed.map_or(settled, |(after, _)| after),
-                    last: resumed.map(|(_, last)| last),
-                }
-            }
-            (None, _) | (_, None) => {
-                let work = |mut conn: Conn| async move {
-                    let (pending, _) = marker(Dialect::Postgres, layout, true)?;
-                    let row = conn.row(SQL, "table_id", &params![&layout.table]).await?;
-                    let order = order(layout, row.int(1)? != 0);
-                    Ok(format!("{select} {pending} ORDER BY {order}"))
-                };
-                Plan::Cursor {
-                    select: slot.database.with(work).await?,
-                    in_snapshot: snapshot.is_some(),
-                }
-            }
-        };
-        let connect = within(PATIENCE, async {
-            let session = slot.target().connect().await?;
-            let lasting = format!("{PINNED_SETTINGS}; SET idle_session_timeout = 0");
-            session.client.batch_execute(&lasting).await?;
-            if let Some(snapshot) = snapshot {
-                let import = format!(
-                    "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{}'",
-                    snapshot.replace('\'', "''")
-                );
-                session.client.batch_execute(&import).await?;
-            }
-            Ok(session)
-        });
-        Ok(Self {
-            session: connect.await.map_err(|error| slot.database.fault(error))?,
-            slot,
-            plan,
-            prepared: false,
-            in_hex,
-            page: None,
-        })
-    }
-
-    /// Where a later term would go on, were every row so far settled.
-    pub fn progress(&self) -> String {
-        match self.plan {
-            Plan::ById {
-                after,
-                last: Some(last),
-                ..
-            } => format!("{after}..{last}"),
-            Plan::ById { last: None, .. } | Plan::Cursor { .. } => String::new(),
-        }
-    }
-
-    /// The next row, with the layout's columns.
-    pub async fn next(&mut self) -> Result<Option<SimpleQueryRow>, Fault> {
-        if !std::mem::replace(&mut self.prepared, true) {
-            self.prepare().await?;
-        }
-        let row = within(PAGE_DEADLINE, self.fetch()).await;
-        row.map_err(|error| self.slot.database.fault(error))
-    }
-
-    async fn prepare(&mut self) -> Result<(), Fault> {
-        let (slot, database) = (&self.slot, &self.slot.database);
-        // A commit from before the slot can still be invisible, while it waits for a standby.
-        if let Plan::ById { last: None, .. }
-        | Plan::Cursor {
-            in_snapshot: false, ..
-        } = self.plan
-        {
-            slot.behind_transactions(outlast_writers(database)).await?;
-        }
-        if let Plan::ById {
-            select,
-            after: settled @ 1..,
-            last: None,
-            ..
-        } = &self.plan
-            && let Some(due) = due_if_reused(slot, *settled).await?
-        {
-            self.plan = Plan::Cursor {
-                select: format!("{select} {due} ORDER BY aggregate_version, outbox.id"),
-                in_snapshot: false,
-            };
-        }
-        match &mut self.plan {
-            Plan::ById { last: Some(_), .. } => Ok(()),
-            Plan::ById { last, .. } => {
-                let work =
-                    |mut conn: Conn| async move { conn.row(SQL, "last_id", &[]).await?.int(0) };
-                *last = Some(database.with(work).await?);
-                slot.behind_transactions(outlast_writers(database)).await
-            }
-            Plan::Cursor {
-                select,
-                in_snapshot,
-            } => {
-                let begin = if *in_snapshot { "" } else { "BEGIN;" };
-                let declare = format!(
-                    "{begin} DECLARE backlog NO SCROLL CURSOR WITH HOLD FOR {select}; COMMIT"
-                );
-                let run = async { Ok(self.session.client.batch_execute(&declare).await?) };
-                (within(SORT_DEADLINE, run).await).map_err(|error| database.fault(error))
-            }
-        }
-    }
-
-    async fn fetch(&mut self) -> Result<Option<SimpleQueryRow>, Error> {
+impl SessionScan {
+    async fn fetch(&mut self) -> Result<Option<Row>, Error> {
         loop {
             let (page, count) = match &mut self.page {
                 Some(page) => page,
                 None => {
-                    let query = self.plan.page();
-                    let page = self.session.client.simple_query_raw(&query).await?;
+                    let page = self.session.client.simple_query_raw(&self.query).await?;
                     self.page.insert((Box::pin(page), 0))
                 }
             };
             match page.try_next().await? {
                 Some(SimpleQueryMessage::Row(row)) => {
                     *count += 1;
-                    if let Plan::ById {
-                        id_column, after, ..
-                    } = &mut self.plan
-                    {
-                        let id = row.try_get(*id_column)?.unwrap_or_default();
-                        let id = match self.in_hex.then(|| unhex(id)).flatten() {
-                            Some(digits) => String::from_utf8_lossy(&digits).parse::<i64>(),
-                            None => id.parse(),
-                        };
-                        *after = id.map_err(|error| Error::new(ErrorKind::Statement, error))?;
-                    }
-                    return Ok(Some(row));
+                    return self.values(&row).map(Some);
                 }
                 Some(_) => {}
-                None if *count < PAGE => return Ok(None),
-                None => self.page = None,
+                None if self.has_cursor && *count == PAGE => self.page = None,
+                None => return Ok(None),
             }
         }
+    }
+
+    fn values(&self, row: &SimpleQueryRow) -> Result<Row, Error> {
+        let mut values = Vec::with_capacity(self.forms.len());
+        for (index, form) in self.forms.iter().enumerate() {
+            values.push(match row.try_get(index)? {
+                None => Value::Null,
+                Some(text) if !self.in_hex => form.value(Datum::Text(text)),
+                Some(digits) => {
+                    form.value(unhex(digits).as_deref().map_or(Datum::Null, Datum::from))
+                }
+            });
+        }
+        Ok(Row(values))
     }
 }
 
-impl Plan {
-    fn page(&self) -> String {
-        match self {
-            Self::ById {
-                select,
-                id,
-                after,
-                last,
-                ..
-            } => {
-                let last = last.unwrap_or(*after);
-                format!("{select} {id} > {after} AND {id} <= {last} ORDER BY {id} LIMIT {PAGE}")
-            }
-            Self::Cursor { .. } => format!("FETCH {PAGE} FROM backlog"),
+#[async_trait]
+impl TableScan for SessionScan {
+    async fn due(&mut self, settled: i64) -> Result<DueRows, Fault> {
+        outlast(&self.slot).await?;
+        if settled > 0
+            && let Some(due) = due_if_reused(&self.slot, settled).await?
+        {
+            return Ok(DueRows::ByVersion(due));
         }
+        let last = self.slot.database.int(SQL, "last_id", &[]).await?;
+        outlast(&self.slot).await.map(|()| DueRows::UpTo(last))
     }
+
+    async fn query(&mut self, select: &str, ids: Option<[i64; 2]>) -> Result<(), Fault> {
+        (self.page, self.has_cursor) = (None, ids.is_none());
+        if let Some([after, last]) = ids {
+            self.query = select
+                .replace("$1", &after.to_string())
+                .replace("$2", &last.to_string());
+            return Ok(());
+        }
+        let begin = match self.in_snapshot {
+            true => "",
+            false => outlast(&self.slot).await.map(|()| "BEGIN;")?,
+        };
+        self.query = format!("FETCH {PAGE} FROM backlog");
+        let declare =
+            format!("{begin} DECLARE backlog NO SCROLL CURSOR WITH HOLD FOR {select}; COMMIT");
+        let client = &self.session.client;
+        let run = async { Ok(client.batch_execute(&declare).await?) };
+        within(SORT_DEADLINE, run)
+            .await
+            .map_err(|error| self.slot.database.fault(error))
+    }
+
+    async fn next(&mut self) -> Result<Option<Row>, Fault> {
+        let row = within(PAGE_DEADLINE, self.fetch()).await;
+        row.map_err(|error| self.slot.database.fault(error))
+    }
+}
+
+/// A commit from before the slot can still be invisible, while it waits for a standby.
+async fn outlast(slot: &Slot) -> Result<(), Fault> {
+    slot.behind_transactions(outlast_writers(&slot.database))
+        .await
 }
 
 /// If some rows of our outbox up to the id `settled` may be new: the condition for all that are due.
@@ -279,8 +208,7 @@ async fn due_if_reused(slot: &Slot, settled: i64) -> Result<Option<String>, Faul
     slot.database.with(work).await
 }
 
-/// The best evidence that a user's table has of the order in which its rows were written.
-fn order(layout: &Layout, commit_times: bool) -> String {
+fn order(layout: &Layout, commit_times: bool) -> Vec<String> {
     let name = |role| {
         layout
             .column(role)
@@ -294,5 +222,5 @@ fn order(layout: &Layout, commit_times: bool) -> String {
         name(Role::Time),
         Some(written),
     ];
-    keys.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    keys.into_iter().flatten().collect()
 }

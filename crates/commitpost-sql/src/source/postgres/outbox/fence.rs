@@ -15,8 +15,11 @@ use commitpost_core::{Fault, Store};
 use super::SQL;
 use crate::{
     db::{Conn, Database},
-    source::postgres::log,
+    source::{outbox::readers::Registered, postgres::log},
 };
+
+/// How long a drain waits for its fence. Without one it delivers the same, but prunes less.
+const DRAIN_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Fence {
     id: i64,
@@ -62,14 +65,26 @@ impl Fence {
         pipeline: &str,
     ) -> Result<(), Fault> {
         let row = &params![table, pipeline, self.id, &self.evidence];
-        let work = |mut conn: Conn| async move { conn.run(SQL, "record_fence", row).await };
-        match database.with(work).await? {
+        match database.run(SQL, "record_fence", row).await? {
             0 => Err(Fault::outage(format!(
                 "it is no longer among the readers of {table}"
             ))),
             _ => Ok(()),
         }
     }
+}
+
+/// A fence that is firm before a drain's end is written to the log.
+pub(super) async fn for_drain(
+    database: &Database,
+    reader: &Registered,
+) -> Result<Option<Fence>, Fault> {
+    if let Some(fence) = Fence::raise(database, &reader.pipeline, reader.polls).await?
+        && let Ok(firm) = tokio::time::timeout(DRAIN_PATIENCE, fence.until_firm(database)).await
+    {
+        return firm.map(|()| Some(fence));
+    }
+    Ok(None)
 }
 
 /// Waits until every transaction that is writing now has ended.
@@ -104,6 +119,12 @@ pub(crate) async fn complete_proof(
         return Ok(());
     };
     let values = &params![pipeline, (time + 1) * 1000];
-    let work = |mut conn: Conn| async move { conn.run(SQL, "complete_proof", values).await };
-    database.with(work).await.map(drop)
+    database.run(SQL, "complete_proof", values).await.map(drop)
+}
+
+pub(super) async fn forget_proof(database: &Database, pipeline: &str) -> Result<(), Fault> {
+    database
+        .run(SQL, "forget_proof", &params![pipeline])
+        .await
+        .map(drop)
 }

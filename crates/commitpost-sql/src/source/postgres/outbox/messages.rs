@@ -1,26 +1,147 @@
 //! An outbox with no table: each event is a JSON object given to `pg_logical_emit_message`.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
-use commitpost_core::{Event, Fault, Room, Version};
+use commitpost_core::{
+    Event, Fault, Finding, Reader, Report, Settings, Sharing, Source, Store, Term, Version,
+};
 use commitpost_formats::cloudevents::{JSON, extensions_from_headers};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::charset::ServerEncoding;
+use super::{charset::ServerEncoding, fence};
 use crate::{
-    db::postgres::replication::{
-        Lsn,
-        pgoutput::{Message, Relation},
+    db::{
+        Conn,
+        postgres::replication::{
+            Lsn,
+            pgoutput::{Message, Relation},
+        },
     },
-    source::postgres::log::{WalChange, WalDecoder},
+    schema,
+    source::{
+        other_source,
+        outbox::readers,
+        postgres::log::{self, Needs, Slot, SlotTail, WalChange, WalDecoder},
+        wants_snapshot,
+    },
 };
 
-pub(super) struct Messages {
-    pub prefix: String,
-    pub source: String,
-    pub charset: ServerEncoding,
+pub(super) struct MessageSource {
+    slot: Arc<Slot>,
+    prefix: String,
+    needs: Needs,
+}
+
+impl MessageSource {
+    pub fn new(slot: Arc<Slot>, prefix: String, settings: &mut Settings) -> Result<Self, Fault> {
+        if settings.peek("table").is_some() {
+            return Err(Fault::fatal(
+                "a source reads a `table` or a `message_prefix`. Give each a pipeline of its own",
+            ));
+        }
+        if prefix.starts_with("commitpost.") {
+            return Err(Fault::fatal(
+                "a `message_prefix` that starts with \"commitpost.\" is reserved. Choose another",
+            ));
+        }
+        // The key is allowed, though there are no earlier messages to deliver.
+        wants_snapshot(settings)?;
+        let needs = Needs {
+            actions: &["insert"],
+            repair: format!(
+                "To accept that and start over, run `commitpost drop {}` and then `commitpost run`",
+                slot.pipeline
+            ),
+            ..Needs::default()
+        };
+        Ok(Self {
+            slot,
+            prefix,
+            needs,
+        })
+    }
+
+    async fn refuse_table(&self, store: &dyn Store) -> Result<(), Fault> {
+        let table = log::slot_of(store)
+            .await?
+            .and_then(|(_, tables)| tables.into_iter().next());
+        table.map_or(Ok(()), |table| {
+            Err(other_source(&self.slot.pipeline, &table))
+        })
+    }
+}
+
+#[async_trait]
+impl Source for MessageSource {
+    fn sharing(&self) -> Sharing {
+        Sharing::Single
+    }
+
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        let (slot, store) = (&self.slot, &*term.store);
+        let study = |mut conn: Conn| async move {
+            Ok(Messages {
+                prefix: self.prefix.clone(),
+                source: schema::source(&mut conn).await?,
+                charset: ServerEncoding::read(&mut conn).await?,
+            })
+        };
+        let messages = slot.database.with(study).await?;
+        self.refuse_table(store).await?;
+        let start = async {
+            let claim = slot.claim(store, self.needs.clone()).await?;
+            SlotTail::start(slot.clone(), claim, &term, messages).await
+        };
+        Ok(Box::new(slot.undo_if_refused(store, start).await?))
+    }
+
+    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
+        self.slot.drained_elsewhere().await
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let mut findings = self.slot.inspect(&self.needs).await;
+        findings.extend(
+            self.refuse_table(&*self.slot.store)
+                .await
+                .err()
+                .map(Finding::fail),
+        );
+        findings.push(Finding::warn(
+            "this source has no archive: if the slot is ever lost, the pipeline stops. \
+             commitpost.outbox has one",
+        ));
+        findings
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let mut report = Report::default();
+        self.slot.report(&self.needs, &mut report).await?;
+        Ok(report)
+    }
+
+    /// The pipeline may have been reading a table.
+    async fn remove(&self) -> Result<Vec<String>, Fault> {
+        let (
+            Slot {
+                database, pipeline, ..
+            },
+            mut removed,
+        ) = (&*self.slot, self.slot.remove().await?);
+        fence::forget_proof(database, pipeline).await?;
+        removed.extend(readers::leave(database, pipeline).await?);
+        Ok(removed)
+    }
+}
+
+struct Messages {
+    prefix: String,
+    source: String,
+    charset: ServerEncoding,
 }
 
 /// The outbox table's columns, or Debezium's.
@@ -85,10 +206,6 @@ impl Messages {
 
 #[async_trait]
 impl WalDecoder for Messages {
-    async fn backlog(&mut self, _: Room, _: &mut Vec<Event>) -> Result<Option<String>, Fault> {
-        Ok(None)
-    }
-
     async fn describe(&mut self, _: Relation) -> Result<(), Fault> {
         Ok(())
     }

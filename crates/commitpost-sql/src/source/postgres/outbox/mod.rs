@@ -4,9 +4,9 @@ mod backlog;
 mod charset;
 mod fence;
 mod messages;
-mod reader;
 mod rows;
 mod source;
+mod stream;
 mod text;
 
 use commitpost::sql::Statements;

@@ -40,17 +40,6 @@ WHERE s.value::json ->> 'id' <> excluded.value::json ->> 'id';
 -- name: forget_proof
 DELETE FROM commitpost.state WHERE scope = $1 AND name = 'outbox.fence';
 
--- What a relay does to its own records, and then to the outbox, for no row.
--- name: try_records
-SELECT FROM commitpost.state, commitpost.outbox_readers LIMIT 0;
-INSERT INTO commitpost.outbox_readers SELECT * FROM commitpost.outbox_readers WHERE false;
-UPDATE commitpost.outbox_readers SET mode = mode WHERE false;
-
--- name: try_pruning
-INSERT INTO commitpost.state SELECT * FROM commitpost.state WHERE false;
-UPDATE commitpost.state SET value = value WHERE false;
-DELETE FROM commitpost.outbox WHERE false;
-
 -- name: encoding
 SELECT current_setting('server_encoding'),
        pg_encoding_max_length(pg_char_to_encoding(current_setting('server_encoding')));
@@ -82,13 +71,3 @@ SELECT row_security_active(to_regclass($1)), quote_ident(current_user);
 -- name: any_committing
 SELECT EXISTS (SELECT FROM pg_catalog.pg_locks WHERE granted AND mode = 'ExclusiveLock'
                AND locktype = 'transactionid' AND transactionid = ANY($1::xid[]));
-
--- name: pending
-SELECT count(*), {now} - (date_part('epoch', min(created_at)) * 1000)::bigint
-FROM commitpost.outbox
-WHERE (id > $1 OR $4::timestamptz < 'infinity' AND created_at > $4::timestamptz)
-  AND (delivered_at IS NULL OR NOT $2::boolean)
-  AND created_at >= to_timestamp($3::bigint / 1000.0);
-
--- name: leave_unstarted
-DELETE FROM commitpost.outbox_readers WHERE pipeline = $1 AND mode = 'log' AND settled_id = 0;

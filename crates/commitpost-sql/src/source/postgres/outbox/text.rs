@@ -2,7 +2,10 @@
 
 use commitpost::sql::Value;
 
-use crate::source::outbox::TableColumn;
+use crate::{
+    db::{postgres::replication::pgoutput::Datum, unhex},
+    source::outbox::TableColumn,
+};
 
 #[derive(Clone, Copy)]
 pub(super) enum TextForm {
@@ -23,7 +26,12 @@ impl TextForm {
     }
 
     /// A column whose type has changed since the row was logged keeps its text.
-    pub fn value(self, text: &str) -> Value {
+    pub fn value(self, datum: Datum<'_>) -> Value {
+        let text = match datum {
+            Datum::Null | Datum::Unchanged => return Value::Null,
+            Datum::Garbled(bytes) => return bytes.into(),
+            Datum::Text(text) => text,
+        };
         let converted = match self {
             Self::Integer => text.parse().ok().map(Value::Int),
             Self::Bytes => text.strip_prefix("\\x").and_then(unhex).map(Value::Bytes),
@@ -32,14 +40,4 @@ impl TextForm {
         };
         converted.unwrap_or_else(|| text.into())
     }
-}
-
-pub(super) fn unhex(digits: &str) -> Option<Vec<u8>> {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    let (pairs, _) = digits.as_bytes().as_chunks();
-    let mut bytes = Vec::with_capacity(pairs.len());
-    for &[high, low] in pairs {
-        bytes.push((digit(high)? << 4 | digit(low)?) as u8);
-    }
-    Some(bytes)
 }

@@ -1,4 +1,4 @@
-//! What Rust and SQL must compute alike from a key.
+//! What Rust and SQL must compute alike: buckets, and bytes as text.
 
 use commitpost_core::BUCKETS;
 use sha2::{Digest, Sha256};
@@ -16,4 +16,14 @@ pub(crate) fn text_or_hex(bytes: Vec<u8>) -> String {
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(crate) fn unhex(digits: &str) -> Option<Vec<u8>> {
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    let (pairs, _) = digits.as_bytes().as_chunks();
+    let mut bytes = Vec::with_capacity(pairs.len());
+    for &[high, low] in pairs {
+        bytes.push((digit(high)? << 4 | digit(low)?) as u8);
+    }
+    Some(bytes)
 }

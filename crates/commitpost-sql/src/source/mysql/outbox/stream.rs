@@ -1,4 +1,4 @@
-//! One term on an outbox table: the stream, and what is done to the table behind it.
+//! One term on an outbox table: the binlog's stream, and the fences behind it.
 //!
 //! Our outbox is not marked row by row. A fence shows instead that every id up to some number is
 //! settled, which is what pruning waits for, where a refill starts (G6), and what a switch to
@@ -15,20 +15,18 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Dialect, Error, ErrorKind, Executor, Row},
+    sql::{Dialect, Error, ErrorKind, Row},
 };
-use commitpost_core::{Fault, Position, Read, Reader, Room, Store};
-use tokio::time::sleep;
+use commitpost_core::{Fault, Reader, Store};
+use tokio::time::{sleep, timeout};
 
-use super::{
-    SQL, rebuild,
-    rows::{Rows, Unsettled},
-};
+use super::{SQL, rebuild, rows::Rows};
 use crate::{
     db::{Conn, mysql::names},
     source::{
+        log_outbox::OutboxStream,
         mysql::binlog::{BinlogTail, Gtids, Server},
-        outbox::{Layout, Role, marker, mysql_ids as ids, readers},
+        outbox::{Layout, mysql_ids as ids},
     },
 };
 
@@ -41,28 +39,18 @@ const CHECK_EVERY: u32 = 20;
 /// The ids whose rows one statement counts.
 const STRETCH: i64 = 50_000;
 
-pub(super) struct TableReader {
+/// How long a drain waits for its fence. Without one it delivers the same, but prunes less.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct BinlogStream {
     pub server: Server,
     pub layout: Layout,
-    pub tail: BinlogTail<Rows>,
-    pub upkeep: Upkeep,
-    pub store: Arc<dyn Store>,
-    /// Whether a rebuild waits for the stream, so that a drain needs another term.
-    pub rebuilds: bool,
-}
-
-pub(super) enum Upkeep {
-    Nothing,
-    Archive(Archive),
-    /// The statement that marks or deletes a user's rows.
-    AfterAck(String, Unsettled),
-}
-
-/// Our own outbox.
-pub(super) struct Archive {
     pub pipeline: String,
-    pub retention: Duration,
-    /// The last fence on record. Below zero if even an empty outbox needs one.
+    pub tail: BinlogTail<Rows>,
+    pub store: Arc<dyn Store>,
+    /// Whether a rebuild waits for the stream.
+    pub rebuilds: bool,
+    /// The fence on record when the term began. Below zero if even an empty outbox needs one.
     pub fenced: i64,
     pub drain_fence: Option<Fence>,
 }
@@ -74,13 +62,19 @@ pub(super) struct Fence {
 }
 
 impl Fence {
-    /// At the highest id, if that is above `after` and its writers end in time. If some id has no
-    /// row, it waits for a moment at which no insert is running.
-    pub async fn raise(
+    pub async fn for_drain(
         server: &Server,
         layout: &Layout,
         after: i64,
     ) -> Result<Option<Self>, Fault> {
+        timeout(DRAIN_PATIENCE, Self::raise(server, layout, after))
+            .await
+            .unwrap_or(Ok(None))
+    }
+
+    /// At the highest id, if that is above `after` and its writers end in time. If some id has no
+    /// row, it waits for a moment at which no insert is running.
+    async fn raise(server: &Server, layout: &Layout, after: i64) -> Result<Option<Self>, Fault> {
         let work = |mut conn: Conn| async move {
             let id = conn.row(SQL, "last_id", &[]).await?.int(0)?;
             if id <= after || ids::lagging_counter(&mut conn).await?.is_some() {
@@ -141,42 +135,10 @@ async fn is_quiet(conn: &mut Conn, layout: &Layout) -> Result<bool, Error> {
     Ok(!listed.is_empty() && listed.iter().all(is_unused))
 }
 
-/// Fails now if rows could be delivered but never changed.
-pub(super) async fn after_ack(
-    conn: &mut Conn,
-    layout: &Layout,
-    delete: bool,
-) -> Result<String, Error> {
-    let (_, change) = marker(Dialect::Mysql, layout, delete)?;
-    let id = layout.column(Role::Id).expect("every layout has an id");
-    let statement = format!(
-        "{change} WHERE {} IN ($1...)",
-        Dialect::Mysql.quote(&id.name)
-    );
-    conn.execute(&statement, &params!["[]"]).await?;
-    Ok(statement)
-}
-
-impl TableReader {
-    async fn keep_fencing(&self, archive: &Archive) -> Result<(), Fault> {
-        let (mut fenced, mut round) = (archive.fenced, 0);
-        loop {
-            sleep(FENCE_INTERVAL).await;
-            round = (round + 1) % CHECK_EVERY;
-            if let Some(fence) = Fence::raise(&self.server, &self.layout, fenced).await? {
-                while !self.tail.has_settled(&fence.writers).await? {
-                    sleep(FENCE_INTERVAL / 10).await;
-                }
-                fenced = self.record(&fence, archive).await?;
-            } else if round == 0 && self.retract(archive).await? {
-                fenced = 0;
-            }
-        }
-    }
-
+impl BinlogStream {
     /// Forgets the last fence if its ids have been given again, and says so.
-    async fn retract(&self, archive: &Archive) -> Result<bool, Fault> {
-        let (table, pipeline) = (&self.layout.table, &archive.pipeline);
+    async fn retract(&self) -> Result<bool, Fault> {
+        let (table, pipeline) = (&self.layout.table, &self.pipeline);
         let work = |mut conn: Conn| async move {
             let reused = ids::are_reused(&mut conn, table, pipeline).await?;
             if reused {
@@ -189,71 +151,52 @@ impl TableReader {
 
     /// Puts a settled fence on record, and gives the id from which to raise the next. It proves
     /// nothing of rows that a swap has brought, nor if it was raised from a fence that is wrong.
-    async fn record(&self, fence: &Fence, archive: &Archive) -> Result<i64, Fault> {
-        if self.retract(archive).await? {
+    async fn record(&self, fence: &Fence) -> Result<i64, Fault> {
+        if self.retract().await? {
             return Ok(0);
         }
         if !self.tail.has_swaps() {
             let work = |mut conn: Conn| async move {
-                ids::record_fence(&mut conn, &self.layout.table, &archive.pipeline, fence.id).await
+                ids::record_fence(&mut conn, &self.layout.table, &self.pipeline, fence.id).await
             };
             self.server.database.with(work).await?;
         }
         Ok(fence.id)
     }
-
-    async fn keep_table(&self) -> Result<(), Fault> {
-        let Upkeep::Archive(archive) = &self.upkeep else {
-            return std::future::pending().await;
-        };
-        let database = &self.server.database;
-        tokio::select! {
-            result = self.keep_fencing(archive) => result,
-            never = readers::keep_pruning(database, &self.layout, archive.retention) => never,
-        }
-    }
 }
 
 #[async_trait]
-impl Reader for TableReader {
-    async fn read(&self, room: Room) -> Result<Read, Fault> {
-        match self.tail.read(room).await? {
-            Read::Drained if self.rebuilds => std::future::pending().await,
-            read => Ok(read),
-        }
+impl OutboxStream for BinlogStream {
+    fn tail(&self) -> &dyn Reader {
+        &self.tail
     }
 
-    /// A row whose commit is not visible yet is still locked, so the statement waits for it.
-    async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
-        if let Upkeep::AfterAck(statement, unsettled) = &self.upkeep {
-            let id = |at| unsettled.lock().expect("no holder panics").remove(at);
-            let ids = &[Dialect::Mysql.list(positions.iter().filter_map(id))];
-            let work = |mut conn: Conn| async move { conn.execute(statement, ids).await };
-            self.server.database.with(work).await?;
-        }
-        self.tail.settle(positions).await
-    }
-
-    async fn tend(&self) -> Result<(), Fault> {
-        tokio::select! {
-            result = self.tail.tend() => result,
-            result = self.keep_table() => result,
-            result = rebuild::until_due(&*self.store, &self.tail, self.rebuilds) => result,
-        }
-    }
-
-    async fn close(&self) -> Result<(), Fault> {
-        self.tail.close().await?;
-        if let Upkeep::Archive(archive) = &self.upkeep
-            && self.tail.is_drain()
-        {
-            if let Some(fence) = &archive.drain_fence
-                && self.tail.has_settled(&fence.writers).await?
-            {
-                self.record(fence, archive).await?;
+    async fn keep_fencing(&self) -> Result<(), Fault> {
+        let (mut fenced, mut round) = (self.fenced, 0);
+        loop {
+            sleep(FENCE_INTERVAL).await;
+            round = (round + 1) % CHECK_EVERY;
+            if let Some(fence) = Fence::raise(&self.server, &self.layout, fenced).await? {
+                while !self.tail.has_settled(&fence.writers).await? {
+                    sleep(FENCE_INTERVAL / 10).await;
+                }
+                fenced = self.record(&fence).await?;
+            } else if round == 0 && self.retract().await? {
+                fenced = 0;
             }
-            readers::prune(&self.server.database, &self.layout).await?;
         }
-        Ok(())
+    }
+
+    async fn finish_drain(&self) -> Result<bool, Fault> {
+        if let Some(fence) = &self.drain_fence
+            && self.tail.has_settled(&fence.writers).await?
+        {
+            self.record(fence).await?;
+        }
+        Ok(self.tail.is_drain())
+    }
+
+    async fn until_rebuild(&self) -> Result<(), Fault> {
+        rebuild::until_due(&*self.store, &self.tail, self.rebuilds).await
     }
 }

@@ -1,11 +1,8 @@
-//! Limits on how long the server may be silent.
+//! A limit on how long a server may be silent.
 
 use std::time::Duration;
 
 use commitpost::sql::{Error, ErrorKind};
-
-/// How long the server may be silent.
-pub const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Makes silence an error.
 pub async fn within<T>(

@@ -1,0 +1,159 @@
+//! The source for `capture`: the plan and the operator's requests, around a database's log.
+//!
+//! A position and a plan go together. The position is stored first, and a request stays outstanding
+//! until the plan that serves it is stored, so a crash between the two repeats the start. A plan
+//! without a position means that changes may have been missed, so the pipeline rebuilds (G6).
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use commitpost_core::{
+    CapturedTable, Fault, Finding, Reader, Report, Request, Sharing, Source, Store, Term,
+};
+
+use super::{ChangeLog, DottedName, Ledger, Snapshot, TableEncoder, ledger, reader::CaptureReader};
+use crate::source::other_source;
+
+/// What a database supplies so that its tables can be captured.
+#[async_trait]
+pub trait CaptureLog: Send + Sync {
+    type Changes: ChangeLog + 'static;
+
+    async fn position(&self, store: &dyn Store, ledger: &Ledger) -> Result<StoredPosition, Fault>;
+
+    /// Goes on from the stored position or stores a new one, and then calls [`Ledger::start_term`].
+    async fn open(
+        &self,
+        term: &Term,
+        ledger: &mut Ledger,
+    ) -> Result<(Self::Changes, Option<Box<dyn Snapshot>>), Fault>;
+
+    /// Refuses a table that cannot be captured, or whose rows `request` asks for and cannot be read.
+    async fn tables(&self, request: Option<&Request>) -> Result<Vec<Arc<TableEncoder>>, Fault>;
+
+    /// The name that events would give a table, if there is such a table.
+    async fn find(&self, name: &DottedName) -> Result<Option<String>, Fault>;
+
+    async fn drained_elsewhere(&self) -> Result<bool, Fault>;
+
+    async fn catches_up(&self, table: &str, patience: Duration) -> Result<bool, Fault>;
+
+    async fn inspect(&self) -> Result<Vec<Finding>, Fault>;
+
+    async fn report(&self, report: &mut Report) -> Result<(), Fault>;
+
+    async fn remove(&self) -> Result<Vec<String>, Fault>;
+}
+
+pub enum StoredPosition {
+    None,
+    Capture,
+    /// It says nothing about the captured tables.
+    Outbox,
+}
+
+/// What to do when the log cannot be followed.
+pub fn rebuild_remedy(pipeline: &str) -> String {
+    format!(
+        "Run `commitpost rebuild {pipeline}` and start the relay again: it delivers the tables \
+         afresh, and what was deleted meanwhile is removed"
+    )
+}
+
+pub struct CaptureSource<L> {
+    pub log: L,
+    pub pipeline: String,
+    /// Not fenced, so only for reading, and for requests.
+    pub store: Arc<dyn Store>,
+}
+
+impl<L: CaptureLog> CaptureSource<L> {
+    /// The plan, and whether there is a position that goes with it.
+    async fn ledger(&self, store: &dyn Store) -> Result<(Ledger, bool), Fault> {
+        let ledger = Ledger::load(store).await?;
+        match self.log.position(store, &ledger).await? {
+            StoredPosition::None => Ok((ledger, false)),
+            StoredPosition::Capture => Ok((ledger, true)),
+            StoredPosition::Outbox => Err(other_source(&self.pipeline, "an outbox")),
+        }
+    }
+}
+
+#[async_trait]
+impl<L: CaptureLog> Source for CaptureSource<L> {
+    fn sharing(&self) -> Sharing {
+        Sharing::Single
+    }
+
+    async fn open(&self, term: Term) -> Result<Box<dyn Reader>, Fault> {
+        let store = &*term.store;
+        let (mut ledger, has_position) = self.ledger(store).await?;
+        if !(has_position || ledger.is_new() || ledger.wants_rebuild()) {
+            tracing::warn!("the pipeline's position has been deleted, so it rebuilds");
+            ledger::record(store, None).await?;
+            ledger = Ledger::load(store).await?;
+        }
+        let (changes, snapshot) = self.log.open(&term, &mut ledger).await?;
+        Ok(Box::new(CaptureReader::new(
+            changes, &term, ledger, snapshot,
+        )))
+    }
+
+    async fn drained_elsewhere(&self) -> Result<bool, Fault> {
+        Ok(self.log.drained_elsewhere().await? && Ledger::load(&*self.store).await?.is_at_rest())
+    }
+
+    async fn tables(&self) -> Result<Vec<Arc<dyn CapturedTable>>, Fault> {
+        let tables = self.log.tables(None).await?.into_iter();
+        Ok(tables.map(|table| table as _).collect())
+    }
+
+    async fn catches_up(&self, table: &str, patience: Duration) -> Result<bool, Fault> {
+        Ok(Ledger::comes_to_rest(&*self.store, table, patience).await?
+            && self.log.catches_up(table, patience).await?)
+    }
+
+    async fn request(&self, request: &Request) -> Result<Option<String>, Fault> {
+        let Request::Snapshot(table) = request else {
+            self.log.tables(Some(request)).await?;
+            ledger::record(&*self.store, None).await?;
+            return Ok(Some("a rebuild".to_owned()));
+        };
+        let Some(name) = DottedName::parse(table).filter(|name| name.readings()[0].len() <= 2)
+        else {
+            return Ok(None);
+        };
+        let Some(found) = self.log.find(&name).await? else {
+            return Ok(None);
+        };
+        let tables = self
+            .log
+            .tables(Some(&Request::Snapshot(found.clone())))
+            .await?;
+        if tables.iter().all(|table| table.name != found) {
+            return Ok(None);
+        }
+        ledger::record(&*self.store, Some(&found)).await?;
+        Ok(Some(format!("a snapshot of {found}")))
+    }
+
+    async fn inspect(&self) -> Vec<Finding> {
+        let mut findings = match self.log.inspect().await {
+            Ok(findings) => findings,
+            Err(fault) => return vec![Finding::fail(fault)],
+        };
+        findings.extend(self.ledger(&*self.store).await.err().map(Finding::fail));
+        findings
+    }
+
+    async fn report(&self) -> Result<Report, Fault> {
+        let mut report = Report::default();
+        self.log.report(&mut report).await?;
+        Ledger::load(&*self.store).await?.report(&mut report);
+        Ok(report)
+    }
+
+    async fn remove(&self) -> Result<Vec<String>, Fault> {
+        self.log.remove().await
+    }
+}
