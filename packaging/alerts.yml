@@ -38,7 +38,9 @@ groups:
           runbook: docs/runbook.md#commitpostsinkstalled
 
       - alert: CommitpostBacklogOld
-        expr: max by (pipeline) (commitpost_backlog_age_seconds > commitpost_max_lag_seconds)
+        expr: >
+          max by (pipeline) (commitpost_backlog_age_seconds or commitpost_spool_age_seconds)
+          > max by (pipeline) (commitpost_max_lag_seconds)
         for: 2m
         labels: { severity: warning }
         annotations:

@@ -9,6 +9,7 @@ pub mod debezium;
 mod held;
 mod idle;
 mod inbox;
+mod isolation;
 mod kafka;
 mod latency;
 mod log;
@@ -45,6 +46,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("rabbitmq", |report| Box::pin(brokers::rabbitmq(report))),
     ("redis", |report| Box::pin(brokers::redis(report))),
     ("held-key", |report| Box::pin(held::run(report))),
+    ("sink-down", |report| Box::pin(isolation::sink_down(report))),
+    ("busy-key", |report| Box::pin(isolation::busy_key(report))),
     ("inbox", |report| Box::pin(inbox::apply(report))),
     ("inbox-release", |report| Box::pin(inbox::release(report))),
     ("audit", |report| Box::pin(audit::run(report))),

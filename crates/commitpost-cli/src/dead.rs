@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List dead letters, with their errors
+    /// List dead letters and events that wait for a retry, with their errors
     List {
         #[command(flatten)]
         which: DeadLetterChoice,
@@ -124,7 +124,7 @@ async fn find<'a>(
     Ok(found)
 }
 
-fn fields(store: &DeadLetterStore, letter: &DeadLetter) -> [(&'static str, serde_json::Value); 12] {
+fn fields(store: &DeadLetterStore, letter: &DeadLetter) -> [(&'static str, serde_json::Value); 13] {
     [
         ("id", store.id(letter)),
         ("pipeline", json!(store.pipeline())),
@@ -137,6 +137,7 @@ fn fields(store: &DeadLetterStore, letter: &DeadLetter) -> [(&'static str, serde
         ("held", json!(letter.held)),
         ("attempts", json!(letter.attempts)),
         ("parked_at", json!(letter.parked_at.to_string())),
+        ("retry_at", json!(letter.retry_at)),
         ("error", json!(letter.error)),
     ]
 }
@@ -158,12 +159,13 @@ async fn list(stores: &[DeadLetterStore], choice: &Choice, json: bool) -> anyhow
     const COLUMNS: [&str; 8] = [
         "id", "pipeline", "sink", "state", "event_id", "key", "held", "error",
     ];
-    let mut rows = vec![
-        COLUMNS
-            .map(|name| name.replace('_', " ").to_uppercase())
-            .to_vec(),
-    ];
     let found = find(stores, choice).await?;
+    let mut columns = COLUMNS.to_vec();
+    if found.iter().any(|(_, letter)| letter.retry_at.is_some()) {
+        columns.insert(7, "retry_at");
+    }
+    let heading = |name: &&str| name.replace('_', " ").to_uppercase();
+    let mut rows = vec![Vec::from_iter(columns.iter().map(heading))];
     for (store, letter) in &found {
         let fields = fields(store, letter).into_iter();
         if json {
@@ -171,7 +173,7 @@ async fn list(stores: &[DeadLetterStore], choice: &Choice, json: bool) -> anyhow
         } else {
             rows.push(
                 fields
-                    .filter(|(name, _)| COLUMNS.contains(name))
+                    .filter(|(name, _)| columns.contains(name))
                     .map(|(_, value)| plain(&value))
                     .collect(),
             );

@@ -20,7 +20,8 @@ pub enum Sharing {
     Buckets,
     /// One holds the lease and the others stand by.
     Single,
-    /// The broker assigns partitions. A reader ends its term when its assignment changes.
+    /// The broker assigns partitions. A reader ends its term when its assignment changes. One relay
+    /// holds the lease all the same, which is the right to spool.
     Assigned,
 }
 
@@ -109,6 +110,11 @@ pub trait CapturedTable: Send + Sync {
 #[async_trait]
 pub trait Source: Send + Sync {
     fn sharing(&self) -> Sharing;
+
+    /// How few unsettled records may be enough for the server to send no more.
+    fn window(&self) -> Option<usize> {
+        None
+    }
 
     /// Starts reading at the first record that is not settled. It must not hang: each step has a
     /// deadline of the source's own.

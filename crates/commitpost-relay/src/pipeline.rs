@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use commitpost_core::{Endpoint, Lease, Sharing, Source, engine::Policy};
+use commitpost_core::{Endpoint, Fault, Lease, Sharing, Source, engine::Policy};
 use commitpost_sql::{
     Database, SqlStore,
-    state::{lease::ConfigHashes, parking::Parking},
+    state::{
+        lease::ConfigHashes,
+        parking::{Features, Parking},
+    },
 };
 use serde_json::{Value, json};
 
@@ -103,13 +106,19 @@ impl Pipeline {
         }
     }
 
-    pub fn parking(&self, lease: Option<Lease>) -> Parking {
+    pub(crate) async fn features(&self) -> Result<Features, Fault> {
+        let look = |mut conn| async move { Features::of(&mut conn).await };
+        self.state.with(look).await
+    }
+
+    pub fn parking(&self, lease: Option<Lease>, features: Features) -> Parking {
         let sinks = self.routes.iter().map(|route| route.name.clone()).collect();
         Parking {
             database: self.state.clone(),
             scope: self.scope.clone(),
             sinks,
             lease,
+            features,
             retrying: Default::default(),
         }
     }

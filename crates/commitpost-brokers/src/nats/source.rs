@@ -158,6 +158,11 @@ impl NatsSource {
 
 #[async_trait]
 impl Source for NatsSource {
+    /// An account or stream may set `max_ack_pending` this low.
+    fn window(&self) -> Option<usize> {
+        Some(256)
+    }
+
     fn sharing(&self) -> Sharing {
         Sharing::Single
     }

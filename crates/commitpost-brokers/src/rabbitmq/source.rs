@@ -149,6 +149,10 @@ impl RabbitSource {
 
 #[async_trait]
 impl Source for RabbitSource {
+    fn window(&self) -> Option<usize> {
+        Some(self.prefetch.into())
+    }
+
     fn sharing(&self) -> Sharing {
         Sharing::Single
     }

@@ -37,10 +37,14 @@ const SOURCE_FACTS: [GaugeSpec; 10] = [
 ];
 
 #[rustfmt::skip]
-const SINK_FACTS: [GaugeSpec; 7] = [
+const SINK_FACTS: [GaugeSpec; 11] = [
     ("dead_letters", "dead_letters", "Events that the sink refused."),
     ("held_keys", "held_keys", "Keys that wait for a dead letter."),
     ("held_events", "held_events", "Events that wait behind a dead letter."),
+    ("waiting_retries", "waiting_retries", "Events that were refused and wait for their next attempt."),
+    ("spooled_events", "spooled_events", "The sink's own backlog, beyond the source's."),
+    ("spooled_bytes", "spooled_bytes", "The size of that backlog, as max_spool counts it."),
+    ("spool_age_seconds", "oldest_spooled_seconds", "The age of its oldest event."),
     ("inbox_dead_letters", "inbox_dead_letters", "Events that the inbox took and cannot apply."),
     ("inbox_parked_events", "inbox_parked", "Events that wait in the inbox for an earlier version."),
     ("inbox_gaps", "gaps", "Aggregates that wait for an earlier version."),
@@ -151,7 +155,7 @@ impl Scrape {
             add("events_rejected", "Attempts that failed because of the event.", Counter(tally.rejected));
             add("events_retried", "Attempts that failed because of the sink.", Counter(tally.unavailable));
             add("delivery_latency_seconds", "From an event's time to its acknowledgement.", histogram(&tally));
-            add("sink_stall_seconds", "How long the sink has held the pipeline back.", Gauge(stall.map_or(0.0, |stall| stall.seconds as f64)));
+            add("sink_stall_seconds", "How long the sink has been failing, or has held the pipeline back.", Gauge(stall.map_or(0.0, |stall| stall.seconds as f64)));
         }
     }
 
@@ -184,6 +188,9 @@ impl Scrape {
         for &(name, fact, help) in wanted {
             let value = match (fact, facts.get(fact)) {
                 ("oldest_pending_seconds", None) if is_zero("backlog") => Some(0.0),
+                ("oldest_spooled_seconds" | "spooled_bytes", None) if is_zero("spooled_events") => {
+                    Some(0.0)
+                }
                 ("oldest_gap_seconds", None) if is_zero("gaps") => Some(0.0),
                 ("exhaustion_seconds", Some(Value::Null)) => Some(f64::INFINITY),
                 (_, value) => value.and_then(Value::as_f64),

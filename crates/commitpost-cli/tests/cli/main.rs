@@ -24,6 +24,7 @@ mod formats;
 mod handler;
 mod import;
 mod inbox;
+mod isolation;
 mod kafka;
 mod lab;
 mod log;

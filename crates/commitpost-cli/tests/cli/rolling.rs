@@ -54,6 +54,33 @@ async fn relays_are_replaced_one_by_one_after_a_newer_init() {
     }
 }
 
+#[tokio::test]
+#[ignore = "slow: scripts/check-more runs it"]
+async fn the_first_release_does_not_overtake_the_spool() {
+    let db = Db::postgres().await;
+    db.init().await;
+    let receiver = HttpReceiver::new(|_| Reply::status(503)).await;
+    let sinks = [url(&receiver.url()), url(&format!("file://{OUT}"))];
+    let project = Project::new(&pipeline(
+        "orders",
+        "",
+        &db.source(),
+        &[&sinks[0], &sinks[1]],
+    ));
+    db.emit_many(100, 10).await;
+    let mut relay = project.relay();
+    project.until_check_fails(&["its events are spooled"]).await;
+    relay.terminate().await.ok();
+    receiver.script(|_| Reply::ok());
+    db.emit_many(100, 10).await;
+    let refusal = old(&project, &["run", "--drain"]).await.wait().await;
+    refusal.fails_with(&["spooled by a newer release"]);
+    project.drain().await;
+    db.emit_many(100, 10).await;
+    old(&project, &["run", "--drain"]).await.wait().await.ok();
+    judge(&db.committed().await, &receiver.accepted()).assert_clean();
+}
+
 /// Both releases deliver one outbox from the same start, to sinks that each refuse one event.
 #[tokio::test]
 #[ignore = "slow: scripts/check-more runs it"]

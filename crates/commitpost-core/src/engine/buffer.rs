@@ -67,6 +67,14 @@ impl Buffer {
             .then_some(Room { events, bytes })
     }
 
+    /// Whether reading has to wait, or soon will, if the source yields at most `window` at a time.
+    pub fn is_crowded(&self, window: usize) -> bool {
+        self.room(0).is_none_or(|room| {
+            (self.capacity.events - room.events) * 4 >= window * 3
+                || room.bytes <= self.capacity.bytes / 4
+        })
+    }
+
     /// The size of a record that leaves no room even when it is alone, or 0.
     pub fn oversized(&self) -> usize {
         let limit = self.capacity.bytes - self.capacity.bytes / 8;

@@ -5,90 +5,19 @@
 //! until a page reaches the end; those not yet written then rejoin the queue behind it. Exchanges
 //! run one at a time and write before they read, so no event can slip between the two (G3).
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
-use super::lane::{QueuedEvent, ReadFrom};
-use crate::{Event, Fingerprint, Key};
+use super::{
+    Exchange, Letter, Page, PageEnd, Park, RowId,
+    queued::{Home, HomeClaim, QueuedEvent},
+};
+use crate::{Fingerprint, Key};
 
 /// Keys whose pages one exchange reads.
 const KEYS_PER_EXCHANGE: usize = 64;
 
 /// No page is read while this much of earlier pages waits for the sink.
 const RELEASED_BYTES: usize = 4 << 20;
-
-/// A parked event's row in the state database.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RowId(pub i64);
-
-/// Why an event became a dead letter.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Letter {
-    pub error: String,
-    pub attempts: u32,
-    /// Whether the rest of its key waits behind it.
-    pub holds: bool,
-}
-
-#[derive(Debug)]
-pub struct Park {
-    pub sink: usize,
-    pub key: Key,
-    pub event: Arc<Event>,
-    /// None for an event that is only held.
-    pub letter: Option<Letter>,
-}
-
-/// The state database does the first three in one transaction, and then the reading.
-#[derive(Debug, Default)]
-pub struct Exchange {
-    /// To add, in this order. An event that is there already stays as it is.
-    pub parks: Vec<Park>,
-    /// Released events that failed again.
-    pub failed: Vec<(RowId, Letter)>,
-    /// Released events to delete.
-    pub delivered: Vec<RowId>,
-    /// Keys to read a page of, each with its sink.
-    pub loads: Vec<(usize, Key)>,
-}
-
-impl Exchange {
-    pub fn is_empty(&self) -> bool {
-        self.parks.is_empty()
-            && self.failed.is_empty()
-            && self.delivered.is_empty()
-            && self.loads.is_empty()
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct Answer {
-    /// One for each load.
-    pub pages: Vec<Page>,
-    /// Keys that events were parked on although they have no dead letter to wait for.
-    pub unblocked: Vec<(usize, Key)>,
-    /// Discarded events that the pages passed over.
-    pub discarded: Vec<(usize, Fingerprint)>,
-}
-
-/// A key's first parked events.
-#[derive(Debug)]
-pub struct Page {
-    pub sink: usize,
-    pub key: Key,
-    pub rows: Vec<(RowId, Arc<Event>)>,
-    pub end: PageEnd,
-}
-
-/// What follows a page.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PageEnd {
-    Nothing,
-    More,
-    DeadLetter,
-}
 
 #[derive(Default)]
 struct Hold {
@@ -110,6 +39,8 @@ enum Release {
 #[derive(Default)]
 pub(super) struct Holds {
     keys: HashMap<Key, Hold>,
+    /// The keys whose parked events will be sent with no operator's help.
+    unfinished: HashSet<Key>,
     /// Keys whose next page may be due.
     due: VecDeque<Key>,
     parks: Vec<(QueuedEvent, Option<Letter>)>,
@@ -124,12 +55,25 @@ impl Holds {
         self.keys.len()
     }
 
+    /// Whether only dead letters hold keys.
+    pub fn are_all_dead(&self) -> bool {
+        self.unfinished.is_empty()
+    }
+
+    pub fn knows(&self, key: Key) -> bool {
+        self.keys.contains_key(&key)
+    }
+
     pub fn diverts(&self, key: Key) -> bool {
         self.keys.get(&key).is_some_and(|hold| hold.diverts)
     }
 
     /// Holds a key, and calls off any release: a page that is being read is out of date.
-    pub fn divert(&mut self, key: Key) {
+    pub fn divert(&mut self, key: Key, is_dead: bool) {
+        match is_dead {
+            true => self.unfinished.remove(&key),
+            false => self.unfinished.insert(key),
+        };
         let hold = self.keys.entry(key).or_default();
         (hold.diverts, hold.release) = (true, Release::No);
     }
@@ -144,35 +88,61 @@ impl Holds {
 
     /// Parks an event. One that came from a page has its row already.
     pub fn park(&mut self, entry: QueuedEvent, letter: Option<Letter>) {
-        match entry.origin {
-            ReadFrom::Source(_) => self.parks.push((entry, letter)),
-            ReadFrom::Parked(row) => {
+        match entry.home {
+            Home::Parked(row) => {
                 self.failed.extend(letter.map(|letter| (row, letter)));
-                self.count_back(&entry);
+                self.count_back(&entry.claim());
+            }
+            Home::Source(_) | Home::SinkSpool(_) | Home::KeySpool(_) => {
+                self.parks.push((entry, letter));
             }
         }
     }
 
-    pub fn delivered(&mut self, row: RowId, entry: &QueuedEvent) {
+    pub fn delivered(&mut self, row: RowId, claim: &HomeClaim) {
         self.delivered.push(row);
-        self.count_back(entry);
+        self.count_back(claim);
     }
 
-    pub fn fill(&mut self, sink: usize, exchange: &mut Exchange, slots: &mut Vec<usize>) {
-        for (
-            QueuedEvent {
-                key, origin, event, ..
-            },
-            letter,
-        ) in self.parks.drain(..)
-        {
-            if let ReadFrom::Source(slot) = origin {
-                slots.push(slot);
+    /// Takes back the events that were about to be held, for each key that has more than `least`.
+    pub fn take_bursts(
+        &mut self,
+        least: usize,
+        is_wanted: impl Fn(Key) -> bool,
+    ) -> BTreeMap<Key, Vec<QueuedEvent>> {
+        let mut bursts = BTreeMap::<Key, Vec<QueuedEvent>>::new();
+        if self.parks.len() <= least {
+            return bursts;
+        }
+        // Only the events after a key's last letter count: they must not overtake it.
+        let mut tails = HashMap::<Key, (usize, usize)>::new();
+        for (place, (entry, letter)) in self.parks.iter().enumerate() {
+            let (start, count) = tails.entry(entry.key).or_default();
+            (*start, *count) =
+                match letter.is_none() && entry.is_in_main_stream() && !entry.event.barrier {
+                    true => (*start, *count + 1),
+                    false => (place + 1, 0),
+                };
+        }
+        tails.retain(|&key, &mut (_, count)| count > least && is_wanted(key));
+        for (place, (entry, letter)) in std::mem::take(&mut self.parks).into_iter().enumerate() {
+            match tails.get(&entry.key) {
+                Some(&(start, _)) if place >= start => {
+                    bursts.entry(entry.key).or_default().push(entry);
+                }
+                Some(_) | None => self.parks.push((entry, letter)),
             }
+        }
+        bursts
+    }
+
+    pub fn fill(&mut self, sink: usize, exchange: &mut Exchange, moved: &mut Vec<HomeClaim>) {
+        for (entry, letter) in self.parks.drain(..) {
+            moved.push(entry.claim());
             exchange.parks.push(Park {
                 sink,
-                key,
-                event,
+                key: entry.key,
+                event: entry.event,
                 letter,
             });
         }
@@ -207,8 +177,11 @@ impl Holds {
         self.released_bytes += page
             .rows
             .iter()
-            .map(|(_, event)| event.weight())
+            .map(|row| row.event.weight())
             .sum::<usize>();
+        if page.end == PageEnd::DeadLetter {
+            self.unfinished.remove(&page.key);
+        }
         self.review(page.key);
         true
     }
@@ -232,12 +205,12 @@ impl Holds {
             && self.delivered.is_empty()
     }
 
-    fn count_back(&mut self, entry: &QueuedEvent) {
-        self.released_bytes -= entry.event.weight();
-        if let Some(hold) = self.keys.get_mut(&entry.key) {
+    fn count_back(&mut self, claim: &HomeClaim) {
+        self.released_bytes -= claim.weight;
+        if let Some(hold) = self.keys.get_mut(&claim.key) {
             hold.out -= 1;
         }
-        self.review(entry.key);
+        self.review(claim.key);
     }
 
     /// Once none of a key's released events is left: asks for more, or forgets a key that is free.
@@ -252,7 +225,10 @@ impl Holds {
                 out: 0,
                 release: Release::No,
                 diverts: false,
-            }) => drop(self.keys.remove(&key)),
+            }) => {
+                self.keys.remove(&key);
+                self.unfinished.remove(&key);
+            }
             _ => {}
         }
     }

@@ -4,24 +4,39 @@
 //! a batch takes events only from the front of a queue, and an event leaves its queue only when it
 //! is durable or parked: so first deliveries are in order (G3). A record is settled only when every
 //! lane has let go of it in one of those two ways (G2). Events are shared and never changed (G4).
-//! The source is asked for no more than the buffer has room for, and a held key's events go to the
-//! state database instead of waiting here (G8).
+//! The source is asked for no more than the buffer has room for, and the events of a held key, or
+//! of a key or sink that lags, go to the state database instead of waiting here (G8, G10).
 //!
 //! The caller carries out each [`Batch`] and [`Exchange`] and reports back. If it cannot, it drops
 //! the engine and starts a new term, which reads again whatever was not settled.
 
 mod buffer;
+mod exchange;
 mod holds;
 mod lane;
 mod pacing;
+mod queued;
+mod spool;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use buffer::Buffer;
-pub use holds::{Answer, Exchange, Letter, Page, PageEnd, Park, RowId};
-use lane::{Lane, QueuedEvent, ReadFrom};
+pub use exchange::{
+    Answer, Chunk, ChunkId, ChunkProgress, Done, Exchange, Letter, Page, PageEnd, Park, Released,
+    RowId, SpoolPage, SpoolRead, SpoolWork, StoredChunk,
+};
+pub use lane::LaggingKey;
+use lane::{Draft, Lane, Surroundings};
+use queued::{Home, HomeClaim, QueuedEvent};
+pub use spool::StoredSpool;
 
 use crate::{Event, Fault, Fingerprint, Key, Limits, Outcome, Position, Record, Room};
+
+/// How often to look for keys and sinks that are in the way of others.
+const REVIEW_EVERY: Duration = Duration::from_millis(100);
+
+/// How often to store the progress within spooled chunks.
+const RECORD_EVERY: Duration = Duration::from_secs(1);
 
 /// Time since any fixed moment.
 pub type Instant = Duration;
@@ -69,6 +84,23 @@ impl Policy {
     }
 }
 
+/// What one sink may keep in the state database besides dead letters. By default, nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Isolation {
+    /// The waits between an event's attempts, in place of the policy's.
+    pub retry: Vec<Duration>,
+    pub stores_waits: bool,
+    /// Whether the whole sink may fall behind the others. Single keys may in any case.
+    pub spools: bool,
+    pub max_spool: u64,
+    /// Whether the source by itself reads past a key that has many events unsettled.
+    pub source_passes_keys: bool,
+    /// The source's [`crate::Source::window`].
+    pub window: Option<usize>,
+    /// A further wait before events that are only slow get spooled.
+    pub patience: Duration,
+}
+
 /// Events for one call of a sink.
 #[derive(Debug)]
 pub struct Batch {
@@ -82,8 +114,11 @@ pub struct Engine {
     buffer: Buffer,
     /// The lane and the members of each batch in flight.
     batches: HashMap<u64, (usize, lane::Sent)>,
-    /// The records in the exchange that is in flight.
-    exchanging: Option<Vec<usize>>,
+    /// For each lane, the former homes of the events in the exchange that is in flight.
+    exchanging: Option<Vec<Vec<HomeClaim>>>,
+    review_at: Instant,
+    record_at: Instant,
+    is_closing: bool,
     /// Numbers events and batches alike.
     clock: u64,
 }
@@ -98,13 +133,30 @@ impl Engine {
             buffer: Buffer::new(policy.buffer),
             batches: HashMap::new(),
             exchanging: None,
+            review_at: Instant::ZERO,
+            record_at: Instant::ZERO,
+            is_closing: false,
             clock: 0,
         }
     }
 
-    /// At the start of a term: the key has parked events.
-    pub fn hold(&mut self, sink: usize, key: Key) {
-        self.lanes[sink].holds.divert(key);
+    pub fn isolate(&mut self, sink: usize, isolation: Isolation) {
+        self.lanes[sink].isolation = isolation;
+    }
+
+    /// At the start of a term, before a sink may spool.
+    pub fn resume_spool(&mut self, sink: usize, stored: StoredSpool) {
+        self.lanes[sink].spool.resume(stored);
+    }
+
+    /// The term is about to end: from now on, store what the next would otherwise repeat or forget.
+    pub fn close(&mut self) {
+        self.is_closing = true;
+    }
+
+    /// At the start of a term: the key has parked events, and the first may be a dead letter.
+    pub fn hold(&mut self, sink: usize, key: Key, is_dead: bool) {
+        self.lanes[sink].holds.divert(key, is_dead);
     }
 
     /// The key's first parked event is no dead letter, or no longer: deliver what is parked.
@@ -127,19 +179,21 @@ impl Engine {
     }
 
     /// Takes a record, for the sinks that `wants` it.
-    pub fn accept(&mut self, record: Record, wants: impl Fn(usize, &Event) -> bool) {
+    pub fn accept(&mut self, record: Record, now: Instant, wants: impl Fn(usize, &Event) -> bool) {
         self.clock += 1;
         let key = Key::of(&record.event);
         let slot = self.buffer.insert(record.position, record.event.weight());
         for (sink, lane) in self.lanes.iter_mut().enumerate() {
             if wants(sink, &record.event) {
                 self.buffer.retain(slot);
-                let (origin, event) = (ReadFrom::Source(slot), record.event.clone());
+                let (home, event) = (Home::Source(slot), record.event.clone());
                 lane.accept(
                     QueuedEvent {
                         key,
                         rank: self.clock,
-                        origin,
+                        since: now,
+                        attempts: 0,
+                        home,
                         event,
                     },
                     &mut self.buffer,
@@ -178,25 +232,71 @@ impl Engine {
     }
 
     /// Work for the state database. There is one exchange at a time.
-    pub fn next_exchange(&mut self) -> Option<Exchange> {
+    pub fn next_exchange(&mut self, now: Instant) -> Option<Exchange> {
         if self.exchanging.is_some() {
             return None;
         }
-        let (mut exchange, mut slots) = (Exchange::default(), Vec::new());
+        let is_due = |time: &mut Instant, every| {
+            let is_due = self.is_closing || now >= *time;
+            *time = if is_due { now + every } else { *time };
+            is_due
+        };
+        let reviews = is_due(&mut self.review_at, REVIEW_EVERY);
+        let records = is_due(&mut self.record_at, RECORD_EVERY);
+        let around = reviews.then(|| self.surroundings(now));
+        let (mut exchange, mut all_moved) = (Exchange::default(), Vec::new());
         for (sink, lane) in self.lanes.iter_mut().enumerate() {
-            lane.holds.fill(sink, &mut exchange, &mut slots);
+            let mut moved = Vec::new();
+            let mut into = Draft {
+                exchange: &mut exchange,
+                moved: &mut moved,
+            };
+            if self.is_closing {
+                lane.store_waits(now);
+            }
+            let around = around.as_ref().map(|around| around[sink]);
+            lane.fill((sink, now), around, &mut into);
+            if records {
+                lane.spool.record_progress(sink, &mut exchange.spool);
+            }
+            if !self.is_closing {
+                lane.spool.ask_for_more(sink, &mut exchange.spool);
+            }
+            all_moved.push(moved);
         }
         if exchange.is_empty() {
             return None;
         }
-        self.exchanging = Some(slots);
+        self.exchanging = Some(all_moved);
         Some(exchange)
     }
 
+    /// One for each lane.
+    fn surroundings(&self, now: Instant) -> Vec<Surroundings> {
+        let is_alone = self.lanes.len() == 1;
+        let lag = |lane: &Lane| if is_alone { None } else { lane.lag(now) };
+        let lags = Vec::from_iter(self.lanes.iter().map(lag));
+        let around = |sink: usize| {
+            let others = lags.iter().enumerate().filter(|&(other, _)| other != sink);
+            let others_lag = others.filter_map(|(_, &lag)| lag).min();
+            Surroundings {
+                now,
+                clock: self.clock,
+                is_crowded: self.buffer.is_crowded(self.lanes[sink].window()),
+                others_lag: others_lag.or(is_alone.then_some(Duration::ZERO)),
+                is_closing: self.is_closing,
+            }
+        };
+        (0..lags.len()).map(around).collect()
+    }
+
     /// The exchange is durable.
-    pub fn exchanged(&mut self, answer: Answer) {
-        for slot in self.exchanging.take().expect("an exchange is in flight") {
-            self.buffer.release(slot);
+    pub fn exchanged(&mut self, answer: Answer, now: Instant) {
+        let all_moved = self.exchanging.take().expect("an exchange is in flight");
+        for (lane, moved) in self.lanes.iter_mut().zip(all_moved) {
+            for claim in moved {
+                lane.let_go(&claim, &mut self.buffer);
+            }
         }
         for (sink, event) in answer.discarded {
             self.discard(sink, event);
@@ -205,10 +305,14 @@ impl Engine {
             self.release(sink, key);
         }
         for page in answer.pages {
-            self.lanes[page.sink].take_page(page, &mut self.buffer);
+            self.lanes[page.sink].take_page(page, now, &mut self.buffer);
         }
         for lane in &mut self.lanes {
             lane.take_back(&mut self.buffer);
+        }
+        // After those that were taken back, which are older.
+        for page in answer.spooled {
+            self.lanes[page.sink].take_spooled(page, (&mut self.clock, now), &mut self.buffer);
         }
     }
 
@@ -217,12 +321,27 @@ impl Engine {
         std::mem::take(&mut self.buffer.settled)
     }
 
-    /// When [`Engine::next_batch`] may have something even though nothing else happened.
+    /// When there may be a batch or an exchange even though nothing else happened.
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
-        self.lanes
-            .iter()
-            .filter_map(|lane| lane.next_wake(now))
-            .min()
+        let is_busy = self.lanes.iter().any(|lane| lane.load().0);
+        let review = Some(self.review_at).filter(|&at| is_busy && at > now);
+        let wakes = self.lanes.iter().filter_map(|lane| lane.next_wake(now));
+        wakes.chain(review).min()
+    }
+
+    /// Whether a sink's events are in the way of others, and its spool is full or not allowed.
+    pub fn is_cramped(&self, sink: usize) -> bool {
+        self.lanes[sink].is_cramped
+    }
+
+    /// Whether a sink has events in the spool.
+    pub fn is_spooling(&self, sink: usize) -> bool {
+        !self.lanes[sink].spool.is_idle()
+    }
+
+    /// Some of a sink's keys whose events have waited longest.
+    pub fn lagging(&self, sink: usize, now: Instant, most: usize) -> Vec<LaggingKey> {
+        self.lanes[sink].lagging(now, most)
     }
 
     /// Whether a sink has keys that wait for it, and whether some of them wait to be retried.

@@ -47,7 +47,7 @@ impl Bench {
     fn give(&mut self, ids: &str) {
         for id in ids.split(' ') {
             self.engine
-                .accept(Record::new(event(id), Position(0)), |_, _| true);
+                .accept(Record::new(event(id), Position(0)), self.now, |_, _| true);
         }
     }
 
@@ -75,7 +75,7 @@ impl Bench {
     fn parked(&mut self) -> Vec<(String, bool)> {
         let parks = self
             .engine
-            .next_exchange()
+            .next_exchange(self.now)
             .unwrap_or_default()
             .parks
             .into_iter();
@@ -128,6 +128,51 @@ fn retry_after_holds_back_every_key() {
         bench.calls,
         [(0, "a1".into()), (9000, "a1".into()), (9000, "b1".into())]
     );
+}
+
+#[test]
+fn a_long_back_off_keeps_no_other_key_waiting() {
+    let minute = Duration::from_mins(1);
+    let policy = Policy {
+        backoff_min: minute,
+        backoff_max: minute,
+        ..Policy::default()
+    };
+    let mut bench = Bench::new(policy, Order::OnePerKey, 1, 4);
+    bench.give("a1");
+    bench.run(1, |_| Outcome::unavailable("503"));
+    bench.give("b1");
+    bench.run(1, |_| Outcome::Durable);
+    assert_eq!(bench.calls, [(0, "a1".into()), (1000, "b1".into())]);
+}
+
+#[test]
+fn a_key_that_hangs_is_parted_from_the_rest_of_its_batch() {
+    let deadline = Duration::from_secs(15);
+    let limits = Limits {
+        order: Order::OnePerKey,
+        batch: 100,
+        concurrency: 2,
+        deadline: Some(deadline),
+    };
+    let (mut engine, mut now) = (Engine::new(Policy::default(), &[limits]), Duration::ZERO);
+    for key in 'a'..='z' {
+        let record = Record::new(event(&format!("{key}1")), Position(0));
+        engine.accept(record, now, |_, _| true);
+    }
+    while now < deadline * 5 {
+        let Some(batch) = engine.next_batch(now) else {
+            now = engine.next_wake(now).unwrap_or(now + deadline);
+            continue;
+        };
+        let mut outcome = Outcome::Durable;
+        if batch.events.iter().any(|event| event.id == "m1") {
+            (outcome, now) = (Outcome::unavailable("no answer"), now + deadline);
+        }
+        let outcomes = vec![outcome; batch.events.len()];
+        engine.answered(batch.id, &outcomes, now).unwrap();
+    }
+    assert_eq!(engine.take_settled().len(), 25);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use commitpost::inbox;
 use commitpost_core::{
     Context, Endpoint, Fault, MemoryStore, Settings,
-    engine::{OnPoison, Policy},
+    engine::{Isolation, OnPoison, Policy},
     parse_duration,
 };
 use commitpost_sql::{Database, SqlStore, sink::inbox::InboxSink, source::outbox::Archive};
@@ -102,11 +102,11 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         contracts,
     });
     let mut routes: Vec<Route> = Vec::new();
-    let mut kinds = Vec::new();
+    let (mut kinds, has_company) = (Vec::new(), sinks.len() > 1);
     for (part, number) in sinks.into_iter().zip(1..) {
         kinds.push(part.kind().to_owned());
         let nth = kinds.iter().filter(|kind| *kind == part.kind()).count();
-        let route = route(part, nth, &context, &checks)
+        let route = route(part, (nth, has_company), &context, &checks)
             .map_err(|fault| fault.about(format!("sink {number}")))?;
         if routes.iter().any(|other| other.name == route.name) {
             return Err(Fault::fatal(format!(
@@ -178,10 +178,33 @@ fn policy(settings: &mut Settings) -> Result<Policy, Fault> {
     })
 }
 
-/// The `nth` sink of its kind.
+fn isolation(settings: &mut Settings, has_company: bool) -> Result<Isolation, Fault> {
+    let wait = |text: &String| {
+        parse_duration(text).filter(|wait| !wait.is_zero()).ok_or_else(|| {
+            Fault::fatal(format!(
+                r#"`retry` has {text:?}, and needs times above zero, such as ["1m", "10m", "1h", "24h"]"#
+            ))
+        })
+    };
+    let retry = settings.list("retry")?;
+    if retry.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Fault::fatal(
+            "`retry` is empty. For no retry at all, remove it and set max_attempts = 1",
+        ));
+    }
+    let when_down = settings.choice("when_down", &[("spool", true), ("wait", false)])?;
+    Ok(Isolation {
+        retry: retry.iter().flatten().map(wait).collect::<Result<_, _>>()?,
+        spools: when_down.unwrap_or(has_company),
+        max_spool: settings.size("max_spool")?.unwrap_or(10_000_000_000),
+        ..Isolation::default()
+    })
+}
+
+/// The `nth` sink of its kind, which may or may not be its pipeline's only one.
 fn route(
     mut part: Section,
-    nth: usize,
+    (nth, has_company): (usize, bool),
     context: &Context,
     checks: &Arc<Checks>,
 ) -> Result<Route, Fault> {
@@ -193,6 +216,7 @@ fn route(
     check_name(&name)?;
     let mut rules = Rules::read(&mut part.settings)?;
     let timeout = part.settings.interval("timeout")?;
+    let isolation = isolation(&mut part.settings, has_company)?;
     let sink = part.sink(&Context {
         name: name.clone(),
         ..context.clone()
@@ -213,6 +237,7 @@ fn route(
         database: part.database,
         rules: Arc::new(rules),
         checks: checks.clone(),
+        isolation,
         deadline: sink.limits().deadline.map(|usual| timeout.unwrap_or(usual)),
         sink,
     })

@@ -240,10 +240,16 @@ impl MetricsSnapshot {
         };
         let stalls = self.stalls.iter().filter(|stall| stall.is_obstacle());
         let stalls = stalls.map(|stall| Obstacle {
-            summary: format!(
-                "sink {:?} has held it back for {} s",
-                stall.sink, stall.seconds
-            ),
+            summary: match stall.spools {
+                true => format!(
+                    "sink {:?} has been failing for {} s",
+                    stall.sink, stall.seconds
+                ),
+                false => format!(
+                    "sink {:?} has held it back for {} s",
+                    stall.sink, stall.seconds
+                ),
+            },
             cause: Some(stall.error.clone()),
         });
         own.into_iter().chain(stalls).collect()

@@ -110,10 +110,15 @@ async fn rehearse(pipeline: &Pipeline) -> Result<Vec<Finding>, Fault> {
     }
     .rehearse()
     .await?;
-    pipeline.parking(None).rehearse().await?;
+    let features = pipeline.features().await?;
+    pipeline.parking(None, features).rehearse().await?;
 
     let count = |mut conn| async move { letters::count(&mut conn, &pipeline.scope).await };
-    let mut findings = vec![match pipeline.state.with(count).await?.is_empty() {
+    let counts = pipeline.state.with(count).await?;
+    let mut findings = vec![match counts
+        .values()
+        .all(|counts| counts.undelivered() == counts.spooled_events)
+    {
         true => Finding::ok("ready, with no dead letters"),
         false => Finding::warn("there are dead letters. See `commitpost dead list`"),
     }];
@@ -122,7 +127,14 @@ async fn rehearse(pipeline: &Pipeline) -> Result<Vec<Finding>, Fault> {
         return Ok(findings);
     }
     check_sink_names(pipeline).await?;
-    pipeline.parking(None).load().await?;
+    pipeline.parking(None, features).load().await?;
+    if !features.writes_spool {
+        findings.push(Finding::warn(
+            "a sink or key that lags will hold the others back, as this user cannot write the tables \
+             `spool` and `spool_parts`. Run `commitpost init URL`, and grant it SELECT, INSERT, UPDATE \
+             and DELETE on both",
+        ));
+    }
     let live = Relays::of(pipeline).await?.live;
     if live
         .iter()

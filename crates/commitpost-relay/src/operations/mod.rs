@@ -5,6 +5,7 @@ pub mod audit;
 mod dead_letters;
 mod doctor;
 mod inboxes;
+pub(crate) mod lag;
 mod links;
 mod relays;
 pub(crate) mod replay;

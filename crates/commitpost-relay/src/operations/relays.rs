@@ -1,12 +1,12 @@
 //! What a pipeline's relays have left in the database about themselves.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use commitpost_core::Fault;
 use commitpost_sql::state::lease::{self, Presence};
 use serde::{Deserialize, Serialize};
 
-use super::Stall;
+use super::{Stall, lag::KeyLag};
 use crate::{metrics::Obstacle, pipeline::Pipeline};
 
 /// The status that a relay stores with each heartbeat. A relay of the first release stores only
@@ -23,6 +23,8 @@ pub(crate) struct Note {
     /// Whether the relay is backing off after a fault, and so may miss heartbeats while it is
     /// alive.
     pub resting: bool,
+    /// For each sink, the keys that have waited longest in its memory.
+    pub lagging: BTreeMap<String, Vec<KeyLag>>,
 }
 
 #[derive(Default)]
@@ -48,7 +50,7 @@ impl Relays {
         Ok(relays)
     }
 
-    /// The sinks that hold any running relay back.
+    /// The sinks that fail in any running relay, or hold one back.
     pub fn stalls(&self) -> Vec<Stall> {
         let mut stalls = Vec::from_iter(self.live.iter().flat_map(|(_, note)| note.stalls.clone()));
         stalls.sort_by(|a, b| a.sink.cmp(&b.sink).then(b.seconds.cmp(&a.seconds)));

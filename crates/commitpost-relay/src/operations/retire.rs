@@ -5,7 +5,7 @@ use commitpost_sql::state::{lease, parking::letters};
 
 use crate::pipeline::Pipeline;
 
-/// Returns what was removed. Parked events are undelivered, so only `force` deletes them.
+/// Returns what was removed. Parked and spooled events are undelivered, so only `force` deletes them.
 pub async fn retire(
     pipeline: &Pipeline,
     sink: Option<&str>,
@@ -28,12 +28,10 @@ pub async fn retire(
     let concerned = counts
         .iter()
         .filter(|(name, _)| sink.is_none_or(|sink| sink == *name));
-    let parked: i64 = concerned
-        .map(|(_, counts)| counts.dead_letters + counts.held_events)
-        .sum();
+    let parked: i64 = concerned.map(|(_, counts)| counts.undelivered()).sum();
     if parked > 0 && !force {
         return Err(Fault::fatal(format!(
-            "this would delete {}, never delivered. See `commitpost dead list`, or add --force",
+            "this would delete {}, never delivered. See `commitpost status` and `commitpost dead list`, or add --force",
             counted(parked, "parked event")
         )));
     }

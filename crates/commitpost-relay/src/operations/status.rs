@@ -1,21 +1,18 @@
 //! A pipeline's backlog and problems. These types are the format of `status --json`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
-use commitpost_core::{Fault, Report, Store, counted};
+use commitpost_core::{Fault, Report, Store};
 use commitpost_sql::{
     schema,
-    state::{
-        lease,
-        parking::letters::{self, Counts},
-    },
+    state::{lease, parking::letters},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::{Note, PATIENCE, Relays, Replay};
+use super::{Note, PATIENCE, Relays, Replay, lag::SinkLag};
 use crate::{
     backlog::Backlog,
     pipeline::{LEFT, Pipeline, STOPPED},
@@ -50,6 +47,30 @@ pub struct Stall {
     pub sink: String,
     pub seconds: u64,
     pub error: String,
+    /// Whether its events go to the spool, so that it holds nothing back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spools: bool,
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            sink,
+            seconds,
+            error,
+            ..
+        } = self;
+        match self.spools {
+            true => write!(
+                f,
+                "sink {sink:?} has been failing for {seconds} s, and its events are spooled: {error}"
+            ),
+            false => write!(
+                f,
+                "sink {sink:?} has held the pipeline back for {seconds} s: {error}"
+            ),
+        }
+    }
 }
 
 /// Whatever cannot be read is one of the problems.
@@ -126,13 +147,13 @@ pub async fn status_within(pipeline: &Pipeline, patience: Duration) -> Status {
             )
             .await;
         facts.insert("url".into(), route.url.to_string().into());
-        let counts = state
+        let lag = state
             .as_mut()
-            .map(|state| state.parked.remove(&route.name).unwrap_or_default());
-        status.add_sink(&route.name, facts, counts);
+            .and_then(|state| state.lags.remove(&route.name));
+        status.add_sink(pipeline, &route.name, facts, lag);
     }
-    for (name, counts) in state.into_iter().flat_map(|state| state.parked) {
-        status.add_sink(&name, Map::new(), Some(counts));
+    for (name, lag) in state.into_iter().flat_map(|state| state.lags) {
+        status.add_sink(pipeline, &name, Map::new(), Some(lag));
     }
     status
 }
@@ -142,7 +163,7 @@ struct StoredState {
     relays: Relays,
     /// The time since a relay last said goodbye.
     left: Option<Duration>,
-    parked: BTreeMap<String, Counts>,
+    lags: BTreeMap<String, SinkLag>,
 }
 
 async fn read_state(pipeline: &Pipeline, status: &mut Status) -> Result<StoredState, Fault> {
@@ -160,20 +181,12 @@ async fn read_state(pipeline: &Pipeline, status: &mut Status) -> Result<StoredSt
             .unwrap_or_default()
     });
     (status.relays, status.held_back_by) = (Some(relays.live.len()), relays.stalls());
-    for stall in status
+    let obstacles = status
         .held_back_by
         .iter()
-        .filter(|stall| stall.is_obstacle())
-    {
-        let Stall {
-            sink,
-            seconds,
-            error,
-        } = stall;
-        status.problems.push(format!(
-            "sink {sink:?} has held the pipeline back for {seconds} s: {error}"
-        ));
-    }
+        .filter(|stall| stall.is_obstacle());
+    status.problems.extend(obstacles.map(Stall::to_string));
+    status.held_back_by.retain(|stall| !stall.spools);
     let mut notes = Vec::from_iter(relays.live.iter().map(|(_, note)| note));
     if notes.is_empty() {
         let longest = left.unwrap_or(Duration::MAX).min(pipeline.longest_rest());
@@ -205,12 +218,15 @@ async fn read_state(pipeline: &Pipeline, status: &mut Status) -> Result<StoredSt
         status.problems.push(format!("a relay stopped: {fault}"));
     }
     let count = |mut conn| async move { letters::count(&mut conn, scope).await };
-    let parked = pipeline.state.with(count).await?;
-    Ok(StoredState {
-        relays,
-        left,
-        parked,
-    })
+    let (mut counts, mut lags) = (pipeline.state.with(count).await?, BTreeMap::new());
+    for route in &pipeline.routes {
+        counts.entry(route.name.clone()).or_default();
+    }
+    for (sink, counts) in counts {
+        let lag = SinkLag::read(pipeline, &relays, (&sink, counts)).await?;
+        lags.insert(sink, lag);
+    }
+    Ok(StoredState { relays, left, lags })
 }
 
 impl StoredState {
@@ -279,32 +295,21 @@ impl Status {
         report.facts
     }
 
-    /// Counts that could not be read are left out.
-    fn add_sink(&mut self, name: &str, mut facts: Map<String, Value>, counts: Option<Counts>) {
-        if let Some(counts) = counts {
-            self.add_counts(name, &mut facts, counts);
+    /// A lag that could not be read is left out.
+    fn add_sink(
+        &mut self,
+        pipeline: &Pipeline,
+        name: &str,
+        mut facts: Map<String, Value>,
+        lag: Option<SinkLag>,
+    ) {
+        if let Some(lag) = lag {
+            lag.add_facts(&mut facts);
+            self.problems.extend(lag.problems(pipeline, name));
         }
         self.sinks.push(SinkStatus {
             name: name.to_owned(),
             facts,
         });
-    }
-
-    fn add_counts(&mut self, name: &str, facts: &mut Map<String, Value>, counts: Counts) {
-        let Counts {
-            dead_letters,
-            held_events,
-            held_keys,
-        } = counts;
-        facts.insert("dead_letters".into(), dead_letters.into());
-        facts.insert("held_events".into(), held_events.into());
-        facts.insert("held_keys".into(), held_keys.into());
-        if dead_letters > 0 {
-            self.problems.push(format!(
-                "sink {name:?} has {} and {}. See `commitpost dead list`",
-                counted(dead_letters, "dead letter"),
-                counted(held_keys, "held key")
-            ));
-        }
     }
 }

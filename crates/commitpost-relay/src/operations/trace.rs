@@ -8,7 +8,7 @@ use std::{
 };
 
 use commitpost::inbox::Policy;
-use commitpost_core::{Event, Expiry, Fault, Journal, Outcome, Stored};
+use commitpost_core::{Event, Expiry, Fault, Journal, Outcome, Stored, counted};
 use commitpost_sql::{
     sink::inbox::recall::{self, InboxStatus},
     source::outbox::Entry,
@@ -142,6 +142,7 @@ async fn search_one(
                 .map(|entry| (entry.event.clone(), Some(entry))),
         );
     }
+    let is_unknown = found.is_empty();
     let mut add = |events: Vec<Event>| {
         let selected = events.into_iter().filter(|event| selector.selects(event));
         found.extend(selected.map(|event| (Arc::new(event), None)));
@@ -149,6 +150,13 @@ async fn search_one(
     let parked =
         |mut conn| async move { lookup::search(&mut conn, &pipeline.scope, selector, limit).await };
     add(pipeline.state.with(parked).await?);
+    // The archive has those events too, until it is pruned.
+    if is_unknown {
+        let spooled = |mut conn| async move {
+            lookup::search_spool(&mut conn, &pipeline.scope, selector, limit).await
+        };
+        add(pipeline.state.with(spooled).await?);
+    }
     for route in &pipeline.routes {
         if let (Some(inbox), Some(database)) = (route.inbox(), &route.database) {
             let parked = |mut conn| async move {
@@ -304,7 +312,7 @@ async fn visit(
     patience: Duration,
 ) -> Result<Vec<StepState>, Fault> {
     let parked = pipeline.parked(route, events).await?;
-    let (joined, delay) = (pipeline.joined(route).await?, delay(pipeline).await?);
+    let (joined, delay) = (pipeline.joined(route).await?, delay(pipeline, route).await?);
     let standings = pipeline.recall(route, events).await?;
     let copies = match route.sink.journal() {
         Some(journal) => {
@@ -404,19 +412,18 @@ async fn visit(
     Ok((0..events.len()).map(with_stub).collect())
 }
 
-/// Why an event may not have got through the pipeline yet.
-async fn delay(pipeline: &Pipeline) -> Result<String, Fault> {
+/// Why an event may not have got to this sink yet.
+async fn delay(pipeline: &Pipeline, route: &Route) -> Result<String, Fault> {
     let relays = Relays::of(pipeline).await?;
     let mut symptoms = relays.live.iter().flat_map(|(_, note)| &note.symptoms);
-    Ok(match relays.stalls().first() {
+    let stalls = relays.stalls();
+    let own = stalls.iter().find(|stall| stall.sink == route.name);
+    Ok(match own.or(stalls.iter().find(|stall| !stall.spools)) {
         _ if relays.live.is_empty() => format!(
             "no relay is running pipeline {:?}. Start `commitpost run`",
             pipeline.name
         ),
-        Some(stall) => format!(
-            "sink {:?} has held the pipeline back for {} s: {}",
-            stall.sink, stall.seconds, stall.error
-        ),
+        Some(stall) => stall.to_string(),
         None => match symptoms.next() {
             Some(symptom) => format!("a relay is running, but {symptom}"),
             None => "a relay is running, and no sink holds it back".to_owned(),
@@ -429,15 +436,41 @@ fn in_parking(parked: &Parked, delay: &str) -> StepState {
         number,
         event_id,
         error,
+        attempts,
         ..
     } = parked;
+    let next = parked.retry_at.map(|time| {
+        format!(
+            "is tried again at {time:.0}, after {}: {error}",
+            counted(*attempts, "attempt")
+        )
+    });
     match parked.state.as_str() {
         _ if parked.is_discarded() => (
             "discarded",
             Progress::Unknown,
             "an operator gave it up".to_owned(),
         ),
-        "retry" => ("retrying", Progress::Waiting, delay.to_owned()),
+        "spooled" => (
+            "spooled",
+            Progress::Waiting,
+            format!("in this sink's own backlog; {delay}"),
+        ),
+        "retry" => (
+            "retrying",
+            Progress::Waiting,
+            format!("after {error}; {delay}"),
+        ),
+        "dead" if let Some(next) = &next => (
+            "waiting for a retry",
+            Progress::Waiting,
+            format!("it {next}"),
+        ),
+        "held" if let Some(next) = &next => (
+            "held",
+            Progress::Waiting,
+            format!("behind event {event_id}, which {next}"),
+        ),
         "held" if error.is_empty() => ("being released", Progress::Waiting, delay.to_owned()),
         "held" => (
             "held",

@@ -12,7 +12,7 @@ mod verbatim;
 
 use std::{sync::Arc, time::Duration};
 
-use commitpost_core::{Endpoint, Event, Outcome, Screen, Sink};
+use commitpost_core::{Endpoint, Event, Outcome, Screen, Sink, engine::Isolation};
 use commitpost_sql::{
     Database,
     sink::{inbox::InboxSink, mirror::Mirror},
@@ -33,6 +33,8 @@ pub struct Route {
     pub rules: Arc<Rules>,
     pub checks: Arc<Checks>,
     pub deadline: Option<Duration>,
+    /// As the config asks for it.
+    pub isolation: Isolation,
     pub sink: Arc<dyn Sink>,
 }
 

@@ -1,5 +1,6 @@
 //! Runs one pipeline, term after term.
 
+mod isolation;
 pub(crate) mod prepare;
 mod pump;
 mod replay;
@@ -8,7 +9,10 @@ mod standstill;
 mod term;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use commitpost_core::{Fault, Store};
 use commitpost_sql::state::lease::Member;
@@ -45,6 +49,8 @@ struct Run {
     began: Instant,
     /// Those that a drain has to carry out.
     replays: OnceCell<Vec<Replay>>,
+    /// Whether the last term ended because it had events to spool, and another relay has that right.
+    needs_spool: AtomicBool,
 }
 
 /// How a term without a fault ends.
@@ -73,6 +79,7 @@ pub(crate) async fn supervise(
         member,
         began: Instant::now(),
         replays: OnceCell::new(),
+        needs_spool: AtomicBool::new(false),
     };
     let result = tokio::select! {
         result = run.terms() => result,
@@ -119,8 +126,15 @@ impl Run {
             idle_seconds: Some(self.idle().as_secs()),
             outline: Some(self.pipeline.outline()),
             resting,
+            lagging: self.watch.lagging(),
         };
-        serde_json::json!(note).to_string()
+        // Only ASCII, which a database of any encoding takes.
+        let escape = |unit: u16| match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+            Ok(_) | Err(_) => format!("\\u{unit:04x}"),
+        };
+        let json = serde_json::json!(note).to_string();
+        json.encode_utf16().map(escape).collect()
     }
 
     async fn terms(&self) -> Result<(), Fault> {

@@ -1,6 +1,6 @@
 //! Does the I/O that the engine asks for, all on one task.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use commitpost_core::{
     Fault, Key, Outcome, Read, Reader,
@@ -16,9 +16,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{End, Run};
+use super::{End, Run, isolation::Conditions};
 
 const REQUEST_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How often a term that cannot spool or store waits looks whether a new one could.
+const CONDITIONS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How long an ending term goes on sending from its buffer, and how long it waits for answers. A
 /// change of owner is hurried, since other keys wait for it.
@@ -26,6 +29,9 @@ const ON_SHUTDOWN: (Duration, Duration) = (Duration::from_secs(2), Duration::fro
 const ON_HANDOVER: (Duration, Duration) = (Duration::from_millis(200), Duration::from_millis(600));
 
 type Answered = (Batch, Vec<Outcome>);
+
+/// The keys to release, each with its sink. None if only a new term can do what is needed.
+type Requests = Option<Vec<(usize, Key)>>;
 
 /// At most one call of a kind.
 type Call<'a, T> = Fuse<BoxFuture<'a, Result<T, Fault>>>;
@@ -35,12 +41,13 @@ pub(super) struct Pump<'a> {
     engine: Engine,
     reader: &'a dyn Reader,
     parking: &'a Parking,
+    conditions: Conditions,
+    conditions_at: Duration,
     epoch: Instant,
     reading: Call<'a, Read>,
     settling: Call<'a, ()>,
     exchanging: Call<'a, Answer>,
-    /// None if a letter that is being retried has been discarded.
-    asking: Call<'a, Option<Vec<(usize, Key)>>>,
+    asking: Call<'a, Requests>,
     sending: FuturesUnordered<BoxFuture<'a, Answered>>,
     drained: bool,
     shutdown: Option<ShutdownDeadlines>,
@@ -55,12 +62,19 @@ struct ShutdownDeadlines {
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(run: &'a Run, engine: Engine, reader: &'a dyn Reader, parking: &'a Parking) -> Self {
+    pub fn new(
+        run: &'a Run,
+        engine: Engine,
+        reader: &'a dyn Reader,
+        (parking, conditions): (&'a Parking, Conditions),
+    ) -> Self {
         Self {
             run,
             engine,
             reader,
             parking,
+            conditions,
+            conditions_at: Duration::ZERO,
             epoch: Instant::now(),
             reading: Fuse::terminated(),
             settling: Fuse::terminated(),
@@ -84,7 +98,11 @@ impl<'a> Pump<'a> {
             if !busy && self.shutdown.is_some() {
                 return Ok((End::Interrupted, self.deferred.take()));
             }
-            if !busy && self.drained && self.engine.is_idle() && self.parking.is_at_rest().await? {
+            let (is_done, soon) = (
+                self.drained && self.engine.is_idle(),
+                self.run.pipeline.policy.backoff_max,
+            );
+            if !busy && is_done && self.parking.is_at_rest(soon).await? {
                 return Ok((End::Drained, None));
             }
             let wake = match self.shutdown {
@@ -98,7 +116,7 @@ impl<'a> Pump<'a> {
                     settled?;
                     self.run.pipeline.metrics.settled();
                 }
-                answer = &mut self.exchanging => self.engine.exchanged(answer?),
+                answer = &mut self.exchanging => self.engine.exchanged(answer?, self.epoch.elapsed()),
                 requests = &mut self.asking => match requests? {
                     Some(keys) => keys.into_iter().for_each(|(sink, key)| self.engine.release(sink, key)),
                     None => self.wind_down((Duration::ZERO, ON_SHUTDOWN.1)),
@@ -134,7 +152,7 @@ impl<'a> Pump<'a> {
             }
         }
         if self.exchanging.is_terminated()
-            && let Some(exchange) = self.engine.next_exchange()
+            && let Some(exchange) = self.engine.next_exchange(now)
         {
             self.log_letters(&exchange);
             self.exchanging = parking.exchange(exchange).boxed().fuse();
@@ -150,29 +168,65 @@ impl<'a> Pump<'a> {
                 && !self.drained
                 && let Some(room) = self.engine.room()
             {
-                self.reading = reader.read(room).fuse();
-            }
-            if self.asking.is_terminated() {
-                let ask = async {
-                    sleep(REQUEST_INTERVAL).await;
-                    match parking.is_retrying_a_discard().await? {
-                        true => Ok(None),
-                        false => parking.requests().await.map(Some),
+                let run = self.run;
+                let read = async move {
+                    let read = reader.read(room).await?;
+                    // A repartition can bring this relay a key whose earlier events are spooled.
+                    match matches!(&read, Read::Records(all) if !all.is_empty())
+                        && run.must_yield(parking).await?
+                    {
+                        true => Err(Fault::outage("another relay has begun to spool")),
+                        false => Ok(read),
                     }
                 };
-                self.asking = ask.boxed().fuse();
+                self.reading = read.boxed().fuse();
+            }
+            if self.asking.is_terminated() {
+                self.asking = self.ask(now);
             }
         }
         self.run.watch.look_at(&self.engine);
     }
 
+    /// Looks for work that others have left in the state database.
+    fn ask(&mut self, now: Duration) -> Call<'a, Requests> {
+        let (run, parking, conditions) = (self.run, self.parking, self.conditions);
+        let routes = run.pipeline.routes.iter().enumerate();
+        let is_cramped = routes
+            .filter(|(_, route)| route.isolation.max_spool > 0)
+            .any(|(sink, _)| self.engine.is_cramped(sink));
+        let hindrance = conditions.hindrance();
+        run.watch.review(&self.engine, now, hindrance);
+        let needs_spool = is_cramped && hindrance.is_none() && parking.lease.is_none();
+        let is_hindered = hindrance.is_some() || !conditions.features.stores_waits;
+        let looks_again = is_hindered && now >= self.conditions_at + CONDITIONS_INTERVAL;
+        if looks_again {
+            self.conditions_at = now;
+        }
+        let ask = async move {
+            if needs_spool {
+                run.needs_spool.store(true, Relaxed);
+                return Ok(None);
+            }
+            sleep(REQUEST_INTERVAL).await;
+            let ends_term = parking.is_retrying_a_discard().await?
+                || run.must_yield(parking).await?
+                || (looks_again && conditions.is_short_of(run.conditions().await?));
+            match ends_term {
+                true => Ok(None),
+                false => parking.requests().await.map(Some),
+            }
+        };
+        ask.boxed().fuse()
+    }
+
     fn take_records(&mut self, read: Result<Read, Fault>) -> Result<(), Fault> {
-        let routes = &self.run.pipeline.routes;
+        let (routes, now) = (&self.run.pipeline.routes, self.epoch.elapsed());
         match read {
             Ok(Read::Records(records)) => {
                 for record in records {
                     self.engine
-                        .accept(record, |sink, event| routes[sink].wants(event));
+                        .accept(record, now, |sink, event| routes[sink].wants(event));
                 }
             }
             Ok(Read::Drained) => self.drained = true,
@@ -201,6 +255,7 @@ impl<'a> Pump<'a> {
 
     fn wind_down(&mut self, (send, wait): (Duration, Duration)) {
         let now = Instant::now();
+        self.engine.close();
         (self.reading, self.asking) = (Fuse::terminated(), Fuse::terminated());
         self.shutdown = Some(ShutdownDeadlines {
             send_until: now + send,
@@ -211,6 +266,16 @@ impl<'a> Pump<'a> {
     fn log_letters(&self, exchange: &Exchange) {
         for park in &exchange.parks {
             let Some(letter) = &park.letter else { continue };
+            if let Some(wait) = letter.retry_after {
+                tracing::warn!(
+                    parent: &self.run.watch.span(park.sink),
+                    "event {:?} was refused and is tried again in {} s: {}",
+                    park.event.id,
+                    wait.as_secs(),
+                    letter.error
+                );
+                continue;
+            }
             tracing::warn!(
                 parent: &self.run.watch.span(park.sink),
                 "event {:?} is a dead letter{}: {}. See `commitpost dead list`",
@@ -224,7 +289,11 @@ impl<'a> Pump<'a> {
             );
         }
         for (row, letter) in &exchange.failed {
-            tracing::warn!("parked event {} is a dead letter: {}", row.0, letter.error);
+            let fate = match letter.retry_after {
+                Some(wait) => format!("was refused and is tried again in {} s", wait.as_secs()),
+                None => "is a dead letter".to_owned(),
+            };
+            tracing::warn!("parked event {} {fate}: {}", row.0, letter.error);
         }
     }
 }

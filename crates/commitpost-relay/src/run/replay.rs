@@ -1,7 +1,7 @@
 //! Carries out recorded replays, beside live delivery.
 //!
 //! Live order is safe (G3) because a replay makes no first delivery: it waits until a row is proven
-//! settled, and then leaves it out for each sink that has it parked. Looking in that order is
+//! settled, and then leaves it out for each sink that has it parked or spooled. Looking in that order is
 //! enough, since an event is parked before it is settled and stays so until it is delivered.
 //!
 //! It has an engine of its own, which keeps its events in order and retries them. So one that a
@@ -169,7 +169,9 @@ impl Run {
         let mut engine = Engine::new(policy, &Vec::from_iter(limits));
         for (index, event) in events.iter().enumerate() {
             let record = Record::new(replay.copy(event), Position(index as u64));
-            engine.accept(record, |sink, _| due.contains(&(sink, index)));
+            engine.accept(record, Duration::ZERO, |sink, _| {
+                due.contains(&(sink, index))
+            });
         }
 
         let (epoch, mut complaints) = (Instant::now(), LogThrottle::default());
@@ -195,7 +197,7 @@ impl Run {
                 {
                     tracing::warn!(parent: &self.watch.span(batch.sink), "replaying: {reason}; trying again");
                 }
-            } else if let Some(exchange) = engine.next_exchange() {
+            } else if let Some(exchange) = engine.next_exchange(now) {
                 for park in exchange.parks {
                     tracing::warn!(
                     parent: &self.watch.span(park.sink),
@@ -204,7 +206,7 @@ impl Run {
                                             park.letter.as_ref().map_or("", |letter| &letter.error)
                                         );
                 }
-                engine.exchanged(Answer::default());
+                engine.exchanged(Answer::default(), now);
             } else if let Some(wake) = engine.next_wake(now) {
                 sleep_until(epoch + wake).await;
             } else {

@@ -50,6 +50,7 @@ impl Run {
         let relays = Relays::of(pipeline).await?;
         // A note is up to a beat old.
         let is_idle = relays.are_idle_for(rhythm - std::time::Duration::from_secs(2));
-        Ok((is_idle && relays.stalls().is_empty()).then_some(facts))
+        let is_explained = relays.stalls().iter().any(|stall| !stall.spools);
+        Ok((is_idle && !is_explained).then_some(facts))
     }
 }

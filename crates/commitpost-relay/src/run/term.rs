@@ -1,8 +1,14 @@
 //! One term: take a lease, open the source, deliver, and stop at the first fault or change of owner.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use commitpost_core::{Fault, Lease, Sharing, Store, Term, counted, engine::Engine};
+use commitpost_core::{
+    Fault, Lease, Limits, Sharing, Store, Term, counted,
+    engine::{Engine, PageEnd},
+};
 use commitpost_sql::state::{
     lease::{self, BEAT, LeaseStatus},
     parking::letters,
@@ -33,16 +39,19 @@ impl Run {
         };
         let ending = self.stop.child_token();
         let work = async {
-            match self.pipeline.source.sharing() {
-                Sharing::Assigned if !self.member.is_outranked() => {
-                    self.deliver(None, &ending).await
+            let held = Some(lease.clone()).filter(|lease| !lease.buckets.is_empty());
+            let is_assigned = self.pipeline.source.sharing() == Sharing::Assigned;
+            let waited = match held {
+                Some(lease) => return self.deliver(Some(lease), &ending).await,
+                None if !is_assigned || self.member.is_outranked() => {
+                    ending.run_until_cancelled(self.stand_by()).await
                 }
-                _ if lease.buckets.is_empty() => {
-                    let waited = ending.run_until_cancelled(self.stand_by()).await;
-                    waited.unwrap_or(Ok(End::Interrupted))
+                None if self.needs_spool.load(Relaxed) || self.is_spool_in_use().await? => {
+                    ending.run_until_cancelled(self.leave_to_spooler()).await
                 }
-                _ => self.deliver(Some(lease.clone()), &ending).await,
-            }
+                None => return self.deliver(None, &ending).await,
+            };
+            waited.unwrap_or(Ok(End::Interrupted))
         };
         tokio::select! {
             fault = self.keep(&lease, &ending) => Err(fault),
@@ -63,6 +72,14 @@ impl Run {
         }
     }
 
+    async fn leave_to_spooler(&self) -> Result<End, Fault> {
+        tracing::info!("standing by, as events need the spool and another relay has its lease");
+        self.watch.start();
+        self.pipeline.metrics.begin(Phase::StandingBy);
+        self.keep_yielding().await?;
+        Ok(End::Interrupted)
+    }
+
     async fn stand_by(&self) -> Result<End, Fault> {
         let reason = match self.member.is_outranked() {
             true => OUTRANKED,
@@ -78,9 +95,11 @@ impl Run {
                  pipeline another name"
             )));
         }
-        let parking = self.pipeline.parking(None);
+        let parking = self.pipeline.parking(None, self.pipeline.features().await?);
+        let soon = self.pipeline.policy.backoff_max;
         while self.goal == Goal::Follow
-            || !(self.pipeline.source.drained_elsewhere().await? && parking.is_at_rest().await?)
+            || !(self.pipeline.source.drained_elsewhere().await?
+                && parking.is_at_rest(soon).await?)
         {
             sleep(BEAT).await;
         }
@@ -94,7 +113,10 @@ impl Run {
         ending: &CancellationToken,
     ) -> Result<End, Fault> {
         let pipeline = &*self.pipeline;
-        let parking = pipeline.parking(lease.clone());
+        let conditions = self.conditions().await?;
+        let parking = pipeline.parking(lease.clone(), conditions.features);
+        // Where the broker assigns the partitions, the lease is for the spool alone.
+        let lease = lease.filter(|_| pipeline.source.sharing() != Sharing::Assigned);
         let open = async {
             pipeline.note_new_sinks().await?;
             if let Some(lease) = lease
@@ -127,13 +149,29 @@ impl Run {
             let limits: Vec<_> = pipeline
                 .routes
                 .iter()
-                .map(|route| route.sink.limits())
+                .map(|route| Limits {
+                    deadline: route.deadline,
+                    ..route.sink.limits()
+                })
                 .collect();
             let mut engine = Engine::new(pipeline.policy, &limits);
+            // Before the holds, which a spooled event may join at any moment.
+            if self.must_yield(&parking).await? {
+                return Ok((End::Interrupted, None));
+            }
             let loaded = parking.load().await?;
-            for (sink, key, ready) in loaded.holds {
-                engine.hold(sink, key);
-                if ready {
+            for (sink, (route, spool)) in pipeline.routes.iter().zip(loaded.spools).enumerate() {
+                engine.isolate(
+                    sink,
+                    self.isolation(route, conditions, parking.lease.as_ref()),
+                );
+                if parking.lease.is_some() {
+                    engine.resume_spool(sink, spool);
+                }
+            }
+            for (sink, key, first) in loaded.holds {
+                engine.hold(sink, key, first == PageEnd::DeadLetter);
+                if first == PageEnd::More {
                     engine.release(sink, key);
                 }
             }
@@ -141,7 +179,7 @@ impl Run {
                 .discards
                 .into_iter()
                 .for_each(|(sink, event)| engine.discard(sink, event));
-            Pump::new(self, engine, &*reader, &parking)
+            Pump::new(self, engine, &*reader, (&parking, conditions))
                 .run(ending)
                 .await
         };
@@ -238,7 +276,11 @@ impl Run {
         for (sink, parked) in pipeline.state.with(count).await? {
             tracing::warn!(
                 parent: &tracing::error_span!("sink", sink),
-                "it has {} and {}. See `commitpost dead list`",
+                "it has {}{} and {}. See `commitpost dead list`",
+                match parked.waiting_retries {
+                    0 => String::new(),
+                    waiting => format!("{} waiting for a retry, ", counted(waiting, "event")),
+                },
                 counted(parked.dead_letters, "dead letter"),
                 counted(parked.held_events, "held event")
             );

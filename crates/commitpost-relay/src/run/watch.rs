@@ -1,6 +1,7 @@
 //! How a pipeline's sinks are doing, for the log and for `status`.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering},
@@ -11,7 +12,14 @@ use std::{
 use commitpost_core::{Outcome, engine::Engine};
 use tracing::Span;
 
-use crate::{operations::Stall, pipeline::Pipeline, route::Route};
+use crate::{
+    operations::{
+        Stall,
+        lag::{FULL, KeyLag, NAMED_KEYS},
+    },
+    pipeline::Pipeline,
+    route::Route,
+};
 
 /// A sink that has events and gives no answer for this long holds its pipeline back.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -31,6 +39,13 @@ struct SinkWatch {
     waiting: Option<Instant>,
     /// Since when some event has been in its retries, and the latest error.
     failing: Option<(Instant, String)>,
+    /// The latest rejection, while its event waits in memory.
+    refusal: Option<String>,
+    has_spool: bool,
+    is_spooling: bool,
+    /// Since when it has had events to spool and could not, and why if the schema or a relay is old.
+    cramped: Option<(Instant, Option<&'static str>)>,
+    lagging: Vec<KeyLag>,
     complaints: LogThrottle,
 }
 
@@ -38,6 +53,7 @@ impl Watch {
     pub fn new(pipeline: &Pipeline) -> Self {
         let sink = |route: &Route| SinkWatch {
             name: route.name.clone(),
+            has_spool: route.isolation.max_spool > 0,
             ..SinkWatch::default()
         };
         Self {
@@ -55,7 +71,8 @@ impl Watch {
     pub fn start(&self) {
         self.started.store(true, Ordering::Relaxed);
         for sink in self.sinks().iter_mut() {
-            (sink.waiting, sink.failing) = (None, None);
+            (sink.waiting, sink.failing, sink.refusal) = (None, None, None);
+            (sink.cramped, sink.lagging) = (None, Vec::new());
         }
     }
 
@@ -80,7 +97,10 @@ impl Watch {
                 Outcome::Unavailable { reason, .. } | Outcome::Unclear(reason) => {
                     error = Some(reason)
                 }
-                Outcome::Rejected(_) | Outcome::NotTried | Outcome::Filtered => sink.waiting = None,
+                Outcome::Rejected(reason) => {
+                    (sink.waiting, sink.refusal) = (None, Some(reason.clone()))
+                }
+                Outcome::NotTried | Outcome::Filtered => sink.waiting = None,
             }
         }
         sink.deliveries += taken;
@@ -104,6 +124,7 @@ impl Watch {
         for (index, sink) in self.sinks().iter_mut().enumerate() {
             let (has_events, retrying) = engine.load(index);
             sink.waiting = has_events.then(|| sink.waiting.unwrap_or_else(Instant::now));
+            sink.refusal.take_if(|_| !retrying);
             if !retrying
                 && sink
                     .failing
@@ -115,23 +136,54 @@ impl Watch {
         }
     }
 
-    /// The sinks that hold the pipeline back.
+    /// Takes a closer look than [`Watch::look_at`], and so a rarer one.
+    pub fn review(&self, engine: &Engine, now: Duration, hindrance: Option<&'static str>) {
+        for (index, sink) in self.sinks().iter_mut().enumerate() {
+            let lagging = engine.lagging(index, now, NAMED_KEYS);
+            sink.lagging = lagging.into_iter().map(KeyLag::from).collect();
+            let since = sink.cramped.map_or_else(Instant::now, |(since, _)| since);
+            sink.cramped =
+                (sink.has_spool && engine.is_cramped(index)).then_some((since, hindrance));
+            sink.is_spooling = engine.is_spooling(index);
+        }
+    }
+
+    pub fn lagging(&self) -> BTreeMap<String, Vec<KeyLag>> {
+        let sinks = self.sinks();
+        let lagging = sinks.iter().filter(|sink| !sink.lagging.is_empty());
+        lagging
+            .map(|sink| (sink.name.clone(), sink.lagging.clone()))
+            .collect()
+    }
+
+    /// The sinks that are failing, or hold the pipeline back.
     pub fn stalls(&self) -> Vec<Stall> {
-        let stall = |sink: &SinkWatch| {
-            let silent = sink.waiting.filter(|since| since.elapsed() > SILENCE);
-            let silent = silent.map(|since| (since, "it has not answered".to_owned()));
-            let (since, error) = sink.failing.clone().or(silent)?;
-            Some(Stall {
-                sink: sink.name.clone(),
-                seconds: since.elapsed().as_secs(),
-                error,
-            })
-        };
-        self.sinks().iter().filter_map(stall).collect()
+        self.sinks().iter().filter_map(SinkWatch::stall).collect()
     }
 
     fn sinks(&self) -> MutexGuard<'_, Vec<SinkWatch>> {
         self.sinks.lock().expect("no holder panics")
+    }
+}
+
+impl SinkWatch {
+    fn stall(&self) -> Option<Stall> {
+        let silent = self.waiting.filter(|since| since.elapsed() > SILENCE);
+        let refusal = self.refusal.as_deref().unwrap_or("it has not answered");
+        let trouble = (self.failing.clone()).or(silent.map(|since| (since, refusal.to_owned())));
+        let (since, error) = match (trouble, self.cramped) {
+            (Some((since, error)), Some((_, hindrance))) => {
+                (since, format!("{error}; {}", hindrance.unwrap_or(FULL)))
+            }
+            (None, Some((since, None))) => (since, FULL.to_owned()),
+            (trouble, None | Some((_, Some(_)))) => trouble?,
+        };
+        Some(Stall {
+            sink: self.name.clone(),
+            seconds: since.elapsed().as_secs(),
+            error,
+            spools: self.is_spooling && self.cramped.is_none(),
+        })
     }
 }
 

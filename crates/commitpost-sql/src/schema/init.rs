@@ -275,10 +275,12 @@ fn report(database: &Database, attempts: &[Attempt], left: &[SchemaFlaw]) -> Res
             continue;
         };
         is_untouched = false;
-        // A new table's triggers and indexes are part of the upgrade that brings it.
-        let table = ObjectName::new(ObjectKind::Table, &attempt.name.table, "");
+        // The triggers and indexes of a new table or column are part of the upgrade that brings it.
         let is_upgrade = attempts.iter().any(|it| {
-            it.severity == Severity::Outdated && (it.name == attempt.name || it.name == table)
+            it.severity == Severity::Outdated
+                && (it.name == attempt.name
+                    || (matches!(it.name.kind, ObjectKind::Table | ObjectKind::Column)
+                        && it.name.table == attempt.name.table))
         });
         let verb = if is_upgrade { "upgraded" } else { "repaired" };
         tracing::info!("{database}: {verb}: {}", attempt.text);

@@ -267,7 +267,7 @@ impl Member {
             Sharing::Buckets => {
                 free.retain(|&bucket| usize::from(bucket) % (peers.len() + 1) == rank)
             }
-            Sharing::Single if free.len() == rows.len() => {}
+            Sharing::Single | Sharing::Assigned if free.len() == rows.len() => {}
             Sharing::Single | Sharing::Assigned => free.clear(),
         }
         Ok(free)

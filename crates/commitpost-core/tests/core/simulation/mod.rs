@@ -1,8 +1,10 @@
-//! Drives the engine through seeded schedules of outages, lost answers, poison, operators' requests
-//! and crashes, and checks G2, G3, G4 and G8 at every step. A failure prints its seed.
+//! Drives the engine through seeded schedules of outages, lost answers, poison, operators' requests,
+//! spooling, stored retries and crashes, and checks G2, G3, G4 and G8 at every step.
+//! A failure prints its seed.
 
 mod parked;
 mod sink;
+mod spooled;
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,6 +15,7 @@ use commitpost_core::{
 use fastrand::Rng;
 use parked::{State, Table};
 use sink::ModelSink;
+use spooled::Spool;
 
 const SCHEDULES: u64 = 5000;
 
@@ -26,13 +29,19 @@ fn no_schedule_loses_reorders_or_changes_an_event() {
         seen.letters += coverage.letters;
         seen.released += coverage.released;
         seen.discards += coverage.discards;
+        seen.sink_chunks += coverage.sink_chunks;
+        seen.key_chunks += coverage.key_chunks;
+        seen.waits += coverage.waits;
     }
     // Guards against a change that leaves the schedules too tame to find anything.
     let least = seen
         .crashes
         .min(seen.letters)
         .min(seen.released)
-        .min(seen.discards);
+        .min(seen.discards)
+        .min(seen.sink_chunks)
+        .min(seen.key_chunks)
+        .min(seen.waits);
     assert!(least > SCHEDULES / 5, "{seen:?}");
 }
 
@@ -42,6 +51,9 @@ struct Coverage {
     letters: u64,
     released: u64,
     discards: u64,
+    sink_chunks: u64,
+    key_chunks: u64,
+    waits: u64,
 }
 
 /// What a crash erases.
@@ -53,6 +65,7 @@ struct Term {
     exchange: Option<Exchange>,
     answer: Option<Answer>,
     requests: Vec<(usize, commitpost_core::Key)>,
+    is_closing: bool,
 }
 
 struct World {
@@ -67,6 +80,7 @@ struct World {
     rereads: bool,
     sinks: Vec<ModelSink>,
     table: Table,
+    spool: Spool,
     /// Batches of crashed terms that may still arrive.
     zombies: Vec<Batch>,
     coverage: Coverage,
@@ -118,6 +132,7 @@ impl World {
                 .collect(),
             log,
             table: Table::default(),
+            spool: Spool::default(),
             zombies: Vec::new(),
             coverage: Coverage::default(),
             rng,
@@ -131,12 +146,16 @@ impl World {
             self.disturb(&mut term);
         }
         self.faulty = false;
+        if term.is_closing {
+            term = self.new_term();
+        }
         self.sinks.iter_mut().for_each(ModelSink::heal);
         for _ in 0..20_000 {
             self.table.retry_all();
             self.step(&mut term);
             if term.engine.is_idle() && term.next == self.log.len() && self.table.is_clear() {
                 assert!(self.settled.iter().all(|&settled| settled));
+                assert!(self.spool.is_clear());
                 self.sinks
                     .iter()
                     .for_each(|sink| sink.check_complete(&self.log));
@@ -150,6 +169,12 @@ impl World {
         let limits: Vec<_> = self.sinks.iter().map(|sink| sink.limits).collect();
         let mut engine = Engine::new(self.policy, &limits);
         self.table.load(&mut engine);
+        for (number, sink) in self.sinks.iter_mut().enumerate() {
+            // The config may have changed, with events still in the spool.
+            sink.isolation.spools ^= self.rng.u8(..8) == 0;
+            engine.isolate(number, sink.isolation.clone());
+            engine.resume_spool(number, self.spool.load(number));
+        }
         if self.rereads {
             let first = self
                 .settled
@@ -167,6 +192,7 @@ impl World {
             exchange: None,
             answer: None,
             requests,
+            is_closing: false,
         }
     }
 
@@ -189,21 +215,27 @@ impl World {
             }
             8 => {
                 if let Some(answer) = term.answer.take() {
-                    term.engine.exchanged(answer);
+                    term.engine.exchanged(answer, self.now);
                 } else if let Some(exchange) = term.exchange.take() {
                     term.answer = Some(self.exchange(exchange));
                 } else {
-                    term.exchange = term.engine.next_exchange();
+                    term.exchange = term.engine.next_exchange(self.now);
                 }
             }
             9 => self.settle(term),
             10 => {
                 // What the last look found arrives late, as it does over a network.
-                for (sink, key) in std::mem::replace(&mut term.requests, self.table.requests()) {
+                for (sink, key) in
+                    std::mem::replace(&mut term.requests, self.table.requests(self.now))
+                {
                     term.engine.release(sink, key);
                 }
             }
-            _ => self.now = term.engine.next_wake(self.now).unwrap_or(self.now),
+            _ => {
+                let wake = term.engine.next_wake(self.now).or(self.table.next_retry());
+                let pause = Duration::from_millis(self.rng.u64(..800));
+                self.now = wake.unwrap_or_default().max(self.now + pause);
+            }
         }
     }
 
@@ -220,8 +252,9 @@ impl World {
                 event: self.log[place].clone(),
                 position: Position(place as u64),
             };
-            term.engine
-                .accept(record, |sink, event| self.sinks[sink].wants(event));
+            term.engine.accept(record, self.now, |sink, event| {
+                self.sinks[sink].wants(event)
+            });
             term.unsettled += 1;
         }
         term.next = end;
@@ -240,7 +273,9 @@ impl World {
                 .enumerate()
                 .filter(|(_, sink)| sink.wants(event))
             {
-                let safe = sink.has(event) || self.table.has(number, Fingerprint::of(event));
+                let safe = sink.has(event)
+                    || self.table.has(number, Fingerprint::of(event))
+                    || self.spool.has(number, event);
                 assert!(
                     safe,
                     "G2: event {place} was settled before sink {number} had it"
@@ -254,16 +289,41 @@ impl World {
         }
     }
 
-    fn exchange(&mut self, exchange: Exchange) -> Answer {
-        for park in exchange.parks.iter().filter(|park| park.letter.is_some()) {
+    fn exchange(&mut self, mut exchange: Exchange) -> Answer {
+        let parked = exchange.parks.iter().filter_map(|park| {
+            let letter = park.letter.as_ref()?;
+            Some(((park.sink, park.event.clone()), letter))
+        });
+        let failed = (exchange.failed.iter()).map(|(row, letter)| (self.table.event(*row), letter));
+        for ((sink, event), letter) in parked.chain(failed) {
+            if letter.retry_after.is_some() {
+                self.coverage.waits += 1;
+                continue;
+            }
             assert!(
-                self.sinks[park.sink].has_blamed(&park.event),
+                self.sinks[sink].has_blamed(&event),
                 "an outage made a dead letter"
             );
             self.coverage.letters += 1;
         }
         self.coverage.released += exchange.delivered.len() as u64;
-        self.table.exchange(exchange, &mut self.rng)
+        for chunk in &exchange.spool.chunks {
+            let is_full =
+                self.spool.bytes(chunk.sink) >= self.sinks[chunk.sink].isolation.max_spool;
+            assert!(
+                !is_full || !exchange.spool.finished.is_empty(),
+                "a full spool grew"
+            );
+            match chunk.key {
+                Some(_) => self.coverage.key_chunks += 1,
+                None => self.coverage.sink_chunks += 1,
+            }
+        }
+        let work = std::mem::take(&mut exchange.spool);
+        Answer {
+            spooled: self.spool.exchange(work, &mut self.rng),
+            ..self.table.exchange(exchange, self.now, &mut self.rng)
+        }
     }
 
     fn disturb(&mut self, term: &mut Term) {
@@ -273,6 +333,11 @@ impl World {
                 self.coverage.crashes += 1;
                 self.zombies.append(&mut term.batches);
                 *term = self.new_term();
+            }
+            19 if term.is_closing => *term = self.new_term(),
+            20 if self.rng.u8(..4) == 0 => {
+                term.is_closing = true;
+                term.engine.close();
             }
             1..=3 => self.sinks[sink].down = !self.sinks[sink].down && self.rng.bool(),
             4..=6 if !self.zombies.is_empty() => {

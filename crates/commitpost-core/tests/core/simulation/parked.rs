@@ -1,10 +1,10 @@
 //! The table of parked events, as the state database keeps it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{
     Event, Fingerprint, Key,
-    engine::{Answer, Engine, Exchange, Letter, Page, PageEnd, RowId},
+    engine::{Answer, Engine, Exchange, Letter, Page, PageEnd, Released, RowId},
 };
 use fastrand::Rng;
 
@@ -24,6 +24,8 @@ struct Row {
     fingerprint: Fingerprint,
     state: State,
     stored: Vec<u8>,
+    attempts: u32,
+    retry_at: Option<Duration>,
 }
 
 impl Row {
@@ -71,7 +73,11 @@ impl Table {
                 engine.discard(sink, row.fingerprint);
             } else if row.is_queued() && !places.contains(&row.place) {
                 places.push(row.place);
-                engine.hold(sink, key);
+                engine.hold(
+                    sink,
+                    key,
+                    row.state == State::Dead && row.retry_at.is_none(),
+                );
                 if row.state != State::Dead {
                     engine.release(sink, key);
                 }
@@ -79,7 +85,18 @@ impl Table {
         }
     }
 
-    pub fn requests(&self) -> Vec<(usize, Key)> {
+    /// When the next stored wait ends.
+    pub fn next_retry(&self) -> Option<Duration> {
+        let waiting = self.rows.iter().filter(|row| row.state == State::Dead);
+        waiting.filter_map(|row| row.retry_at).min()
+    }
+
+    pub fn requests(&mut self, now: Duration) -> Vec<(usize, Key)> {
+        for row in &mut self.rows {
+            if row.state == State::Dead && row.retry_at.is_some_and(|at| at <= now) {
+                row.state = State::Retry;
+            }
+        }
         let asked = self
             .rows
             .iter()
@@ -108,7 +125,13 @@ impl Table {
         }
     }
 
-    pub fn exchange(&mut self, exchange: Exchange, rng: &mut Rng) -> Answer {
+    pub fn event(&self, id: RowId) -> (usize, Arc<Event>) {
+        let row = self.rows.iter().find(|row| row.id == id).unwrap();
+        (row.place.0, row.event())
+    }
+
+    pub fn exchange(&mut self, exchange: Exchange, now: Duration, rng: &mut Rng) -> Answer {
+        let retry_at = |letter: &Letter| letter.retry_after.map(|wait| now + wait);
         for park in &exchange.parks {
             let fingerprint = Fingerprint::of(&park.event);
             if !self.has(park.sink, fingerprint) {
@@ -119,15 +142,16 @@ impl Table {
                     fingerprint,
                     state: state(park.letter.as_ref()),
                     stored: park.event.to_stored(),
+                    attempts: park.letter.as_ref().map_or(0, |letter| letter.attempts),
+                    retry_at: park.letter.as_ref().and_then(retry_at),
                 });
             }
         }
         for (id, letter) in &exchange.failed {
-            self.rows
-                .iter_mut()
-                .find(|row| row.id == *id)
-                .unwrap()
-                .state = state(Some(letter));
+            let row = self.rows.iter_mut().find(|row| row.id == *id).unwrap();
+            assert!(letter.attempts > row.attempts, "attempts were forgotten");
+            (row.state, row.attempts) = (state(Some(letter)), letter.attempts);
+            row.retry_at = retry_at(letter);
         }
         self.rows
             .retain(|row| !exchange.delivered.contains(&row.id));
@@ -160,17 +184,21 @@ impl Table {
                 .filter(|row| row.place == (sink, key) && row.is_queued())
             {
                 if row.state == State::Dead || page.rows.len() == size {
-                    page.end = if row.state == State::Dead {
-                        PageEnd::DeadLetter
-                    } else {
-                        PageEnd::More
+                    page.end = match (row.state, row.retry_at) {
+                        (State::Dead, None) => PageEnd::DeadLetter,
+                        (State::Dead, Some(_)) => PageEnd::Waiting,
+                        _ => PageEnd::More,
                     };
                     break;
                 } else if row.state == State::Discard {
                     row.state = State::Discarded;
                     answer.discarded.push((sink, row.fingerprint));
                 } else {
-                    page.rows.push((row.id, row.event()));
+                    page.rows.push(Released {
+                        row: row.id,
+                        attempts: row.attempts,
+                        event: row.event(),
+                    });
                 }
             }
             answer.pages.push(page);

@@ -1,10 +1,10 @@
 //! A sink that fails in every way its declared limits allow, and judges what it receives.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use commitpost_core::{
     Event, Key, Limits, Order, Outcome,
-    engine::{OnPoison, Policy},
+    engine::{Isolation, OnPoison, Policy},
 };
 use fastrand::Rng;
 
@@ -13,6 +13,7 @@ use super::index;
 pub struct ModelSink {
     pub limits: Limits,
     pub down: bool,
+    pub isolation: Isolation,
     policy: Policy,
     only_orders: bool,
     events: Vec<Fate>,
@@ -41,6 +42,16 @@ impl ModelSink {
             deadline: None,
         };
         let only_orders = rng.u8(..4) == 0;
+        let waits = rng.usize(..5).saturating_sub(2);
+        let isolation = Isolation {
+            retry: Vec::from_iter((0..waits).map(|_| Duration::from_millis(rng.u64(500..5000)))),
+            stores_waits: rng.u8(..8) > 0,
+            spools: rng.u8(..4) > 0,
+            max_spool: [0, 4000, u64::MAX, u64::MAX][rng.usize(..4)],
+            source_passes_keys: rng.bool(),
+            window: rng.bool().then(|| rng.usize(1..10)),
+            patience: Duration::ZERO,
+        };
         let fate = |_| {
             let poison = match rng.u8(..40) {
                 0..=2 => Some(Outcome::Rejected("400".into())),
@@ -55,6 +66,7 @@ impl ModelSink {
         Self {
             limits,
             down: false,
+            isolation,
             policy,
             only_orders,
             events: log.iter().map(fate).collect(),
@@ -70,7 +82,11 @@ impl ModelSink {
     }
 
     pub fn has_blamed(&self, event: &Event) -> bool {
-        self.events[index(event)].refusals >= self.policy.max_attempts
+        let attempts = match self.isolation.retry.len() {
+            0 => self.policy.max_attempts,
+            waits => waits as u32 + 1,
+        };
+        self.events[index(event)].refusals >= attempts
     }
 
     pub fn cure(&mut self, event: &Event) {
@@ -166,10 +182,19 @@ impl ModelSink {
                 || (self.policy.on_poison == OnPoison::Skip && self.has_blamed(event))
         };
         if !self.has(event) && !passed_over(event) {
-            for earlier in log[..place]
-                .iter()
-                .filter(|earlier| Key::of(earlier) == Key::of(event))
-            {
+            // Only a dead letter, and what is held behind one, may be passed at a barrier.
+            let is_dead = |key| {
+                let mut own = log.iter().filter(|other| Key::of(other) == key);
+                own.any(|other| self.has_blamed(other) || self.events[index(other)].discarded)
+            };
+            let comes_first = |earlier: &&Arc<Event>| {
+                Key::of(earlier) == Key::of(event)
+                    || ((earlier.barrier || event.barrier)
+                        && self.wants(earlier)
+                        && !self.has(earlier)
+                        && !is_dead(Key::of(earlier)))
+            };
+            for earlier in log[..place].iter().filter(comes_first) {
                 assert!(
                     self.has(earlier) || passed_over(earlier),
                     "G3: {place} overtook {}",

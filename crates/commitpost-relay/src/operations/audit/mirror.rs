@@ -11,6 +11,7 @@ use commitpost_sql::sink::mirror::{
     Mirror,
     audit::{AuditCase, MirrorRelays},
 };
+use commitpost_sql::state::parking::spool;
 
 use super::{Audit, AuditOptions};
 use crate::{operations, pipeline::Pipeline, route::Route};
@@ -25,8 +26,8 @@ const NOT_EVENTS: &str =
 
 /// The pipelines from a source to its mirror: one, or two with a broker between them.
 struct MirrorPath<'a> {
-    capturing: &'a Pipeline,
-    consuming: Option<&'a Pipeline>,
+    capturing: (&'a Pipeline, &'a Route),
+    consuming: Option<(&'a Pipeline, &'a Route)>,
     wait: Duration,
     /// Once they have failed to catch up, they are not waited for again.
     behind: AtomicBool,
@@ -116,8 +117,8 @@ async fn check(
         let mut stages = vec![(&capturing.state, &*capturing.scope, &*first.name)];
         stages.extend((!is_direct).then_some((&own.state, &*own.scope, &*route.name)));
         let feed = &MirrorPath {
-            capturing,
-            consuming: (!is_direct).then_some(own),
+            capturing: (capturing, first),
+            consuming: (!is_direct).then_some((own, route)),
             wait: options.wait,
             behind: AtomicBool::new(false),
         };
@@ -163,19 +164,25 @@ impl MirrorPath<'_> {
     }
 
     async fn obstacle(&self, table: &str) -> Result<Option<String>, Fault> {
-        let (patience, why) = self.patience(self.capturing).await?;
-        if !self.capturing.source.catches_up(table, patience).await? {
+        let (capturing, _) = self.capturing;
+        let (patience, why) = self.patience(capturing).await?;
+        if !capturing.source.catches_up(table, patience).await? {
             return Ok(Some(why));
         }
-        let Some(consuming) = self.consuming else {
-            return Ok(None);
-        };
-        let ((patience, why), started) = (self.patience(consuming).await?, Instant::now());
-        while consuming.has_backlog().await? {
-            if started.elapsed() >= patience {
-                return Ok(Some(why));
+        for (pipeline, route) in [self.capturing].into_iter().chain(self.consuming) {
+            let ((patience, why), started) = (self.patience(pipeline).await?, Instant::now());
+            let is_consumer = pipeline.source_database.is_none();
+            let spooled = |mut conn| async move {
+                spool::is_in_use(&mut conn, &pipeline.scope, Some(&route.name)).await
+            };
+            while (is_consumer && pipeline.has_backlog().await?)
+                || pipeline.state.with(spooled).await?
+            {
+                if started.elapsed() >= patience {
+                    return Ok(Some(why));
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(None)
     }

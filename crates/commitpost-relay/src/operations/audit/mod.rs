@@ -262,6 +262,14 @@ impl Absence {
             _ if parked.is_discarded() => {
                 Self::Finding(FindingKind::GivenUp, "it was discarded".to_owned())
             }
+            "spooled" => Self::Finding(
+                FindingKind::InFlight,
+                "it is in the sink's spool".to_owned(),
+            ),
+            "dead" | "held" if parked.retry_at.is_some() => Self::Finding(
+                FindingKind::Held,
+                format!("it waits for the retry of {number}: {error}"),
+            ),
             "held" if error.is_empty() => {
                 Self::Finding(FindingKind::Held, "it is being released".to_owned())
             }

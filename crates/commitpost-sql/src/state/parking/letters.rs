@@ -1,6 +1,6 @@
 //! Dead letters as an operator sees them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use commitpost::{
     params,
@@ -9,6 +9,10 @@ use commitpost::{
 use commitpost_core::Event;
 use jiff::Timestamp;
 
+use super::{
+    Features,
+    spool::{self, SpooledKey},
+};
 use crate::db::Conn;
 
 const SQL: Statements = Statements(include_str!("letters.sql"));
@@ -33,7 +37,7 @@ pub enum Request {
 pub struct DeadLetter {
     pub number: i64,
     pub sink: String,
-    /// `dead` or `skipped`; `retry` or `discard` while a request waits for a relay.
+    /// `dead`, `skipped`, or `waiting` for its next attempt; `retry` or `discard` while a request waits for a relay.
     pub state: String,
     pub event_id: String,
     pub event_type: String,
@@ -44,15 +48,24 @@ pub struct DeadLetter {
     pub parked_at: Timestamp,
     /// The events held behind it.
     pub held: i64,
+    /// The time of its next attempt.
+    pub retry_at: Option<Timestamp>,
 }
 
 impl DeadLetter {
     /// The row's columns are the fields, in order.
     pub(crate) fn read(row: &Row) -> Result<Self, Error> {
+        let retry_at = match row.0.get(11) {
+            Some(&Value::Int(time)) if row.text(2)? == "dead" => {
+                Timestamp::from_millisecond(time).ok()
+            }
+            Some(_) | None => None,
+        };
         Ok(Self {
+            retry_at,
             number: row.int(0)?,
             sink: row.text(1)?.to_owned(),
-            state: row.text(2)?.to_owned(),
+            state: retry_at.map_or(row.text(2)?, |_| "waiting").to_owned(),
             event_id: row.text(3)?.to_owned(),
             event_type: row.text(4)?.to_owned(),
             aggregate_type: row.opt_text(5)?.map(str::to_owned),
@@ -65,12 +78,23 @@ impl DeadLetter {
     }
 }
 
-/// What is parked for one sink.
+/// What is parked or spooled for one sink.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     pub dead_letters: i64,
     pub held_events: i64,
     pub held_keys: i64,
+    pub waiting_retries: i64,
+    pub spooled_events: i64,
+    pub spooled_bytes: i64,
+    pub oldest_spooled: Option<Duration>,
+}
+
+impl Counts {
+    /// All that the source has let go of and the sink has not got.
+    pub fn undelivered(&self) -> i64 {
+        self.dead_letters + self.held_events + self.waiting_retries + self.spooled_events
+    }
 }
 
 /// The next page of dead letters, which is empty at the end.
@@ -81,6 +105,7 @@ pub async fn list(
     after: i64,
 ) -> Result<Vec<DeadLetter>, Error> {
     let (sql, params) = choose(conn, "list", scope, choice, after.into());
+    let sql = Features::of(conn).await?.adapt(&sql);
     let rows = conn.query(&sql, &params).await?;
     rows.iter().map(DeadLetter::read).collect()
 }
@@ -122,25 +147,53 @@ pub async fn undiscarded(conn: &mut Conn, numbers: &[i64]) -> Result<(i64, i64),
 
 /// By sink.
 pub async fn count(conn: &mut Conn, scope: &str) -> Result<BTreeMap<String, Counts>, Error> {
-    let counts = |row: &Row| {
-        let counts = Counts {
-            dead_letters: row.int(1)?,
-            held_events: row.int(2)?,
-            held_keys: row.int(3)?,
-        };
-        Ok((row.text(0)?.to_owned(), counts))
-    };
-    conn.rows(SQL, "count", &params![scope])
-        .await?
-        .iter()
-        .map(counts)
-        .collect()
+    let (features, mut all) = (Features::of(conn).await?, BTreeMap::<_, Counts>::new());
+    for row in spool::totals(conn, scope, features).await? {
+        let counts = all.entry(row.text(0)?.to_owned()).or_default();
+        (counts.spooled_events, counts.spooled_bytes) = (row.int(1)?, row.int(2)?);
+        counts.oldest_spooled = Some(Duration::from_millis(row.int(3)?.max(0) as u64));
+    }
+    let sql = features.adapt(&SQL.get(conn.dialect(), "count"));
+    for row in conn.query(&sql, &params![scope]).await? {
+        let counts = all.entry(row.text(0)?.to_owned()).or_default();
+        (counts.held_events, counts.held_keys) = (row.int(2)?, row.int(3)?);
+        counts.waiting_retries = row.int(4)?;
+        counts.dead_letters = row.int(1)? - counts.waiting_retries;
+    }
+    Ok(all)
 }
 
-/// Deletes what is parked for one sink or for all, and returns the number of events.
-pub async fn forget(conn: &mut Conn, scope: &str, sink: Option<&str>) -> Result<u64, Error> {
+/// Of a sink's events that wait for a retry, the one that is due first. There must be a column for that.
+pub async fn next_retry(
+    conn: &mut Conn,
+    scope: &str,
+    sink: &str,
+) -> Result<Option<DeadLetter>, Error> {
+    let rows = conn.rows(SQL, "next_retry", &params![scope, sink]).await?;
+    rows.first().map(DeadLetter::read).transpose()
+}
+
+/// The keys of a sink that have been held longest.
+pub async fn held_keys(conn: &mut Conn, scope: &str, sink: &str) -> Result<Vec<SpooledKey>, Error> {
+    let key = |row: &Row| {
+        Ok(SpooledKey {
+            aggregate_type: row.opt_text(0)?.map(str::to_owned),
+            key: row.text(1)?.to_owned(),
+            events: row.int(2)? as u64,
+            age: Duration::from_millis(row.int(3)?.max(0) as u64),
+        })
+    };
+    let rows = conn.rows(SQL, "held_keys", &params![scope, sink]).await?;
+    rows.iter().map(key).collect()
+}
+
+/// Deletes what is parked or spooled for one sink, or for all.
+pub async fn forget(conn: &mut Conn, scope: &str, sink: Option<&str>) -> Result<(), Error> {
+    conn.begin().await?;
+    spool::forget(conn, scope, sink).await?;
     conn.run(SQL, "forget", &params![scope, sink.unwrap_or_default()])
-        .await
+        .await?;
+    conn.commit().await
 }
 
 fn choose(

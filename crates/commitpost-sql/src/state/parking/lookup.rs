@@ -1,26 +1,38 @@
-//! Whether given events are parked, for `audit`, `trace` and `replay`.
+//! Whether given events are parked or spooled, for `audit`, `trace` and `replay`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
 
 use commitpost::{
     params,
     sql::{Error, ErrorKind, Executor, Row, Statements},
 };
-use commitpost_core::{Event, Fingerprint};
+use commitpost_core::{BUCKETS, Event, Fingerprint};
+use jiff::Timestamp;
 
-use super::owner::hex;
+use super::{
+    Features,
+    owner::hex,
+    spool::{self, Filter},
+};
+use crate::state::lease::bucket_of;
 use crate::{db::Conn, state::Selector};
 
 const SQL: Statements = Statements(include_str!("lookup.sql"));
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Parked {
-    /// As the table has it.
+    /// As the table has it, or `spooled`.
     pub state: String,
-    /// These three are of the dead letter that the event is, or is held behind.
+    /// The rest are of the dead letter that the event is, or is held behind.
     pub number: i64,
     pub event_id: String,
     pub error: String,
+    pub attempts: i64,
+    /// The time of its next attempt, unless it has had its last.
+    pub retry_at: Option<Timestamp>,
 }
 
 impl Parked {
@@ -38,13 +50,39 @@ pub async fn standings(
 ) -> Result<Vec<Option<Parked>>, Error> {
     let prints = Vec::from_iter(events.iter().map(|event| hex(Fingerprint::of(event).0)));
     let values = params![scope, sink, conn.dialect().list(&prints)];
-    let mut found = HashMap::new();
-    for row in conn.rows(SQL, "standings", &values).await? {
+    let (features, mut found) = (Features::of(conn).await?, HashMap::new());
+    // The spool comes first, since an event may move from there to the parked ones.
+    let ids = HashSet::<&str>::from_iter(events.iter().map(|event| event.id.as_str()));
+    let note = |event: Arc<Event>| {
+        if ids.contains(event.id.as_str()) {
+            let state = "spooled".to_owned();
+            found.insert(
+                hex(Fingerprint::of(&event).0),
+                Parked {
+                    state,
+                    ..Parked::default()
+                },
+            );
+        }
+    };
+    spool::each_event(
+        conn,
+        (scope, Some(sink)),
+        (features, Filter::around(events)),
+        note,
+    )
+    .await?;
+    let sql = features.adapt(&SQL.get(conn.dialect(), "standings"));
+    for row in conn.query(&sql, &values).await? {
         let parked = Parked {
             state: row.text(1)?.to_owned(),
             number: row.int(2)?,
             event_id: row.text(3)?.to_owned(),
             error: row.text(4)?.to_owned(),
+            attempts: row.int(5)?,
+            retry_at: row
+                .opt_int(6)?
+                .and_then(|time| Timestamp::from_millisecond(time).ok()),
         };
         found.insert(row.text(0)?.to_owned(), parked);
     }
@@ -52,6 +90,37 @@ pub async fn standings(
         .iter()
         .map(|print| found.get(print).cloned())
         .collect())
+}
+
+/// The newest spooled events that the selector selects. It reads the spool through, or with a key the
+/// part that can hold it.
+pub async fn search_spool(
+    conn: &mut Conn,
+    scope: &str,
+    selector: &Selector,
+    limit: u32,
+) -> Result<Vec<Event>, Error> {
+    let bucket = selector
+        .key
+        .as_ref()
+        .map(|key| vec![bucket_of(key.as_bytes())]);
+    let time = |time: Option<Timestamp>| time.map(|time| time.as_millisecond());
+    let filter = Filter {
+        buckets: bucket.unwrap_or_else(|| (0..BUCKETS).collect()),
+        times: (
+            time(selector.since).unwrap_or(i64::MIN),
+            time(selector.until).unwrap_or(i64::MAX),
+        ),
+    };
+    let (features, mut newest) = (Features::of(conn).await?, VecDeque::new());
+    let note = |event: Arc<Event>| {
+        if selector.selects(&event) {
+            newest.push_back(Arc::unwrap_or_clone(event));
+            newest.drain(..newest.len().saturating_sub(limit as usize));
+        }
+    };
+    spool::each_event(conn, (scope, None), (features, filter), note).await?;
+    Ok(newest.into())
 }
 
 /// The newest parked events that have the selector's first id, its key or its type.

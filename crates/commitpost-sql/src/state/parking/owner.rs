@@ -12,12 +12,13 @@ use commitpost::{
 };
 use commitpost_core::{
     BUCKETS, Event, Fault, Fingerprint, Key, Lease,
-    engine::{Answer, Exchange, Letter, Page, PageEnd, Park, RowId},
+    engine::{Answer, Exchange, Letter, Page, PageEnd, Park, Released, RowId, StoredSpool},
 };
 
+use super::{Features, spool};
 use crate::{
     db::{Conn, Database},
-    state::lease::{begin_fenced, bucket_of, unwritten},
+    state::lease::{begin_fenced, unwritten},
 };
 
 const SQL: Statements = Statements(include_str!("owner.sql"));
@@ -35,6 +36,7 @@ pub struct Parking {
     /// The names of the pipeline's sinks, in the engine's order.
     pub sinks: Vec<String>,
     pub lease: Option<Lease>,
+    pub features: Features,
     /// The dead letters that this term has read back to send again, and has no answer for.
     pub retrying: Mutex<BTreeSet<i64>>,
 }
@@ -42,9 +44,11 @@ pub struct Parking {
 /// What a term must know before it sends anything.
 #[derive(Default)]
 pub struct Loaded {
-    /// Each held key with its sink, and whether it is ready for release.
-    pub holds: Vec<(usize, Key, bool)>,
+    /// Each held key with its sink, and what comes first among its events.
+    pub holds: Vec<(usize, Key, PageEnd)>,
     pub discards: Vec<(usize, Fingerprint)>,
+    /// One for each sink.
+    pub spools: Vec<StoredSpool>,
 }
 
 impl Parking {
@@ -53,11 +57,15 @@ impl Parking {
             conn.deadline = Duration::from_secs(600);
             let mine = self.scope_and_buckets(self.lease.as_ref());
             let mut loaded = Loaded::default();
-            for row in conn.rows(SQL, "holds", &mine).await? {
+            let holds = self.features.adapt(&SQL.get(conn.dialect(), "holds"));
+            for row in conn.query(&holds, &mine).await? {
                 let key = Key(unhex(row.text(1)?)?);
-                loaded
-                    .holds
-                    .push((self.sink(row.text(0)?)?, key, row.int(2)? != 0));
+                let first = match (row.int(2)?, row.int(3)?) {
+                    (0, 0) => PageEnd::DeadLetter,
+                    (0, _) => PageEnd::Waiting,
+                    _ => PageEnd::More,
+                };
+                loaded.holds.push((self.sink(row.text(0)?)?, key, first));
             }
             for row in conn.rows(SQL, "discards", &mine).await? {
                 if let Ok(sink) = self.sink(row.text(0)?) {
@@ -66,21 +74,24 @@ impl Parking {
                         .push((sink, Fingerprint(unhex(row.text(1)?)?)));
                 }
             }
+            loaded.spools = self.load_spools(&mut conn, self.features).await?;
             Ok(loaded)
         };
         self.database.with(work).await
     }
 
-    /// This relay's keys on which an operator has asked for a retry or a discard.
+    /// This relay's keys on which an operator has asked for a retry or a discard, or whose wait is over.
     pub async fn requests(&self) -> Result<Vec<(usize, Key)>, Fault> {
         let work = |mut conn: Conn| async move {
-            let rows = conn
-                .rows(
-                    SQL,
-                    "requests",
-                    &self.scope_and_buckets(self.lease.as_ref()),
-                )
-                .await?;
+            let mine = self.scope_and_buckets(self.lease.as_ref());
+            if self.features.stores_waits {
+                let due = conn.rows(SQL, "due", &mine).await?;
+                if !due.is_empty() {
+                    let ids = due.into_iter().flat_map(|row| row.0);
+                    conn.run(SQL, "wake", &[conn.dialect().list(ids)]).await?;
+                }
+            }
+            let rows = conn.rows(SQL, "requests", &mine).await?;
             rows.iter()
                 .map(|row| Ok((self.sink(row.text(0)?)?, Key(unhex(row.text(1)?)?))))
                 .collect()
@@ -106,30 +117,44 @@ impl Parking {
         self.retrying.lock().expect("no holder panics")
     }
 
-    /// Whether every relay has carried out every request, so that only dead letters hold keys.
-    pub async fn is_at_rest(&self) -> Result<bool, Fault> {
+    /// Whether the relays have nothing spooled and no request to carry out, and no retry is due
+    /// within `soon`.
+    pub async fn is_at_rest(&self, soon: Duration) -> Result<bool, Fault> {
         let work = |mut conn: Conn| async move {
             conn.deadline = Duration::from_secs(600);
-            let rows = conn
-                .rows(SQL, "holds", &self.scope_and_buckets(None))
-                .await?;
-            Ok(rows.iter().all(|row| row.0.last() == Some(&Value::Int(0))))
+            // In the order in which an event moves, so that it cannot slip between two looks.
+            if spool::is_in_use(&mut conn, &self.scope, None).await? {
+                return Ok(false);
+            }
+            let soon = params![&self.scope, soon.as_millis() as i64];
+            let holds = self.features.adapt(&SQL.get(conn.dialect(), "holds"));
+            let rows = conn.query(&holds, &self.scope_and_buckets(None)).await?;
+            Ok(rows.iter().all(|row| row.0.get(2) == Some(&Value::Int(0)))
+                && (!self.features.stores_waits
+                    || conn.rows(SQL, "due_soon", &soon).await?.is_empty()))
         };
         self.database.with(work).await
     }
 
     pub async fn exchange(&self, exchange: Exchange) -> Result<Answer, Fault> {
+        let packed = spool::pack_all(&exchange.spool.chunks).await;
         let work = |mut conn: Conn| async move {
             begin_fenced(&mut conn, self.lease.as_ref()).await?;
-            match self.write(&mut conn, &exchange, &BTreeSet::new()).await {
+            let now = conn.row(SQL, "now", &[]).await?.int(0)?;
+            match self
+                .write(&mut conn, &exchange, now, &BTreeSet::new())
+                .await
+            {
                 Err(error) if is_untranslatable(&error) => {
                     conn.rollback().await?;
                     let lacking = lacking_characters(&mut conn, &exchange).await?;
                     begin_fenced(&mut conn, self.lease.as_ref()).await?;
-                    self.write(&mut conn, &exchange, &lacking).await?;
+                    self.write(&mut conn, &exchange, now, &lacking).await?;
                 }
                 written => written?,
             }
+            self.write_spool(&mut conn, (&exchange.spool, &packed), now)
+                .await?;
             conn.commit().await?;
             let failed = exchange.failed.iter().map(|(row, _)| row);
             for RowId(id) in failed.chain(&exchange.delivered) {
@@ -139,6 +164,7 @@ impl Parking {
             // Outside the transaction: a relay frozen while it reads must hold no lock.
             let mut answer = Answer {
                 unblocked: self.unblocked(&mut conn, &exchange.parks).await?,
+                spooled: self.read_spool(&mut conn, &exchange.spool.reads).await?,
                 ..Answer::default()
             };
             let mut budget = EXCHANGE_BYTES;
@@ -164,17 +190,34 @@ impl Parking {
         &self,
         conn: &mut Conn,
         exchange: &Exchange,
+        now: i64,
         lacking: &BTreeSet<char>,
     ) -> Result<(), Error> {
         let dialect = conn.dialect();
-        let now = conn.row(SQL, "now", &[]).await?.int(0)?;
+        let (column, statement) = match self.features.stores_waits {
+            true => (", retry_at", "fail_or_wait"),
+            false => ("", "fail"),
+        };
+        let retry_at = |letter: Option<&Letter>| {
+            let wait = letter.and_then(|letter| letter.retry_after);
+            // Rounded up, so that no retry is early.
+            let time = wait.map(|wait| now + wait.as_millis() as i64 + 1);
+            self.features.stores_waits.then(|| Value::from(time))
+        };
         for parks in exchange.parks.chunks(256) {
             let values: Vec<_> = parks
                 .iter()
-                .flat_map(|park| self.row(park, now, lacking))
+                .flat_map(|park| {
+                    self.row(park, now, lacking)
+                        .into_iter()
+                        .chain(retry_at(park.letter.as_ref()))
+                })
                 .collect();
             let rows = dialect.tuples(values.len() / parks.len(), parks.len());
-            let insert = SQL.get(dialect, "park").replace("{rows}", &rows);
+            let insert = SQL
+                .get(dialect, "park")
+                .replace("{rows}", &rows)
+                .replace("{more}", column);
             if conn.execute(&insert, &values).await? < parks.len() as u64 {
                 self.confirm(conn, parks).await?;
             }
@@ -186,7 +229,8 @@ impl Parking {
                 label(&letter.error, lacking),
                 letter.attempts
             ];
-            conn.run(SQL, "fail", &row).await?;
+            let row = Vec::from_iter(row.into_iter().chain(retry_at(Some(letter))));
+            conn.run(SQL, statement, &row).await?;
         }
         if !exchange.delivered.is_empty() {
             let ids = dialect.list(exchange.delivered.iter().map(|row| row.0));
@@ -220,6 +264,9 @@ impl Parking {
         let work = |mut conn: Conn| async move {
             let none = conn.dialect().list([0; 0]);
             conn.run(SQL, "park_nothing", &[]).await?;
+            if self.features.writes_spool {
+                self.rehearse_spool(&mut conn).await?;
+            }
             conn.run(SQL, "bury", &params![none.clone(), Vec::new()])
                 .await?;
             conn.run(SQL, "delete", &[none]).await.map(drop)
@@ -244,7 +291,7 @@ impl Parking {
             &self.sinks[*sink],
             hex(key.0),
             hex(Fingerprint::of(event).0),
-            bucket_of(event.key().unwrap_or(&event.id).as_bytes()),
+            spool::event_bucket(event),
             state(letter.as_ref()),
             label(&event.id),
             label(&event.event_type),
@@ -288,13 +335,19 @@ impl Parking {
         answer: &mut Answer,
     ) -> Result<(), Error> {
         let place = params![&self.scope, &self.sinks[page.sink], hex(page.key.0)];
-        let rows = conn.rows(SQL, "page", &place).await?;
+        let rows = conn
+            .query(
+                &self.features.adapt(&SQL.get(conn.dialect(), "page")),
+                &place,
+            )
+            .await?;
         if rows.len() < PAGE_ROWS {
             page.end = PageEnd::Nothing;
         }
         let (mut wanted, mut discards) = (Vec::new(), Vec::new());
         for row in rows {
             match row.text(1)? {
+                "dead" if row.opt_int(4)?.is_some() => page.end = PageEnd::Waiting,
                 "dead" => page.end = PageEnd::DeadLetter,
                 _ if *budget <= 0 => page.end = PageEnd::More,
                 "discard" => {
@@ -331,7 +384,11 @@ impl Parking {
                 )
             };
             let event = Event::from_stored(row.bytes(1)?).map_err(damaged)?;
-            page.rows.push((RowId(id), Arc::new(event)));
+            page.rows.push(Released {
+                row: RowId(id),
+                attempts: row.int(2)? as u32,
+                event: Arc::new(event),
+            });
         }
         if page.rows.len() < count {
             // Another relay is releasing this key. Look again, in case that one has moved on.
@@ -340,12 +397,12 @@ impl Parking {
         Ok(())
     }
 
-    fn scope_and_buckets(&self, lease: Option<&Lease>) -> [Value; 2] {
+    pub(super) fn scope_and_buckets(&self, lease: Option<&Lease>) -> [Value; 2] {
         let buckets = lease.map_or_else(|| (0..BUCKETS).collect(), |lease| lease.buckets.clone());
         params![&self.scope, self.database.dialect().list(buckets)]
     }
 
-    fn sink(&self, name: &str) -> Result<usize, Error> {
+    pub(super) fn sink(&self, name: &str) -> Result<usize, Error> {
         self.sinks.iter().position(|sink| sink == name).ok_or_else(|| {
             let text = format!(
                 "events are parked for the sink {name:?}, which is no longer in the config. Give \
@@ -410,7 +467,7 @@ pub(super) fn hex(hash: u128) -> String {
     format!("{hash:032x}")
 }
 
-fn unhex(text: &str) -> Result<u128, Error> {
+pub(super) fn unhex(text: &str) -> Result<u128, Error> {
     u128::from_str_radix(text, 16)
         .map_err(|_| Error::new(ErrorKind::Data, "a parked event's hash is damaged"))
 }

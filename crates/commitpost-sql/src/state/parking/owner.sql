@@ -1,7 +1,8 @@
 -- name: holds
-SELECT sink, key_hash, coalesce(min(CASE WHEN state = 'dead' THEN id END) > min(id), true)
+SELECT sink, key_hash, coalesce(min(CASE WHEN state = 'dead' THEN id END) > min(id), true),
+       count(CASE WHEN state = 'dead' THEN {retry_at} END)
 FROM commitpost.parked
-WHERE scope = $1 AND bucket {in $2} AND state IN ('dead', 'held', 'retry', 'discard')
+WHERE scope = $1 AND bucket {in $2} AND state IN ('dead', 'held', 'retry', 'discard') AND key_hash <> '0'
 GROUP BY sink, key_hash;
 
 -- name: discards
@@ -32,13 +33,13 @@ SELECT id FROM commitpost.parked WHERE id {in $1} AND state = 'discard' LIMIT 1;
 -- name: park
 INSERT INTO commitpost.parked (
     scope, sink, key_hash, fingerprint, bucket, state, event_id, event_type,
-    aggregate_type, aggregate_id, event, error, attempts, parked_at)
+    aggregate_type, aggregate_id, event, error, attempts, parked_at{more})
 VALUES {rows} ON CONFLICT DO NOTHING;
 
 -- name: park mysql
 INSERT INTO commitpost.parked (
     scope, sink, key_hash, fingerprint, bucket, state, event_id, event_type,
-    aggregate_type, aggregate_id, event, error, attempts, parked_at)
+    aggregate_type, aggregate_id, event, error, attempts, parked_at{more})
 VALUES {rows} ON DUPLICATE KEY UPDATE attempts = attempts;
 
 -- name: park_nothing
@@ -56,8 +57,24 @@ SELECT {now};
 
 -- name: fail
 -- The operator may have discarded it while it was being tried.
-UPDATE commitpost.parked SET state = $2, error = $3, attempts = attempts + $4
+UPDATE commitpost.parked SET state = $2, error = $3, attempts = $4
 WHERE id = $1 AND state NOT IN ('discard', 'discarded');
+
+-- name: fail_or_wait
+UPDATE commitpost.parked SET state = $2, error = $3, attempts = $4, retry_at = $5
+WHERE id = $1 AND state NOT IN ('discard', 'discarded');
+
+-- The subquery lets PostgreSQL use the clock's value as a bound of the index.
+-- name: due
+SELECT id FROM commitpost.parked
+WHERE scope = $1 AND retry_at <= (SELECT {now}) AND state = 'dead' AND bucket {in $2} LIMIT 10000;
+
+-- name: wake
+UPDATE commitpost.parked SET state = 'retry' WHERE id {in $1} AND state = 'dead' AND retry_at <= {now};
+
+-- name: due_soon
+SELECT id FROM commitpost.parked
+WHERE scope = $1 AND retry_at <= (SELECT {now} + $2) AND state IN ('dead', 'retry') LIMIT 1;
 
 -- name: delete
 DELETE FROM commitpost.parked WHERE id {in $1};
@@ -71,17 +88,17 @@ WHERE scope = $1 AND state <> 'held' AND state = 'dead' AND sink = $2 AND key_ha
 
 -- The subquery keeps the planner on the index even when its statistics predate the rows.
 -- name: page
-SELECT id, state, fingerprint, length(event) FROM commitpost.parked
+SELECT id, state, fingerprint, length(event), {retry_at} FROM commitpost.parked
 WHERE scope = $1 AND sink = $2 AND key_hash = $3 AND state NOT IN ('skipped', 'discarded')
 ORDER BY id LIMIT (SELECT 1000);
 
 -- name: page mysql
-SELECT id, state, fingerprint, length(event) FROM commitpost.parked FORCE INDEX (queue)
+SELECT id, state, fingerprint, length(event), {retry_at} FROM commitpost.parked FORCE INDEX (queue)
 WHERE scope = $1 AND sink = $2 AND key_hash = $3 AND state NOT IN ('skipped', 'discarded')
 ORDER BY id LIMIT 1000;
 
 -- name: events
-SELECT id, event FROM commitpost.parked WHERE id {in $1} AND state <> 'discarded' ORDER BY id;
+SELECT id, event, attempts FROM commitpost.parked WHERE id {in $1} AND state <> 'discarded' ORDER BY id;
 
 -- name: bury
 UPDATE commitpost.parked SET state = 'discarded', event = $2, parked_at = {now} WHERE id {in $1};

@@ -59,11 +59,46 @@ CREATE TABLE IF NOT EXISTS commitpost_parked (
     error          TEXT,
     attempts       INT NOT NULL,
     parked_at      BIGINT NOT NULL,
+    -- revision_2: when a letter is tried again by itself.
+    retry_at       BIGINT,
     UNIQUE KEY once (fingerprint, sink, scope),
     KEY queue (scope, sink, key_hash, id),
-    KEY letters (scope, state, sink, key_hash)
+    KEY letters (scope, state, sink, key_hash),
+    -- revision_2
+    KEY due (scope, retry_at)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4
   /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */;
+
+-- Events that a sink has fallen behind on, in chunks that go in order of `id`. A chunk belongs to one
+-- key's backlog, or with an empty `key_hash` to the whole sink's. `done` has a bit for each event that
+-- has left it, and `events` counts the others. The times are those of its oldest and newest event.
+-- revision_2
+CREATE TABLE IF NOT EXISTS commitpost_spool (
+    scope      VARBINARY(512),
+    sink       VARBINARY(512),
+    id         BIGINT,
+    bucket     INT NOT NULL,
+    key_hash   VARBINARY(32) NOT NULL,
+    label      VARBINARY(4096) NOT NULL,
+    events     INT NOT NULL,
+    bytes      BIGINT NOT NULL,
+    done       VARBINARY(1024) NOT NULL,
+    first_time BIGINT NOT NULL,
+    last_time  BIGINT NOT NULL,
+    PRIMARY KEY (scope, sink, id),
+    KEY queue (scope, sink, key_hash, id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- The chunks' events, compressed and cut into rows that any server takes.
+-- revision_2
+CREATE TABLE IF NOT EXISTS commitpost_spool_parts (
+    scope VARBINARY(512),
+    sink  VARBINARY(512),
+    id    BIGINT,
+    part  INT,
+    data  MEDIUMBLOB NOT NULL,
+    PRIMARY KEY (scope, sink, id, part)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- A log pipeline writes here to find a known place in the binlog.
 CREATE TABLE IF NOT EXISTS commitpost_watermarks (

@@ -59,7 +59,43 @@ CREATE TABLE commitpost.parked (
     error          text,
     attempts       integer NOT NULL,
     parked_at      bigint NOT NULL,
+    -- revision_3: when a letter is tried again by itself.
+    retry_at       bigint,
     UNIQUE (fingerprint, sink, scope)
 );
 CREATE INDEX parked_queue ON commitpost.parked (scope, sink, key_hash, id);
 CREATE INDEX parked_letters ON commitpost.parked (scope, state, sink, key_hash) WHERE state <> 'held';
+-- revision_3
+CREATE INDEX parked_due ON commitpost.parked (scope, retry_at) WHERE retry_at IS NOT NULL;
+
+-- Events that a sink has fallen behind on, in chunks that go in order of `id`. A chunk belongs to one
+-- key's backlog, or with an empty `key_hash` to the whole sink's. `done` has a bit for each event that
+-- has left it, and `events` counts the others. The times are those of its oldest and newest event.
+-- revision_3
+CREATE TABLE commitpost.spool (
+    scope      text COLLATE "C",
+    sink       text COLLATE "C",
+    id         bigint,
+    bucket     integer NOT NULL,
+    key_hash   text COLLATE "C" NOT NULL,
+    label      bytea NOT NULL,
+    events     integer NOT NULL,
+    bytes      bigint NOT NULL,
+    done       bytea NOT NULL,
+    first_time bigint NOT NULL,
+    last_time  bigint NOT NULL,
+    PRIMARY KEY (scope, sink, id)
+);
+-- revision_3
+CREATE INDEX spool_queue ON commitpost.spool (scope, sink, key_hash, id);
+
+-- The chunks' events, compressed and cut into rows that any server takes.
+-- revision_3
+CREATE TABLE commitpost.spool_parts (
+    scope text COLLATE "C",
+    sink  text COLLATE "C",
+    id    bigint,
+    part  integer,
+    data  bytea NOT NULL,
+    PRIMARY KEY (scope, sink, id, part)
+);

@@ -59,7 +59,43 @@ CREATE TABLE commitpost_parked (
     error          TEXT,
     attempts       INTEGER NOT NULL,
     parked_at      INTEGER NOT NULL,
+    -- revision_3: when a letter is tried again by itself.
+    retry_at       INTEGER,
     UNIQUE (fingerprint, sink, scope)
 );
 CREATE INDEX commitpost_parked_queue ON commitpost_parked (scope, sink, key_hash, id);
 CREATE INDEX commitpost_parked_letters ON commitpost_parked (scope, state, sink, key_hash) WHERE state <> 'held';
+-- revision_3
+CREATE INDEX commitpost_parked_due ON commitpost_parked (scope, retry_at) WHERE retry_at IS NOT NULL;
+
+-- Events that a sink has fallen behind on, in chunks that go in order of `id`. A chunk belongs to one
+-- key's backlog, or with an empty `key_hash` to the whole sink's. `done` has a bit for each event that
+-- has left it, and `events` counts the others. The times are those of its oldest and newest event.
+-- revision_3
+CREATE TABLE commitpost_spool (
+    scope      TEXT,
+    sink       TEXT,
+    id         INTEGER,
+    bucket     INTEGER NOT NULL,
+    key_hash   TEXT NOT NULL,
+    label      BLOB NOT NULL,
+    events     INTEGER NOT NULL,
+    bytes      INTEGER NOT NULL,
+    done       BLOB NOT NULL,
+    first_time INTEGER NOT NULL,
+    last_time  INTEGER NOT NULL,
+    PRIMARY KEY (scope, sink, id)
+);
+-- revision_3
+CREATE INDEX commitpost_spool_queue ON commitpost_spool (scope, sink, key_hash, id);
+
+-- The chunks' events, compressed and cut into rows that any server takes.
+-- revision_3
+CREATE TABLE commitpost_spool_parts (
+    scope TEXT,
+    sink  TEXT,
+    id    INTEGER,
+    part  INTEGER,
+    data  BLOB NOT NULL,
+    PRIMARY KEY (scope, sink, id, part)
+);
