@@ -1,7 +1,7 @@
 //! Takes deliveries from the queues as they come, and settles them.
 //!
 //! Taking runs beside reading and never waits for the engine, so that redelivered messages reach
-//! the spool even while a sink is down. The prefetch count bounds what it holds.
+//! the stash even while a sink is down. The prefetch count bounds what it holds.
 
 use std::{
     borrow::Cow,
@@ -26,7 +26,7 @@ use super::{
     priority,
     probe::QueueType,
     reader::QueueReader,
-    spool,
+    stash,
 };
 use crate::{feed::Fetched, link::locked};
 
@@ -38,7 +38,7 @@ enum Receipt {
     /// The index of a queue reader, and a delivery tag on its channel.
     Tag(usize, u64),
     /// The name of a stored group, shared by its unsettled events.
-    Spooled(Arc<String>),
+    Stashed(Arc<String>),
 }
 
 #[derive(Default)]
@@ -75,14 +75,14 @@ impl Intake {
         }
     }
 
-    /// Yields the spool, and then each queue: in a drain, as many messages as it had when claimed.
+    /// Yields the stash, and then each queue: in a drain, as many messages as it had when claimed.
     pub async fn run(
         &self,
         drain: bool,
         out: &mpsc::UnboundedSender<Fetched>,
     ) -> Result<(), Fault> {
-        for (name, events) in spool::list(&*self.store).await? {
-            let _ = out.send(Ok(self.issue_spooled(name, events)));
+        for (name, events) in stash::list(&*self.store).await? {
+            let _ = out.send(Ok(self.issue_stashed(name, events)));
         }
         let _ = self
             .unsettled
@@ -141,7 +141,7 @@ impl Intake {
                 .count();
             let fresh = deliveries.split_off(counted);
             leading &= fresh.is_empty();
-            let mut records = self.spool(reader, deliveries).await?;
+            let mut records = self.stash(reader, deliveries).await?;
             let issue =
                 |d: &Delivery| self.issue(decode(queue, d), Receipt::Tag(number, d.delivery_tag));
             records.extend(fresh.iter().map(issue));
@@ -161,14 +161,14 @@ impl Intake {
             && locked(&self.receipts).issued == issued)
     }
 
-    /// Whether nothing is left in any queue, in the spool or in flight.
+    /// Whether nothing is left in any queue, in the stash or in flight.
     pub async fn is_idle(&self) -> Result<bool, Fault> {
         for reader in &self.readers {
             if !self.is_empty(reader).await? {
                 return Ok(false);
             }
         }
-        Ok(spool::count(&*self.store).await? == 0)
+        Ok(stash::count(&*self.store).await? == 0)
     }
 
     /// The fault for a quorum queue that has lost its leader. RabbitMQ does not tell that queue's
@@ -182,7 +182,7 @@ impl Intake {
         Ok(None)
     }
 
-    async fn spool(
+    async fn stash(
         &self,
         reader: &QueueReader,
         deliveries: Vec<Delivery>,
@@ -195,10 +195,10 @@ impl Intake {
                 let name = {
                     let mut receipts = locked(&self.receipts);
                     receipts.groups += 1;
-                    spool::name(receipts.groups)
+                    stash::name(receipts.groups)
                 };
-                spool::put(&*self.store, &name, &events).await?;
-                records.extend(self.issue_spooled(name, std::mem::take(&mut events)));
+                stash::put(&*self.store, &name, &events).await?;
+                records.extend(self.issue_stashed(name, std::mem::take(&mut events)));
                 bytes = 0;
             }
         }
@@ -208,9 +208,9 @@ impl Intake {
         Ok(records)
     }
 
-    fn issue_spooled(&self, name: String, events: Vec<Event>) -> Vec<Record> {
+    fn issue_stashed(&self, name: String, events: Vec<Event>) -> Vec<Record> {
         let name = Arc::new(name);
-        let issue = |event| self.issue(event, Receipt::Spooled(name.clone()));
+        let issue = |event| self.issue(event, Receipt::Stashed(name.clone()));
         events.into_iter().map(issue).collect()
     }
 
@@ -229,7 +229,7 @@ impl Intake {
         for position in positions {
             match locked(&self.receipts).open.remove(&position) {
                 Some(Receipt::Tag(reader, tag)) => tags[reader].push(tag),
-                Some(Receipt::Spooled(name)) => groups.extend(Arc::into_inner(name)),
+                Some(Receipt::Stashed(name)) => groups.extend(Arc::into_inner(name)),
                 None => continue,
             }
             settled += 1;
@@ -238,7 +238,7 @@ impl Intake {
             reader.acknowledge(tags).await?;
         }
         for name in groups {
-            spool::remove(&*self.store, &name).await?;
+            stash::remove(&*self.store, &name).await?;
         }
         self.unsettled.send_modify(|count| *count -= settled);
         Ok(())

@@ -23,7 +23,7 @@ use super::{
     priority,
     probe::{Declared, Permission, QueueType},
     reader::QueueReader,
-    spool,
+    stash,
 };
 use crate::feed::{self, RecordFeed};
 
@@ -214,7 +214,7 @@ impl Source for RabbitSource {
     async fn report(&self) -> Result<Report, Fault> {
         let connection = self.server.connect().await?;
         let mut report = Report::default();
-        let mut backlog = spool::count(&*self.context.store).await?;
+        let mut backlog = stash::count(&*self.context.store).await?;
         for claimant in &self.queues {
             let name = &claimant.queue;
             match connection.queue(name).await? {
@@ -234,7 +234,7 @@ impl Source for RabbitSource {
 
     /// The queues are the user's, and stay.
     async fn remove(&self) -> Result<Vec<String>, Fault> {
-        match spool::count(&*self.context.store).await? {
+        match stash::count(&*self.context.store).await? {
             0 => priority::forget(&*self.context.store)
                 .await
                 .map(|()| Vec::new()),

@@ -198,7 +198,7 @@ async fn a_delivery_limit_drops_nothing_however_often_a_term_ends() {
         reader.close().await.unwrap();
         sizes.push(input.store.list("rabbitmq.").await.unwrap().len());
     }
-    assert_eq!(sizes[1], sizes[5], "the spool grows with each term");
+    assert_eq!(sizes[1], sizes[5], "the stash grows with each term");
     assert_says(
         input.source.remove().await.unwrap_err(),
         &["100 events", "--drain"],

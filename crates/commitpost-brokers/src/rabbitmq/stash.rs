@@ -4,7 +4,7 @@
 //! limit, which a client cannot see. Restarts during a sink's outage would get there. So a message
 //! that comes with a count is stored here and acknowledged at once. A term that finds stored
 //! messages takes nothing from the broker until they are settled, so counts stop rising, the
-//! order holds, and the spool never outgrows one term's unacknowledged messages.
+//! order holds, and the stash never outgrows one term's unacknowledged messages.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use commitpost_core::{Event, Fault, Store};
