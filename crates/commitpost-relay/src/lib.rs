@@ -204,7 +204,7 @@ impl Relay {
             let (name, stop) = (pipeline.name.clone(), stop.clone());
             let span = tracing::error_span!("pipeline", pipeline = name);
             let run = async move {
-                let run = AssertUnwindSafe(run::supervise(pipeline, goal, stop.clone()));
+                let run = AssertUnwindSafe(Box::pin(run::supervise(pipeline, goal, stop.clone())));
                 let ended = run.catch_unwind().await.unwrap_or_else(|panic| {
                     Err(Fault::fatal(format!(
                         "it panicked: {}",
