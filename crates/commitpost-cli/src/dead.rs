@@ -195,7 +195,15 @@ async fn show(found: &[(&DeadLetterStore, DeadLetter)]) -> anyhow::Result<()> {
         let event = store.event(letter).await?;
         let mut line = Vec::new();
         cloudevents::write_json(&event, &mut line);
-        say!("{:15} {}\n", "event", String::from_utf8(line)?);
+        say!("{:15} {}", "event", String::from_utf8(line)?);
+        if let Some(detached) = &event.detached {
+            let size = detached.size;
+            say!(
+                "{:15} {size} bytes, kept whole. Raise max_event_size to show them",
+                "payload"
+            );
+        }
+        say!("");
     }
     Ok(())
 }

@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
+use crate::detached::FOR_FIRST_RELEASE;
+
 /// The attribute that marks a stub.
 const STUB: &str = "commitpoststub";
 
@@ -63,6 +65,10 @@ pub struct Event {
     /// Why the message could not be read. Such an event is parked, never delivered.
     #[doc(hidden)]
     pub defect: Option<String>,
+    /// Set if the payload is not in `data`, as it is too large.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detached: Option<Box<crate::Detached>>,
     /// The replay that sends it again, or zero. It is no attribute, and only gets the event past a
     /// broker's own deduplication.
     #[doc(hidden)]
@@ -166,10 +172,11 @@ impl Event {
             + optional.chain(extensions).chain(columns).sum::<usize>()
     }
 
-    /// The stored form of a parked event: a line of JSON attributes, then the payload's bytes.
+    /// A copy without the payload.
     #[doc(hidden)]
-    pub fn to_stored(&self) -> Vec<u8> {
-        let attributes = Self {
+    #[must_use]
+    pub fn attributes(&self) -> Self {
+        Self {
             id: self.id.clone(),
             source: self.source.clone(),
             event_type: self.event_type.clone(),
@@ -183,8 +190,18 @@ impl Event {
             columns: self.columns.clone(),
             origin: self.origin.clone(),
             defect: self.defect.clone(),
+            detached: self.detached.clone(),
             ..*self
-        };
+        }
+    }
+
+    /// The stored form of a parked event: a line of JSON attributes, then the payload's bytes.
+    #[doc(hidden)]
+    pub fn to_stored(&self) -> Vec<u8> {
+        let mut attributes = self.attributes();
+        if self.detached.is_some() && self.defect.is_none() {
+            attributes.defect = Some(FOR_FIRST_RELEASE.to_owned());
+        }
         let mut bytes = serde_json::to_vec(&attributes).expect("attributes are plain data");
         bytes.push(b'\n');
         bytes.extend_from_slice(&self.data);
@@ -197,6 +214,7 @@ impl Event {
         let mut parts = bytes.splitn(2, |&byte| byte == b'\n');
         let mut event: Self = serde_json::from_slice(parts.next().unwrap_or_default())?;
         event.data = parts.next().unwrap_or_default().to_vec();
+        event.defect.take_if(|defect| defect == FOR_FIRST_RELEASE);
         Ok(event)
     }
 }
@@ -272,6 +290,9 @@ pub struct Fingerprint(pub u128);
 
 impl Fingerprint {
     pub fn of(event: &Event) -> Self {
+        if let Some(detached) = &event.detached {
+            return Self(detached.fingerprint);
+        }
         Self(chain(&[
             &Key::of(event).0.to_be_bytes(),
             &event.version.unwrap_or_default().0.to_be_bytes(),

@@ -4,6 +4,7 @@
 
 pub mod change;
 mod connector;
+mod detached;
 mod endpoint;
 pub mod engine;
 mod event;
@@ -22,6 +23,7 @@ mod tracker;
 mod words;
 
 pub use connector::{Connector, Make};
+pub use detached::{Detached, InSource, PayloadReader, largest_read};
 pub use endpoint::Endpoint;
 pub use event::{Column, Event, Fingerprint, Key, Version};
 pub use fault::{Fault, describe};

@@ -27,6 +27,18 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// With its reason cut to a length that can be logged and stored. A server may quote a payload.
+    #[must_use]
+    pub fn clipped(mut self) -> Self {
+        if let Self::Unavailable { reason, .. } | Self::Rejected(reason) | Self::Unclear(reason) =
+            &mut self
+        {
+            reason.truncate(reason.floor_char_boundary(4096));
+            reason.shrink_to_fit();
+        }
+        self
+    }
+
     /// Why the event failed, if it did.
     pub fn trouble(&self) -> Option<&str> {
         match self {

@@ -36,6 +36,8 @@ pub struct Context {
     pub store: Arc<dyn Store>,
     /// Whether any sink's format reads [`crate::Event::columns`], which are costly to fill.
     pub wants_columns: bool,
+    /// A source that can tell a larger payload by its size need not read it.
+    pub max_event_size: u64,
 }
 
 /// A store for testing a source or sink without a database.

@@ -32,6 +32,7 @@ pub struct Pipeline {
     pub max_lag: Duration,
     /// With no relay running, an older pending event fails `status --check`.
     pub max_unattended: Duration,
+    pub max_event_size: u64,
     /// The longest that the source may take to notice an event, or to record its position.
     pub source_rhythm: Duration,
     /// Those of the source's settings that choose its events.
@@ -119,6 +120,7 @@ impl Pipeline {
             sinks,
             lease,
             features,
+            max_event_size: self.max_event_size,
             retrying: Default::default(),
         }
     }

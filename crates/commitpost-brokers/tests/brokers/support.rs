@@ -34,6 +34,7 @@ fn make<T>(
         name: "test".to_owned(),
         store,
         wants_columns: false,
+        max_event_size: 16 << 20,
     };
     let made = make(&Endpoint::parse(url)?, &mut settings, &context)?;
     settings.finish().map(|()| made)

@@ -242,6 +242,7 @@ fn content(event: &Event) -> Value {
             )
         }
     };
+    let unread = event.detached.as_ref().map_or(0, |detached| detached.size);
     let media = event
         .content_type
         .as_deref()
@@ -250,8 +251,8 @@ fn content(event: &Event) -> Value {
         "attributes": Vec::from_iter(cloudevents::attributes(event).chain(media)),
         "payload": payload,
         "binary": binary,
-        "clipped": shown < event.data.len(),
-        "size": event.data.len(),
+        "clipped": shown < event.data.len() || unread > 0,
+        "size": event.data.len() as u64 + unread,
     })
 }
 

@@ -27,6 +27,7 @@ mod inbox;
 mod isolation;
 mod kafka;
 mod lab;
+mod large;
 mod log;
 mod logging;
 mod manual;

@@ -68,6 +68,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
             name: String::new(),
             store: Arc::new(MemoryStore::default()),
             wants_columns: false,
+            max_event_size,
         };
         source
             .source(&context)
@@ -94,6 +95,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         name: String::new(),
         store: Arc::new(store),
         wants_columns: sinks.iter().any(Section::places_columns),
+        max_event_size,
     };
 
     let contracts = contracts.unwrap_or_default();
@@ -122,6 +124,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
         policy,
         max_lag: max_lag.unwrap_or(Duration::from_mins(5)),
         max_unattended: max_lag.unwrap_or(Duration::from_secs(30)),
+        max_event_size,
         source_rhythm,
         source_place,
         tailing: Vec::new(),

@@ -26,6 +26,7 @@ pub enum DeadLetterStore {
         pipeline: String,
         leases: Database,
         longest_rest: Duration,
+        max_event_size: u64,
     },
     /// What an inbox acknowledged and could not apply.
     Inbox(Inbox),
@@ -45,6 +46,7 @@ pub async fn dead_letter_stores(
             pipeline: pipeline.name.clone(),
             leases: pipeline.lease_database().clone(),
             longest_rest: pipeline.longest_rest(),
+            max_event_size: pipeline.max_event_size,
         });
     let mut stores = Vec::from_iter(own);
     let (inboxes, faults) = inboxes(pipelines, others).await;
@@ -88,7 +90,11 @@ impl DeadLetterStore {
     pub async fn event(&self, letter: &DeadLetter) -> Result<Event, Fault> {
         let work = |mut conn| async move {
             match self {
-                Self::Relay { .. } => letters::event(&mut conn, letter.number).await,
+                Self::Relay {
+                    scope,
+                    max_event_size,
+                    ..
+                } => letters::event(&mut conn, scope, letter.number, *max_event_size).await,
                 Self::Inbox(_) => inbox_letters::event(&mut conn, letter.number).await,
             }
         };

@@ -14,7 +14,7 @@ use crate::{pipeline::Pipeline, route::Route};
 impl Pipeline {
     pub async fn archive(&self) -> Result<Archive, Fault> {
         match self.source_database.as_ref().filter(|_| self.archived) {
-            Some(database) => Archive::open(database, &self.name).await,
+            Some(database) => Archive::open(database, &self.name, self.max_event_size).await,
             None => Err(Fault::fatal(
                 "it has no archive, since its source is not commitpost's own outbox. Name the \
                  pipeline that reads the outbox, with -p NAME or its own config",

@@ -50,7 +50,7 @@ impl<'a> Reset<'a> {
         if reset.replays.is_empty() {
             let local = |mut conn| async move { recall::is_fed_locally(&mut conn, consumer).await };
             if reset.database.with(local).await? {
-                let archive = Archive::open(&reset.database, "").await?;
+                let archive = Archive::open(&reset.database, "", 0).await?;
                 reset.examine(&archive, policy, &[own]).await?;
             } else {
                 reset.warnings.push(

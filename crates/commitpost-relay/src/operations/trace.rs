@@ -147,8 +147,16 @@ async fn search_one(
         let selected = events.into_iter().filter(|event| selector.selects(event));
         found.extend(selected.map(|event| (Arc::new(event), None)));
     };
-    let parked =
-        |mut conn| async move { lookup::search(&mut conn, &pipeline.scope, selector, limit).await };
+    let parked = |mut conn| async move {
+        lookup::search(
+            &mut conn,
+            &pipeline.scope,
+            selector,
+            limit,
+            pipeline.max_event_size,
+        )
+        .await
+    };
     add(pipeline.state.with(parked).await?);
     // The archive has those events too, until it is pruned.
     if is_unknown {

@@ -116,25 +116,23 @@ impl Route {
             },
         };
         unanswered.0 = None;
-        outcomes
+        outcomes.into_iter().map(Outcome::clipped).collect()
     }
 }
 
 impl Checks {
     /// The error is why no sink may be given this event.
     fn pass(&self, event: Arc<Event>) -> Result<Arc<Event>, String> {
-        let extensions = event.extensions.iter().map(|(_, value)| value.len());
-        let (size, limit) = (
-            event.data.len() + extensions.sum::<usize>(),
-            self.max_event_size,
-        );
+        let (size, limit) = (event.size(), self.max_event_size);
         if let Some(defect) = &event.defect {
             Err(defect.clone())
-        } else if size as u64 > limit {
+        } else if size > limit {
             Err(format!(
                 "the event's size of {size} bytes is above the limit of {limit}. Raise \
                  max_event_size and retry it, or discard it"
             ))
+        } else if event.detached.is_some() {
+            Err("its payload was set aside under a lower max_event_size. Retry it".to_owned())
         } else {
             self.contracts.violation(&event).map_or(Ok(event), Err)
         }

@@ -85,6 +85,7 @@ impl Rules {
         // Any writer can set a stub's attribute, also on an event with a payload.
         let is_exempt = (event.is_stub() && event.data.is_empty())
             || change::is_about_table(event)
+            || event.detached.is_some()
             || event.data.len() as u64 > max_size;
         let Some(first) = self
             .filter

@@ -84,7 +84,7 @@ pub(crate) async fn supervise(
     let result = tokio::select! {
         result = run.terms() => result,
         never = run.watch_for_standstill() => match never {},
-        never = run.keep_moving_scheduled() => match never {},
+        never = Box::pin(run.keep_moving_scheduled()) => match never {},
     };
     run.pipeline.metrics.end(result.as_ref().err());
     let farewell = async {

@@ -19,6 +19,7 @@ fn context(pipeline: &str, store: Arc<dyn Store>) -> Context {
         name: "kafka".to_owned(),
         store,
         wants_columns: false,
+        max_event_size: 16 << 20,
     }
 }
 

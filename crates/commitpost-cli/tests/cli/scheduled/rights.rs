@@ -27,7 +27,7 @@ async fn without_the_new_rights_the_outbox_flows_and_status_names_them(mut db: D
     let page = include_str!("../../../../../docs/scheduling.md");
     let (create, usual, new) = match db.is_mysql() {
         true => (
-            "CREATE USER NAME@'127.0.0.1' IDENTIFIED BY 'pw'",
+            "CREATE USER NAME@'127.0.0.1'",
             grants(
                 &db,
                 include_str!("../../../../../docs/mysql.md"),
@@ -50,7 +50,7 @@ async fn without_the_new_rights_the_outbox_flows_and_status_names_them(mut db: D
     }
     db.exec(&usual.join(";")).await;
     let [app, relay] = ["app", "relay"].map(|user| match db.is_mysql() {
-        true => db.my().url_as(user, "pw"),
+        true => db.my().url_as(user, "").replace(":@", "@"),
         false => db.pg().url_as(user, "pw"),
     });
     let (app, project) = (

@@ -200,8 +200,17 @@ impl SinkAudit<'_> {
             .page(&self.options.selector, after, last)
             .await?;
         entries.retain(|entry| self.route.wants(&entry.event));
-        let events = Vec::from_iter(entries.iter().map(|entry| entry.event.clone()));
+        let mut events = Vec::from_iter(entries.iter().map(|entry| entry.event.clone()));
         let parked = self.pipeline.parked(self.route, &events).await?;
+        // One that was delivered under a higher max_event_size is compared too. It ends the page.
+        let unread = (0..events.len()).find(|&at| {
+            events[at].detached.is_some() && entries[at].settled && parked[at].is_none()
+        });
+        if let Some(at) = unread {
+            events[at] = events[at].read_whole().await?.into();
+            events.truncate(at + 1);
+            *after = entries[at].row;
+        }
         let shaped = self.route.shape(&events).await;
         let judge = |((mut entry, parked), shaped): ((Entry, Option<Parked>), _)| {
             let absence = match parked {

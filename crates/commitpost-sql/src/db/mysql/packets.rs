@@ -14,7 +14,7 @@ pub(crate) struct Incoming<R> {
     pub wire: R,
     buffer: BytesMut,
     /// The full packets of a message whose last has not come.
-    started: BytesMut,
+    started: Vec<u8>,
     /// The number of the last packet.
     pub sequence: u8,
 }
@@ -24,7 +24,7 @@ impl<R: AsyncRead + Unpin> Incoming<R> {
         Self {
             wire,
             buffer: BytesMut::new(),
-            started: BytesMut::new(),
+            started: Vec::new(),
             sequence: 0,
         }
     }
@@ -57,13 +57,19 @@ impl<R: AsyncRead + Unpin> Incoming<R> {
             }
             self.sequence = sequence;
             self.buffer.advance(4);
-            self.started.unsplit(self.buffer.split_to(length));
+            let packet = self.buffer.split_to(length);
             if length > 16 * READ_AHEAD {
                 // Otherwise an idle connection would keep the room that its largest message took.
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }
+            if length < FULL && self.started.is_empty() {
+                return Some(packet.freeze());
+            }
+            // Doubling would reserve up to twice a huge message.
+            self.started.reserve_exact(length);
+            self.started.extend_from_slice(&packet);
             if length < FULL {
-                return Some(std::mem::take(&mut self.started).freeze());
+                return Some(std::mem::take(&mut self.started).into());
             }
         }
     }

@@ -66,7 +66,16 @@ pub(super) fn write_string(text: &str, out: &mut String) {
     if has(text, |byte| {
         (byte < b' ') | (byte == b'"') | (byte == b'\\')
     }) {
-        out.push_str(&serde_json::to_string(text).expect("any text is a JSON string"));
+        // In pieces, so that a huge value is not copied once more.
+        let mut rest = text;
+        out.push('"');
+        while !rest.is_empty() {
+            let piece;
+            (piece, rest) = rest.split_at(rest.floor_char_boundary(1 << 16));
+            let json = serde_json::to_string(piece).expect("any text is a JSON string");
+            out.push_str(&json[1..json.len() - 1]);
+        }
+        out.push('"');
     } else {
         out.push('"');
         out.push_str(text);

@@ -14,7 +14,7 @@ use commitpost_core::Fault;
 
 use crate::{
     db::Database,
-    source::outbox::{Layout, Role, marker, readers::Registered},
+    source::outbox::{LargePayloads, Layout, Role, marker, readers::Registered},
 };
 
 /// A connection of its own, whose results are read only as fast as the sinks take them.
@@ -26,7 +26,7 @@ pub trait TableScan: Send {
     /// Starts a statement: a page between two ids, `$1` and `$2`, or else all that is due.
     async fn query(&mut self, select: &str, ids: Option<[i64; 2]>) -> Result<(), Fault>;
 
-    /// The statement's next row, with the values that the log would give.
+    /// The statement's next row, with the values that the log would give. A further column is a number.
     async fn next(&mut self) -> Result<Option<Row>, Fault>;
 }
 
@@ -41,6 +41,8 @@ pub enum DueRows {
 pub struct ScanSql {
     /// Reads each of the layout's columns.
     pub columns: Vec<String>,
+    /// The text `0`, as those would give it.
+    pub zero: &'static str,
     /// The id as the index of unmarked rows has it.
     pub unmarked_id: &'static str,
     /// The best evidence that a user's table has of the order in which its rows were written.
@@ -50,13 +52,15 @@ pub struct ScanSql {
 
 pub struct Backlog {
     scan: Box<dyn TableScan>,
+    /// Set for our outbox, whose rows stay until they are settled.
+    pub(super) large: Option<LargePayloads>,
     selection: Selection,
     /// For our outbox: a statement up to its condition on the rows, and the one for a page.
     select: String,
     select_page: String,
     page_rows: usize,
     table: String,
-    id_column: usize,
+    pub(super) id_column: usize,
     /// The progress that it started from.
     start: String,
     /// How many rows the running statement has given.
@@ -77,12 +81,18 @@ enum Selection {
 
 impl Backlog {
     pub fn new(
-        (scan, sql): (Box<dyn TableScan>, ScanSql),
+        (scan, mut sql): (Box<dyn TableScan>, ScanSql),
         database: &Database,
         layout: &Layout,
         reader: &Registered,
         progress: &str,
     ) -> Result<Self, Fault> {
+        let large = layout
+            .own
+            .then(|| LargePayloads::new(database, layout, None));
+        if let Some(large) = &large {
+            large.select(&mut sql.columns, sql.zero);
+        }
         let select = format!(
             "SELECT {} FROM {} WHERE",
             sql.columns.join(", "),
@@ -114,6 +124,7 @@ impl Backlog {
         let page_rows = sql.page_rows;
         Ok(Self {
             scan,
+            large,
             selection,
             select_page: format!(
                 "{select} {id} > $1 AND {id} <= $2 ORDER BY {id} LIMIT {page_rows}"

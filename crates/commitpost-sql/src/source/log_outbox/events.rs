@@ -52,7 +52,14 @@ impl RowEvents {
             let Some(row) = backlog.next().await? else {
                 return Ok(None);
             };
-            let event = self.event(row.0, None);
+            let make = |values| self.event(values, None);
+            let event = match &backlog.large {
+                Some(large) => {
+                    let id = row.0[backlog.id_column].clone();
+                    large.event(&self.layout, row.0, id, make)
+                }
+                None => make(row.0),
+            };
             bytes += event.weight();
             out.push(event);
         }

@@ -10,7 +10,7 @@ use commitpost_core::{Event, Fault, Settings};
 use jiff::Timestamp;
 
 use super::{
-    Layout, Mapping, Role,
+    LargePayloads, Layout, Mapping, Role,
     postgres_proof::Proof,
     readers::{self, Registered},
 };
@@ -49,6 +49,7 @@ pub struct Archive {
     pub source: String,
     database: Database,
     layout: Layout,
+    large: LargePayloads,
     pipeline: String,
 }
 
@@ -62,11 +63,21 @@ impl Archive {
                 .all(|key| settings.peek(key).is_none())
     }
 
-    pub async fn open(database: &Database, pipeline: &str) -> Result<Self, Fault> {
+    /// A payload above `max_event_size` is left in its row.
+    pub async fn open(
+        database: &Database,
+        pipeline: &str,
+        max_event_size: u64,
+    ) -> Result<Self, Fault> {
         let work = |mut conn: Conn| async move {
-            let layout = Layout::discover(&mut conn, &Mapping::default()).await?;
+            let mapping = Mapping {
+                max_event_size,
+                ..Mapping::default()
+            };
+            let layout = Layout::discover(&mut conn, &mapping).await?;
             policies::check(&mut conn, &layout.table, &[policies::Command::Select]).await?;
             Ok(Self {
+                large: LargePayloads::new(database, &layout, None),
                 layout,
                 source: schema::source(&mut conn).await?,
                 database: database.clone(),
@@ -233,13 +244,12 @@ impl Archive {
             .columns
             .iter()
             .map(|column| self.layout.read(column, dialect.quote(&column.name)));
+        let mut columns = Vec::from_iter(columns);
+        self.large.select(&mut columns, "0");
         let sql = SQL
             .get(dialect, name)
             .replace("{chosen}", &chosen.join(" "));
-        (
-            sql.replace("{columns}", &Vec::from_iter(columns).join(", ")),
-            values,
-        )
+        (sql.replace("{columns}", &columns.join(", ")), values)
     }
 
     async fn entries(
@@ -265,7 +275,12 @@ impl Archive {
                 Some(Registered { settled_id, .. }) => row <= *settled_id,
                 None => false,
             };
-            let event = Arc::new(self.layout.event(values.0));
+            let event = self
+                .large
+                .event(&self.layout, values.0, row.into(), |values| {
+                    self.layout.event(values)
+                });
+            let event = Arc::new(event);
             let polls = reader.as_ref().is_some_and(|reader| reader.polls);
             let is_covered = proof.as_ref().is_none_or(|proof| event.time <= proof.until);
             let settled = settled && (polls || is_covered);

@@ -18,6 +18,8 @@ use crate::{
 
 const SQL: Statements = Statements(include_str!("layout.sql"));
 
+pub(super) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+
 #[derive(Clone, Debug)]
 pub struct TableColumn {
     pub name: String,
@@ -45,6 +47,16 @@ impl TableColumn {
     pub fn is_binary(&self) -> bool {
         ["bytea", "binary", "varbinary"].contains(&self.type_name.as_str())
             || self.type_name.contains("blob")
+    }
+
+    /// Whether it is of a type for text or JSON. In SQLite any column can hold those.
+    fn holds_documents(&self, dialect: Dialect) -> bool {
+        let types = ["text", "json", "jsonb", "character varying"];
+        match dialect {
+            Dialect::Postgres => types.contains(&self.type_name.as_str()),
+            Dialect::Mysql => self.is_text(dialect),
+            Dialect::Sqlite => true,
+        }
     }
 
     /// Whether its values are read as text, which a database need not have checked.
@@ -78,6 +90,7 @@ pub struct Layout {
     pub(crate) texts: Vec<usize>,
     /// Set if the server cannot send all of its text, which must then be read as bytes.
     unchecked: Option<crate::db::postgres::UncheckedText>,
+    pub(super) max_event_size: u64,
     lean: bool,
     shares: bool,
     /// On MySQL, the index that finds a row by its id. A scan would wait for writers' locks.
@@ -119,6 +132,7 @@ impl Layout {
             reuses_ids: false,
             texts: Vec::new(),
             unchecked: conn.unchecked_text(),
+            max_event_size: mapping.max_event_size,
             lean: mapping.lean,
             shares: true,
             id_index: None,
@@ -206,6 +220,18 @@ impl Layout {
         roles.any(|role| {
             !matches!(role, Role::Marker | Role::Order) && self.index(role) == Some(index)
         })
+    }
+
+    /// The columns that can give the payload and give nothing else. A row has a value in at most one.
+    pub(super) fn separable_payloads(&self, dialect: Dialect) -> Vec<usize> {
+        let (text, bytes) = (self.index(Role::Payload), self.index(Role::PayloadBytes));
+        // The value of a further column goes into the event a second time.
+        let bytes = bytes.filter(|_| self.own || (self.lean && text.is_none()));
+        let is_separable = |&index: &usize| {
+            let column = &self.columns[index];
+            !self.shares && (column.is_binary() || column.holds_documents(dialect))
+        };
+        text.into_iter().chain(bytes).filter(is_separable).collect()
     }
 
     /// The columns whose values no sink ever gets.
@@ -393,7 +419,7 @@ impl Layout {
         {
             JSON
         } else {
-            "text/plain; charset=utf-8"
+            PLAIN_TEXT
         }
     }
 

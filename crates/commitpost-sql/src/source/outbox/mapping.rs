@@ -58,6 +58,8 @@ pub struct Mapping {
     pub columns: Vec<(Role, String)>,
     /// Leaves the row's further columns out of its event.
     pub lean: bool,
+    /// A query leaves a larger payload in its row.
+    pub max_event_size: u64,
 }
 
 impl Mapping {
@@ -84,7 +86,7 @@ impl Mapping {
         Ok(Self {
             table,
             columns,
-            lean: false,
+            ..Self::default()
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Outbox tables, ours and users' own: what their rows mean, who reads them, and pruning ours.
 
 mod archive;
+mod large;
 pub(super) mod layout;
 mod mapping;
 mod marker;
@@ -10,6 +11,7 @@ pub(super) mod postgres_proof;
 pub mod readers;
 
 pub use archive::{Archive, Entry, Shortfall};
+pub(crate) use large::LargePayloads;
 pub use layout::{Layout, TableColumn};
 pub use mapping::{Mapping, Role};
 pub(crate) use marker::marker;

@@ -23,6 +23,7 @@ impl OutboxOptions {
             delete: settings.choice("after_ack", &[("mark", false), ("delete", true)])?,
         };
         options.mapping.lean = !context.wants_columns;
+        options.mapping.max_event_size = context.max_event_size;
         // Rows of our own outbox go only by pruning, which waits for every pipeline.
         if options.mapping.table.is_none() && options.delete.take() == Some(true) {
             options.retention = Duration::ZERO;

@@ -3,7 +3,8 @@
 use commitpost::sql::{Dialect, Error, ErrorKind, Row, Statements, Value};
 
 use super::ties::Ties;
-use crate::source::outbox::{Layout, Role, TableColumn, marker};
+use crate::db::Database;
+use crate::source::outbox::{LargePayloads, Layout, Role, TableColumn, marker};
 
 const SQL: Statements = Statements(include_str!("queries.sql"));
 
@@ -24,6 +25,7 @@ pub(super) struct Queries {
     pub backlog: String,
     /// Whether settling deletes a row.
     pub deletes: bool,
+    pub large: LargePayloads,
     dialect: Dialect,
 }
 
@@ -33,18 +35,19 @@ pub(super) struct Scanned {
     pub id: Value,
     /// Names the row's key to a later scan.
     pub label: String,
-    /// For [`Layout::event_with_blobs`].
+    /// For [`LargePayloads::event`].
     pub values: Vec<Value>,
     pub blobs: u64,
 }
 
 impl Queries {
     pub fn new(
-        dialect: Dialect,
+        database: &Database,
         layout: &Layout,
         ties: &Ties,
         delete: bool,
     ) -> Result<Self, Error> {
+        let dialect = database.dialect();
         let name =
             |column: &TableColumn| format!("{}.{}", layout.table, dialect.quote(&column.name));
         let text = |role| {
@@ -126,15 +129,6 @@ impl Queries {
                 layout.read(column, name(column))
             }
         };
-        let mut columns: Vec<_> = layout.columns.iter().map(select).collect();
-        // An id that may be any bytes travels as hex digits, since a list is text.
-        columns.push(match dialect {
-            _ if id.is_integer() => name(id),
-            Dialect::Mysql => name(id),
-            Dialect::Postgres if is_unchecked(id) => to_hex(&name(id)),
-            Dialect::Postgres => format!("CAST({} AS text)", name(id)),
-            Dialect::Sqlite => format!("iif({0} IS NULL, NULL, hex({0}))", name(id)),
-        });
         let list = |number| match (dialect, dialect.param(number)) {
             (Dialect::Mysql, _) => String::new(),
             (Dialect::Postgres, list) if is_unchecked(id) => {
@@ -152,6 +146,19 @@ impl Queries {
                  UNION ALL SELECT CAST(unhex(value) AS text) FROM json_each({list}))"
             ),
         };
+        let mut columns: Vec<_> = layout.columns.iter().map(select).collect();
+        let row = [("id", name(id)), ("first list", list(1))];
+        let row = fill(&SQL.get(dialect, "among"), &row);
+        let large = LargePayloads::new(database, layout, Some(&row));
+        large.select(&mut columns, "0");
+        // An id that may be any bytes travels as hex digits, since a list is text.
+        columns.push(match dialect {
+            _ if id.is_integer() => name(id),
+            Dialect::Mysql => name(id),
+            Dialect::Postgres if is_unchecked(id) => to_hex(&name(id)),
+            Dialect::Postgres => format!("CAST({} AS text)", name(id)),
+            Dialect::Sqlite => format!("iif({0} IS NULL, NULL, hex({0}))", name(id)),
+        });
         columns.push(label.clone());
         if dialect == Dialect::Sqlite {
             let texts = layout
@@ -172,6 +179,7 @@ impl Queries {
             ("columns", columns.join(", ")),
             ("table", layout.table.clone()),
             ("pending", pending),
+            ("among", row),
             ("id", name(id)),
             ("first list", list(1)),
             ("fifth list", list(5)),
@@ -201,6 +209,7 @@ impl Queries {
             backlog: get("backlog"),
             still_pending: get("still_pending"),
             deletes: delete,
+            large,
             dialect,
         })
     }

@@ -50,14 +50,17 @@ UPDATE commitpost.relays SET expires_at = expires_at WHERE scope = $1 AND owner 
 -- name: settle mysql
 <change> WHERE <id> {in $5} AND <fenced>;
 
--- name: still_pending postgres
-SELECT 1 FROM <table> WHERE <id> = ANY(<first list>) AND <pending>;
+-- name: among postgres
+<id> = ANY(<first list>);
 
--- name: still_pending sqlite
-SELECT 1 FROM <table> WHERE <id> IN <first list> AND <pending>;
+-- name: among sqlite
+<id> IN <first list>;
 
--- name: still_pending mysql
-SELECT 1 FROM <table> WHERE <id> {in $1} AND <pending>;
+-- name: among mysql
+<id> {in $1};
+
+-- name: still_pending
+SELECT 1 FROM <table> WHERE <among> AND <pending>;
 
 -- name: fenced
 (SELECT count(*) FROM commitpost.leases WHERE scope = $1 AND owner = $2 AND fence = $3) = $4;

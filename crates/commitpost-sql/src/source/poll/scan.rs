@@ -178,7 +178,7 @@ impl PollReader {
             let hash = [&row.id, &row.values[event_id]].into_iter().fold(0, hash);
             let signs = marked.get(&hash).copied().unwrap_or(0);
             let flying = InFlightRow {
-                id: row.id,
+                id: row.id.clone(),
                 label: row.label,
                 bytes,
                 hash,
@@ -186,7 +186,11 @@ impl PollReader {
             };
             if let Some(position) = flight.admit(flying) {
                 futile |= signs >= FUTILE;
-                let event = self.layout.event_with_blobs(row.values, row.blobs);
+                let make = |values| self.layout.event_with_blobs(values, row.blobs);
+                let event = self
+                    .queries
+                    .large
+                    .event(&self.layout, row.values, row.id, make);
                 records.push(Record::new(event, position));
             }
         }

@@ -64,7 +64,7 @@ impl PollSource {
     async fn study(&self, conn: &mut Conn) -> Result<(Layout, Queries), Error> {
         let layout = Layout::discover(conn, &self.mapping).await?;
         let ties = Ties::discover(conn, &layout).await?;
-        let queries = Queries::new(conn.dialect(), &layout, &ties, self.delete)?;
+        let queries = Queries::new(&self.database, &layout, &ties, self.delete)?;
         trial::check_policies(conn, &layout, &queries).await?;
         Ok((layout, queries))
     }

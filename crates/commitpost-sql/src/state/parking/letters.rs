@@ -10,7 +10,7 @@ use commitpost_core::Event;
 use jiff::Timestamp;
 
 use super::{
-    Features,
+    Features, large,
     spool::{self, SpooledKey},
 };
 use crate::db::Conn;
@@ -110,9 +110,25 @@ pub async fn list(
     rows.iter().map(DeadLetter::read).collect()
 }
 
-pub async fn event(conn: &mut Conn, number: i64) -> Result<Event, Error> {
-    let row = conn.row(SQL, "event", &params![number]).await?;
-    Event::from_stored(row.bytes(0)?).map_err(|error| Error::new(ErrorKind::Data, error))
+/// Without its payload, if that is above `max_event_size`.
+pub async fn event(
+    conn: &mut Conn,
+    scope: &str,
+    number: i64,
+    max_event_size: u64,
+) -> Result<Event, Error> {
+    let dialect = conn.dialect();
+    let select = large::select(dialect, &SQL.get(dialect, "event"), max_event_size);
+    let gone = || {
+        Error::new(
+            ErrorKind::Statement,
+            format!("dead letter {number} is gone"),
+        )
+    };
+    let row = conn.query(&select, &params![number, scope]).await?.pop();
+    let head = large::event(conn, &row.ok_or_else(gone)?, max_event_size).await?;
+    let whole = large::whole(conn, scope, &head, max_event_size).await?;
+    Ok(whole.unwrap_or(head))
 }
 
 /// Records a request for the keys' owners, and returns how many dead letters it concerns.
@@ -193,7 +209,8 @@ pub async fn forget(conn: &mut Conn, scope: &str, sink: Option<&str>) -> Result<
     spool::forget(conn, scope, sink).await?;
     conn.run(SQL, "forget", &params![scope, sink.unwrap_or_default()])
         .await?;
-    conn.commit().await
+    conn.commit().await?;
+    large::collect(conn, scope).await
 }
 
 fn choose(

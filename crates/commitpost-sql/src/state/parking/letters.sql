@@ -23,7 +23,7 @@ SELECT count(CASE WHEN state = 'discarded' THEN 1 END), count(*) FROM commitpost
 ($2 = 'all' OR ($2 = 'key' AND aggregate_id = $3) OR ($2 = 'id' AND event_id = $3) OR id = $4);
 
 -- name: event
-SELECT event FROM commitpost.parked WHERE id = $1;
+SELECT {event} FROM commitpost.parked WHERE id = $1 AND scope = $2;
 
 -- name: count
 SELECT sink, count(CASE WHEN state <> 'held' THEN 1 END), count(CASE WHEN state = 'held' THEN 1 END),

@@ -7,13 +7,13 @@ use std::{
 
 use commitpost::{
     params,
-    sql::{Error, ErrorKind, Executor, Row, Statements},
+    sql::{Error, Executor, Statements},
 };
 use commitpost_core::{BUCKETS, Event, Fingerprint};
 use jiff::Timestamp;
 
 use super::{
-    Features,
+    Features, large,
     owner::hex,
     spool::{self, Filter},
 };
@@ -48,16 +48,20 @@ pub async fn standings(
     sink: &str,
     events: &[Arc<Event>],
 ) -> Result<Vec<Option<Parked>>, Error> {
-    let prints = Vec::from_iter(events.iter().map(|event| hex(Fingerprint::of(event).0)));
+    let mut prints = Vec::with_capacity(events.len());
+    for event in events {
+        prints.push(large::parked_fingerprint(conn, (scope, sink), event).await?);
+    }
     let values = params![scope, sink, conn.dialect().list(&prints)];
     let (features, mut found) = (Features::of(conn).await?, HashMap::new());
     // The spool comes first, since an event may move from there to the parked ones.
     let ids = HashSet::<&str>::from_iter(events.iter().map(|event| event.id.as_str()));
     let note = |event: Arc<Event>| {
         if ids.contains(event.id.as_str()) {
+            let alike = large::position_among(&event, events);
             let state = "spooled".to_owned();
             found.insert(
-                hex(Fingerprint::of(&event).0),
+                alike.map_or_else(|| hex(Fingerprint::of(&event).0), |at| prints[at].clone()),
                 Parked {
                     state,
                     ..Parked::default()
@@ -129,6 +133,7 @@ pub async fn search(
     scope: &str,
     selector: &Selector,
     limit: u32,
+    max_event_size: u64,
 ) -> Result<Vec<Event>, Error> {
     let Selector {
         ids,
@@ -137,13 +142,11 @@ pub async fn search(
         ..
     } = selector;
     let values = params![scope, ids.first(), key.as_ref(), event_type.as_ref(), limit];
-    let sql = SQL.get(conn.dialect(), "search");
-    let event = |row: &Row| {
-        Event::from_stored(row.bytes(0)?).map_err(|error| Error::new(ErrorKind::Data, error))
-    };
-    conn.query_bounded(&sql, &values, 16 << 20)
-        .await?
-        .iter()
-        .map(event)
-        .collect()
+    let dialect = conn.dialect();
+    let sql = large::select(dialect, &SQL.get(dialect, "search"), max_event_size);
+    let mut events = Vec::new();
+    for row in conn.query_bounded(&sql, &values, 16 << 20).await? {
+        events.push(large::event(conn, &row, max_event_size).await?);
+    }
+    Ok(events)
 }

@@ -9,7 +9,7 @@ LEFT JOIN commitpost.parked letter ON p.state = 'held' AND letter.scope = p.scop
 WHERE p.scope = $1 AND p.sink = $2 AND p.fingerprint {in $3};
 
 -- name: search
-SELECT event FROM commitpost.parked
+SELECT {event} FROM commitpost.parked
 WHERE scope = $1 AND state <> 'discarded' AND key_hash <> '0'
   AND (event_id = $2 OR aggregate_id = $3 OR event_type = $4)
 ORDER BY id DESC LIMIT $5;

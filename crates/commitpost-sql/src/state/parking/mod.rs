@@ -7,6 +7,7 @@
 //! in order and deletes only what it delivered, so together they make duplicates and nothing worse.
 
 mod features;
+mod large;
 pub mod letters;
 pub mod lookup;
 mod owner;

@@ -11,11 +11,11 @@ use commitpost::{
     sql::{Error, ErrorKind, Executor, Statements, Value},
 };
 use commitpost_core::{
-    BUCKETS, Event, Fault, Fingerprint, Key, Lease,
+    BUCKETS, Fault, Fingerprint, Key, Lease,
     engine::{Answer, Exchange, Letter, Page, PageEnd, Park, Released, RowId, StoredSpool},
 };
 
-use super::{Features, spool};
+use super::{Features, large, spool};
 use crate::{
     db::{Conn, Database},
     state::lease::{begin_fenced, unwritten},
@@ -37,6 +37,8 @@ pub struct Parking {
     pub sinks: Vec<String>,
     pub lease: Option<Lease>,
     pub features: Features,
+    /// A larger event is not read back.
+    pub max_event_size: u64,
     /// The dead letters that this term has read back to send again, and has no answer for.
     pub retrying: Mutex<BTreeSet<i64>>,
 }
@@ -136,7 +138,8 @@ impl Parking {
         self.database.with(work).await
     }
 
-    pub async fn exchange(&self, exchange: Exchange) -> Result<Answer, Fault> {
+    pub async fn exchange(&self, mut exchange: Exchange) -> Result<Answer, Fault> {
+        let heads = self.store_large(&mut exchange).await?;
         let packed = spool::pack_all(&exchange.spool.chunks).await;
         let work = |mut conn: Conn| async move {
             begin_fenced(&mut conn, self.lease.as_ref()).await?;
@@ -155,6 +158,7 @@ impl Parking {
             }
             self.write_spool(&mut conn, (&exchange.spool, &packed), now)
                 .await?;
+            self.refer_to_large(&mut conn, &heads).await?;
             conn.commit().await?;
             let failed = exchange.failed.iter().map(|(row, _)| row);
             for RowId(id) in failed.chain(&exchange.delivered) {
@@ -181,6 +185,10 @@ impl Parking {
                 }
                 answer.pages.push(page);
             }
+            let (delivered, emptied) = (&exchange.delivered, &exchange.spool.emptied);
+            if delivered.len() + emptied.len() + answer.discarded.len() > 0 {
+                large::collect(&mut conn, &self.scope).await?;
+            }
             Ok(answer)
         };
         self.database.with(work).await
@@ -204,7 +212,7 @@ impl Parking {
             let time = wait.map(|wait| now + wait.as_millis() as i64 + 1);
             self.features.stores_waits.then(|| Value::from(time))
         };
-        for parks in exchange.parks.chunks(256) {
+        for parks in large::statements(&exchange.parks) {
             let values: Vec<_> = parks
                 .iter()
                 .flat_map(|park| {
@@ -375,18 +383,15 @@ impl Parking {
             conn.commit().await?;
         }
         let count = wanted.len();
-        for row in conn.rows(SQL, "events", &[dialect.list(wanted)]).await? {
-            let id = row.int(0)?;
-            let damaged = |error| {
-                Error::new(
-                    ErrorKind::Data,
-                    format!("the parked event {id} is damaged: {error}"),
-                )
-            };
-            let event = Event::from_stored(row.bytes(1)?).map_err(damaged)?;
+        let select = large::select(dialect, &SQL.get(dialect, "events"), self.max_event_size);
+        for row in conn.query(&select, &[dialect.list(wanted)]).await? {
+            let (id, event) = (
+                row.int(0)?,
+                large::event(conn, &row, self.max_event_size).await?,
+            );
             page.rows.push(Released {
                 row: RowId(id),
-                attempts: row.int(2)? as u32,
+                attempts: row.int(4)? as u32,
                 event: Arc::new(event),
             });
         }
@@ -394,7 +399,7 @@ impl Parking {
             // Another relay is releasing this key. Look again, in case that one has moved on.
             (page.rows, page.end) = (Vec::new(), PageEnd::More);
         }
-        Ok(())
+        self.attach_large(conn, page, budget).await
     }
 
     pub(super) fn scope_and_buckets(&self, lease: Option<&Lease>) -> [Value; 2] {

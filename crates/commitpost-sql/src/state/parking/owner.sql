@@ -98,7 +98,7 @@ WHERE scope = $1 AND sink = $2 AND key_hash = $3 AND state NOT IN ('skipped', 'd
 ORDER BY id LIMIT 1000;
 
 -- name: events
-SELECT id, event, attempts FROM commitpost.parked WHERE id {in $1} AND state <> 'discarded' ORDER BY id;
+SELECT {event}, attempts FROM commitpost.parked WHERE id {in $1} AND state <> 'discarded' ORDER BY id;
 
 -- name: bury
 UPDATE commitpost.parked SET state = 'discarded', event = $2, parked_at = {now} WHERE id {in $1};

@@ -218,6 +218,7 @@ impl Rig {
                 lease: None,
             }),
             wants_columns: false,
+            max_event_size: 16 << 20,
         };
         let mut settings = Settings::new(serde_json::from_value(settings).unwrap());
         let source = commitpost_sql::source(database.clone(), &mut settings, &context).unwrap();

@@ -146,7 +146,7 @@ pub(super) async fn judge_strays(
     let mut digests = HashMap::new();
     for (entry, shaped) in known.iter().zip(case.route.shape(&events).await) {
         let digest = match shaped {
-            _ if entry.row <= case.joined => Some(ANY),
+            _ if entry.row <= case.joined || entry.event.detached.is_some() => Some(ANY),
             Ok(event) => expected(case.route, &[event]).await.pop(),
             Err(_) => None,
         };

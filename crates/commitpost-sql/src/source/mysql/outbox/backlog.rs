@@ -57,6 +57,7 @@ pub(super) async fn scan(
     let order = [Role::Order, Role::Time, Role::Id].map(|role| layout.column(role));
     let sql = ScanSql {
         columns: Vec::from_iter(layout.columns.iter().map(|column| quote(&column.name))),
+        zero: "0",
         unmarked_id: "id",
         order: Vec::from_iter(order.iter().flatten().map(|column| quote(&column.name))),
         page_rows: 4096,

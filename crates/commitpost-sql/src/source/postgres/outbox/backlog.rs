@@ -98,6 +98,7 @@ pub(super) async fn scan(
     };
     let sql = ScanSql {
         columns: layout.columns.iter().map(value).collect(),
+        zero: if in_hex { "30" } else { "0" },
         unmarked_id: "(id + 0)",
         order: order(layout, commit_times),
         page_rows: PAGE,
@@ -128,7 +129,7 @@ impl SessionScan {
     }
 
     fn values(&self, row: &SimpleQueryRow) -> Result<Row, Error> {
-        let mut values = Vec::with_capacity(self.forms.len());
+        let mut values = Vec::with_capacity(row.len());
         for (index, form) in self.forms.iter().enumerate() {
             values.push(match row.try_get(index)? {
                 None => Value::Null,
@@ -137,6 +138,12 @@ impl SessionScan {
                     form.value(unhex(digits).as_deref().map_or(Datum::Null, Datum::from))
                 }
             });
+        }
+        for index in self.forms.len()..row.len() {
+            let number = row
+                .try_get(index)?
+                .and_then(|text| text.parse::<i64>().ok());
+            values.push(number.into());
         }
         Ok(Row(values))
     }
