@@ -68,7 +68,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
 ];
 
 /// These use what the first release lacks, so `--against` leaves them out.
-const NOT_COMPARED: [&str; 1] = ["log-route"];
+const NOT_COMPARED: [&str; 4] = ["log-route", "scheduled", "sink-down", "busy-key"];
 
 /// Runs benchmarks, and exits non-zero if one misses a target.
 #[derive(Parser)]

@@ -90,8 +90,6 @@ fn main() -> ExitCode {
     let log_options = cli.logs;
     logs::start(log_options);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    // An unoptimised build needs about the default 2 MiB to open a log. Unused stack costs no memory.
-    builder.thread_stack_size(8 << 20);
     // A pipeline is one task, and each further thread costs megabytes of allocator arena.
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         builder.worker_threads(1);

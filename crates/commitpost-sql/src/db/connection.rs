@@ -283,7 +283,7 @@ impl Conn {
         };
         // Stays false if this future is dropped half-way.
         let was_reusable = std::mem::replace(&mut self.reusable, false);
-        let result = within(self.deadline, work).await;
+        let result = within(self.deadline, Box::pin(work)).await;
         match &result {
             Err(error) if error.kind == ErrorKind::Unavailable => self.idle.lock().clear(),
             _ => self.reusable = was_reusable,
