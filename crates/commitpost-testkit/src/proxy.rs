@@ -1,4 +1,6 @@
-//! A TCP proxy that misbehaves on request.
+//! A TCP proxy that is slow, far away or broken on request.
+
+use std::time::Duration;
 
 use tokio::{
     io::{self, AsyncReadExt, AsyncWriteExt},
@@ -6,9 +8,13 @@ use tokio::{
         TcpListener, TcpStream,
         tcp::{ReadHalf, WriteHalf},
     },
-    sync::watch,
+    sync::{mpsc, watch},
     task::{JoinHandle, JoinSet},
+    time::{Instant, sleep_until},
 };
+
+/// How many reads can be under way in one direction, as a TCP window bounds them.
+const WINDOW: usize = 256;
 
 #[derive(Clone, Copy, Default)]
 struct Faults {
@@ -19,6 +25,8 @@ struct Faults {
     hold_replies: bool,
     /// How many more bytes of replies pass before a cut.
     reply_budget: Option<usize>,
+    delay: Duration,
+    bytes_per_second: Option<u64>,
 }
 
 /// Forwards a loopback port of its own to another loopback port.
@@ -48,6 +56,17 @@ impl Proxy {
 
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// Delays everything by `each_way` in both directions, without limiting how much is under way.
+    pub fn delay(&self, each_way: Duration) {
+        self.faults.send_modify(|faults| faults.delay = each_way);
+    }
+
+    /// Limits each connection's speed in both directions.
+    pub fn throttle(&self, bytes_per_second: u64) {
+        let set = |faults: &mut Faults| faults.bytes_per_second = Some(bytes_per_second);
+        self.faults.send_modify(set);
     }
 
     /// Closes the open connections. New ones are accepted.
@@ -81,10 +100,13 @@ impl Proxy {
     }
 
     /// Forwards again, starting with what was held up, as TCP does when a route comes back.
+    /// The link stays as far and as slow as it was.
     pub fn heal(&self) {
         self.faults.send_modify(|faults| {
             *faults = Faults {
                 cuts: faults.cuts,
+                delay: faults.delay,
+                bytes_per_second: faults.bytes_per_second,
                 ..Faults::default()
             };
         });
@@ -117,25 +139,64 @@ async fn link(
     }
 }
 
+/// Carries one direction, until the sender closes it.
 async fn pump(
-    mut from: ReadHalf<'_>,
+    from: ReadHalf<'_>,
+    to: WriteHalf<'_>,
+    replies: bool,
+    cuts: u64,
+    faults: &watch::Sender<Faults>,
+) -> io::Result<()> {
+    let (depart, arrive) = mpsc::channel(WINDOW);
+    tokio::select! {
+        () = read(from, depart, faults) => Ok(()),
+        end = write(arrive, to, replies, cuts, faults) => end,
+    }
+}
+
+/// One read's result, and when it arrives at the other end.
+type Packet = (Instant, io::Result<Vec<u8>>);
+
+/// Never returns, so that what is under way still arrives after a close.
+async fn read(mut from: ReadHalf<'_>, line: mpsc::Sender<Packet>, faults: &watch::Sender<Faults>) {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let read = from.read(&mut buffer).await;
+        let link = *faults.borrow();
+        let length = *read.as_ref().unwrap_or(&0);
+        if let Some(rate) = link.bytes_per_second {
+            tokio::time::sleep(Duration::from_secs_f64(length as f64 / rate as f64)).await;
+        }
+        let bytes = read.map(|length| buffer[..length].to_vec());
+        line.send((Instant::now() + link.delay, bytes)).await.ok();
+        if length == 0 {
+            return std::future::pending().await;
+        }
+    }
+}
+
+async fn write(
+    mut line: mpsc::Receiver<Packet>,
     mut to: WriteHalf<'_>,
     replies: bool,
     cuts: u64,
     faults: &watch::Sender<Faults>,
 ) -> io::Result<()> {
     let mut changes = faults.subscribe();
-    let mut buffer = vec![0; 64 * 1024];
     let open = |now: &Faults| match replies {
         true => now.cuts == cuts && !now.hold_replies,
         false => now.cuts == cuts && !now.hold_requests,
     };
-    loop {
-        let read = from.read(&mut buffer).await;
+    while let Some((due, bytes)) = line.recv().await {
+        // A timer that is already due would still wait for the next millisecond.
+        if due > Instant::now() {
+            sleep_until(due).await;
+        }
         let budget = changes.wait_for(open).await.unwrap().reply_budget;
         let budget = budget.filter(|_| replies);
-        let length = read?.min(budget.unwrap_or(usize::MAX));
-        to.write_all(&buffer[..length]).await?;
+        let bytes = bytes?;
+        let length = bytes.len().min(budget.unwrap_or(usize::MAX));
+        to.write_all(&bytes[..length]).await?;
         if let Some(budget) = budget {
             faults.send_modify(|faults| {
                 faults.reply_budget = Some(budget - length).filter(|&left| left > 0);
@@ -143,7 +204,8 @@ async fn pump(
             });
         }
         if length == 0 {
-            return Ok(());
+            break;
         }
     }
+    Ok(())
 }
