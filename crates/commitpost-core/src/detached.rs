@@ -90,10 +90,7 @@ impl Event {
     /// Notes that the event's payload was left in its source.
     #[doc(hidden)]
     pub fn leave_payload(&mut self, size: u64, source: InSource, may_be_json: bool) {
-        // Its size and time stand in for the payload in the fingerprint.
-        let time = self.time.map_or(0, |time| time.as_millisecond());
-        self.data = [size.to_be_bytes(), time.to_be_bytes()].concat();
-        let fingerprint = Fingerprint::of(self).0;
+        let fingerprint = self.fingerprint_by_size(size).0;
         self.data = Vec::new();
         self.detached = Some(Box::new(Detached {
             size,
@@ -101,6 +98,18 @@ impl Event {
             may_be_json,
             source: Some(source),
         }));
+    }
+
+    /// The fingerprint that a large event has when a reader leaves its payload in the source.
+    pub(crate) fn fingerprint_if_left(&self) -> Option<Fingerprint> {
+        let size = self.data.len() as u64;
+        (size > ALWAYS_READ).then(|| self.fingerprint_by_size(size))
+    }
+
+    /// Its size and time stand in for the payload.
+    fn fingerprint_by_size(&self, size: u64) -> Fingerprint {
+        let time = self.time.map_or(0, |time| time.as_millisecond());
+        Fingerprint::with(self, &[size.to_be_bytes(), time.to_be_bytes()].concat())
     }
 
     /// A copy with the payload that was left in its source.

@@ -293,13 +293,17 @@ impl Fingerprint {
         if let Some(detached) = &event.detached {
             return Self(detached.fingerprint);
         }
+        Self::with(event, &event.data)
+    }
+
+    pub(crate) fn with(event: &Event, payload: &[u8]) -> Self {
         Self(chain(&[
             &Key::of(event).0.to_be_bytes(),
             &event.version.unwrap_or_default().0.to_be_bytes(),
             event.source.as_bytes(),
             event.id.as_bytes(),
             event.event_type.as_bytes(),
-            &event.data,
+            payload,
         ]))
     }
 }

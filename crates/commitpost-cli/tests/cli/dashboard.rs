@@ -113,7 +113,7 @@ async fn the_page_follows_traffic_an_outage_and_the_relays_end() {
         "orders",
         "",
         &db.source(),
-        &[FILE, &url(&receiver.url())],
+        &[FILE, &(url(&receiver.url()) + "when_down = 'wait'")],
     ))
     .await;
     let browser = Browser::new().await;

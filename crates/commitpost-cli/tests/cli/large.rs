@@ -105,6 +105,23 @@ async fn trace_and_audit_know_it_under_any_limit(db: Db) {
     project.run(&["audit", "--key", "kept"]).await.ok();
 }
 
+on!(postgres, sqlite: a_discarded_one_stays_discarded_under_a_higher_limit);
+async fn a_discarded_one_stays_discarded_under_a_higher_limit(db: Db) {
+    db.init().await;
+    let project = Project::new(&config(&db.source(), LOW));
+    db.emit("a", &format!("\"{}\"", text(3 << 19))).await;
+    db.emit("a", "2").await;
+    project.drain().await;
+    project.run(&["dead", "discard", "--all"]).await.ok();
+    project.drain().await;
+
+    let outbox = db.table("outbox");
+    db.exec(&format!("UPDATE {outbox} SET delivered_at = NULL")).await;
+    project.configure(&config(&db.source(), HIGH));
+    project.drain().await;
+    assert!(each(&project.events(OUT), "data") == ["2", "2"]);
+}
+
 on!(mysql, postgres, sqlite: a_row_of_your_own_table_may_be_deleted_once_it_is_parked);
 async fn a_row_of_your_own_table_may_be_deleted_once_it_is_parked(db: Db) {
     db.init().await;
@@ -171,7 +188,6 @@ async fn a_sink_that_is_down_gets_it_after_the_others_have(db: Db) {
     receiver.script(|_| Reply::ok());
     relay
         .until("the webhook has it", async || {
-            project.run(&["dead", "retry", "--all"]).await.ok();
             receiver.accepted().len() >= 2
         })
         .await;

@@ -175,8 +175,10 @@ impl Spool {
                 index: chunk.events.len(),
             };
             chunk.events.push(entry.event.clone());
-            chunk.bytes += weight as u64;
-            self.bytes += weight as u64;
+            // A payload that is not in memory takes its room in the spool all the same.
+            let stored = weight as u64 + entry.event.detached.as_ref().map_or(0, |it| it.size);
+            chunk.bytes += stored;
+            self.bytes += stored;
             if entry.event.barrier || chunk.bytes >= (self.scale / 32) as u64 {
                 filling.remove(&bucket);
             }

@@ -51,6 +51,8 @@ struct Run {
     replays: OnceCell<Vec<Replay>>,
     /// Whether the last term ended because it had events to spool, and another relay has that right.
     needs_spool: AtomicBool,
+    /// Whether a term has found the databases fit for use.
+    is_prepared: AtomicBool,
 }
 
 /// How a term without a fault ends.
@@ -80,6 +82,7 @@ pub(crate) async fn supervise(
         began: Instant::now(),
         replays: OnceCell::new(),
         needs_spool: AtomicBool::new(false),
+        is_prepared: AtomicBool::new(false),
     };
     let result = tokio::select! {
         result = run.terms() => result,

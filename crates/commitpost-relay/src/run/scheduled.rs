@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
 
@@ -36,8 +37,7 @@ impl Run {
         else {
             return std::future::pending().await;
         };
-        // The first term checks the database.
-        while !self.watch.has_started() {
+        while !self.is_prepared.load(Relaxed) {
             sleep(INTERVAL / 10).await;
         }
         let (mut mover, mut throttle) = (Mover::default(), LogThrottle::default());

@@ -30,6 +30,7 @@ impl Run {
     pub(super) async fn term(&self) -> Result<End, Fault> {
         let claim = async {
             prepare(&self.pipeline).await?;
+            self.is_prepared.store(true, Relaxed);
             Box::pin(self.move_scheduled_for_drain()).await?;
             self.due_replays().await?;
             self.member.claim(&self.note()).await

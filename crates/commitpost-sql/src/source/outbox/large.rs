@@ -23,7 +23,7 @@ const SLICE_DEADLINE: Duration = Duration::from_mins(5);
 pub(crate) struct LargePayloads {
     database: Database,
     payloads: Vec<PayloadColumn>,
-    /// Takes a list with a row's id, a place counted from 1, and a length.
+    /// Takes a list with a row's id, a place counted from 1, a length, and the whole size.
     slice: Arc<str>,
 }
 
@@ -115,6 +115,7 @@ impl LargePayloads {
             database: self.database.clone(),
             slice: self.slice.clone(),
             id,
+            size,
         };
         let mut event = make(values);
         if may_be_json {
@@ -129,6 +130,7 @@ struct RowPayload {
     database: Database,
     slice: Arc<str>,
     id: Value,
+    size: i64,
 }
 
 #[async_trait]
@@ -137,7 +139,7 @@ impl PayloadReader for RowPayload {
         let work = |mut conn: Conn| async move {
             conn.deadline = SLICE_DEADLINE;
             let ids = conn.dialect().list([self.id.clone()]);
-            let place = params![ids, offset as i64 + 1, length as i64];
+            let place = params![ids, offset as i64 + 1, length as i64, self.size];
             conn.query(&self.slice, &place).await
         };
         let row = self.database.with(work).await?.pop();

@@ -26,7 +26,7 @@ CAST({value} AS BLOB);
 id {in $1};
 
 -- name: slice
-SELECT substr({bytes}, $2, $3) FROM {table} WHERE {row};
+SELECT substr({bytes}, $2, $3) FROM {table} WHERE {row} AND octet_length({bytes}) = $4;
 
 -- name: slice postgres
-SELECT substr({bytes}, $2::int, $3::int) FROM {table} WHERE {row};
+SELECT substr({bytes}, $2::int, $3::int) FROM {table} WHERE {row} AND octet_length({bytes}) = $4::int;
