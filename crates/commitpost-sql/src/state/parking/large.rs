@@ -14,13 +14,13 @@ use commitpost::{
 };
 use commitpost_core::{
     Detached, Event, Fault, Fingerprint, Key,
-    engine::{Exchange, Page, PageEnd, Park},
+    engine::{Exchange, Page, PageEnd, Park, SpoolPage},
     largest_read,
 };
 
 use super::{
     Parking,
-    owner::{hex, unhex},
+    handle::{hex, unhex},
     spool,
 };
 use crate::db::Conn;
@@ -170,6 +170,25 @@ impl Parking {
             {
                 let text = "the parts of a large event were deleted while it was being stored";
                 return Err(Error::new(ErrorKind::Contention, text));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives spooled events their payloads, where `max_event_size` allows. A chunk's size counts those.
+    pub(super) async fn attach_spooled(
+        &self,
+        conn: &mut Conn,
+        pages: &mut [SpoolPage],
+    ) -> Result<(), Error> {
+        for chunk in pages.iter_mut().flat_map(|page| &mut page.chunks) {
+            for (index, event) in chunk.events.iter_mut().enumerate() {
+                if !chunk.done.has(index)
+                    && let Some(whole) =
+                        whole(conn, &self.scope, event, self.max_event_size).await?
+                {
+                    *event = Arc::new(whole);
+                }
             }
         }
         Ok(())

@@ -13,8 +13,9 @@ use commitpost_core::{BUCKETS, Event, Fingerprint};
 use jiff::Timestamp;
 
 use super::{
-    Features, large,
-    owner::hex,
+    Features,
+    handle::hex,
+    large,
     spool::{self, Filter},
 };
 use crate::state::lease::bucket_of;

@@ -7,6 +7,7 @@
 //! in order and deletes only what it delivered, so together they make duplicates and nothing worse.
 
 mod features;
+mod handle;
 mod large;
 pub mod letters;
 pub mod lookup;
@@ -14,4 +15,5 @@ mod owner;
 pub mod spool;
 
 pub use features::Features;
-pub use owner::{Loaded, Parking};
+pub use handle::Parking;
+pub use owner::Loaded;

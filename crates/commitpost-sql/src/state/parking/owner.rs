@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, MutexGuard},
     time::Duration,
 };
 
@@ -11,13 +11,16 @@ use commitpost::{
     sql::{Error, ErrorKind, Executor, Statements, Value},
 };
 use commitpost_core::{
-    BUCKETS, Fault, Fingerprint, Key, Lease,
+    Fault, Fingerprint, Key,
     engine::{Answer, Exchange, Letter, Page, PageEnd, Park, Released, RowId, StoredSpool},
 };
 
-use super::{Features, large, spool};
+use super::{
+    handle::{Parking, hex, unhex},
+    large, spool,
+};
 use crate::{
-    db::{Conn, Database},
+    db::Conn,
     state::lease::{begin_fenced, unwritten},
 };
 
@@ -29,19 +32,6 @@ const PAGE_ROWS: usize = 1000;
 /// What one exchange may read back, counting each event's overhead in memory.
 const EXCHANGE_BYTES: i64 = 2 << 20;
 const EVENT_OVERHEAD: i64 = 256;
-
-pub struct Parking {
-    pub database: Database,
-    pub scope: String,
-    /// The names of the pipeline's sinks, in the engine's order.
-    pub sinks: Vec<String>,
-    pub lease: Option<Lease>,
-    pub features: Features,
-    /// A larger event is not read back.
-    pub max_event_size: u64,
-    /// The dead letters that this term has read back to send again, and has no answer for.
-    pub retrying: Mutex<BTreeSet<i64>>,
-}
 
 /// What a term must know before it sends anything.
 #[derive(Default)]
@@ -171,6 +161,7 @@ impl Parking {
                 spooled: self.read_spool(&mut conn, &exchange.spool.reads).await?,
                 ..Answer::default()
             };
+            self.attach_spooled(&mut conn, &mut answer.spooled).await?;
             let mut budget = EXCHANGE_BYTES;
             for &(sink, key) in &exchange.loads {
                 let mut page = Page {
@@ -401,22 +392,6 @@ impl Parking {
         }
         self.attach_large(conn, page, budget).await
     }
-
-    pub(super) fn scope_and_buckets(&self, lease: Option<&Lease>) -> [Value; 2] {
-        let buckets = lease.map_or_else(|| (0..BUCKETS).collect(), |lease| lease.buckets.clone());
-        params![&self.scope, self.database.dialect().list(buckets)]
-    }
-
-    pub(super) fn sink(&self, name: &str) -> Result<usize, Error> {
-        self.sinks.iter().position(|sink| sink == name).ok_or_else(|| {
-            let text = format!(
-                "events are parked for the sink {name:?}, which is no longer in the config. Give \
-                 name = {name:?} to the sink that replaces it, or forget them with \
-                 `commitpost drop PIPELINE --sink {name}`"
-            );
-            Error::new(ErrorKind::Statement, text)
-        })
-    }
 }
 
 fn state(letter: Option<&Letter>) -> &'static str {
@@ -466,13 +441,4 @@ async fn lacking_characters(conn: &mut Conn, exchange: &Exchange) -> Result<BTre
         }
     }
     Ok(lacking)
-}
-
-pub(super) fn hex(hash: u128) -> String {
-    format!("{hash:032x}")
-}
-
-pub(super) fn unhex(text: &str) -> Result<u128, Error> {
-    u128::from_str_radix(text, 16)
-        .map_err(|_| Error::new(ErrorKind::Data, "a parked event's hash is damaged"))
 }

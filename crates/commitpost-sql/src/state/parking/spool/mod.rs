@@ -28,8 +28,8 @@ pub use inspect::{SpooledKey, is_in_use, keys};
 use tokio::task::spawn_blocking;
 
 use super::{
-    Features, Parking, large,
-    owner::{hex, unhex},
+    Features, Parking,
+    handle::{hex, unhex},
 };
 use crate::{
     db::Conn,
@@ -240,14 +240,6 @@ impl Parking {
         for chunk in &mut chunks {
             let events = events.remove(&chunk.id.0);
             chunk.events = events.ok_or_else(|| damaged(sink, chunk.id.0))?;
-            for (index, event) in chunk.events.iter_mut().enumerate() {
-                if !chunk.done.has(index)
-                    && let Some(whole) =
-                        large::whole(conn, &self.scope, event, self.max_event_size).await?
-                {
-                    *event = Arc::new(whole);
-                }
-            }
         }
         Ok(SpoolPage {
             sink: read.sink,
