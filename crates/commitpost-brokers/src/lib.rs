@@ -15,6 +15,8 @@ mod nats;
 mod rabbitmq;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(any(feature = "kafka", feature = "nats"))]
+mod runs;
 #[cfg(feature = "webhook")]
 mod webhook;
 

@@ -22,7 +22,7 @@ pub enum Outcome {
     Rejected(String),
     /// Could be either. It counts as a rejection only while the sink takes other events.
     Unclear(String),
-    /// Left out because another event in the batch failed.
+    /// Left out, because another event in the batch failed or its key has had its turn.
     NotTried,
 }
 
@@ -61,6 +61,7 @@ impl Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     /// A batch may hold many events of a key: one never takes effect unless those before it did.
+    /// The sink may leave all but the first untried.
     Prefix,
     /// No such promise, so a key has one event in flight.
     OnePerKey,

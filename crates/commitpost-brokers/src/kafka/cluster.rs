@@ -8,10 +8,13 @@ use std::{
 use commitpost_core::Fault;
 use rdkafka::{
     ClientConfig, ClientContext, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
+    admin::{
+        AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult,
+    },
     client::Client,
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+    metadata::MetadataTopic,
 };
 use tokio::sync::oneshot;
 
@@ -122,28 +125,52 @@ impl Cluster {
         partitions: Option<i32>,
         trial: bool,
     ) -> Result<(), String> {
-        let new = NewTopic::new(topic, partitions.unwrap_or(-1), TopicReplication::Fixed(-1));
+        let mut refused = self.create_all(&[topic], partitions, trial).await;
+        refused.remove(topic).map_or(Ok(()), Err)
+    }
+
+    /// [`Cluster::create`] for many topics in one request. Returns those that failed, and why.
+    pub async fn create_all(
+        &self,
+        topics: &[&str],
+        partitions: Option<i32>,
+        trial: bool,
+    ) -> HashMap<String, String> {
+        let (partitions, copies) = (partitions.unwrap_or(-1), || TopicReplication::Fixed(-1));
+        let new = Vec::from_iter(
+            topics
+                .iter()
+                .map(|name| NewTopic::new(name, partitions, copies())),
+        );
         let made = match self.admin() {
             Ok(admin) => {
                 let options = options().validate_only(trial);
-                let made = admin.create_topics([&new], &options).await;
+                let made = admin.create_topics(&new, &options).await;
                 discard(admin);
                 made
             }
             Err(error) => Err(error),
         };
-        let cause = match made.map(|mut results| results.pop()) {
-            Ok(Some(Ok(_))) if trial => return Ok(()),
-            Ok(Some(Ok(_))) => {
-                tracing::info!("created the Kafka topic {topic:?}");
-                return Ok(());
-            }
-            Ok(None | Some(Err((_, Code::TopicAlreadyExists)))) => return Ok(()),
-            Ok(Some(Err((_, Code::TopicAuthorizationFailed)))) => lacks("Create", "topic", topic),
-            Ok(Some(Err((_, code)))) => code.to_string(),
-            Err(error) => error.to_string(),
+        let failure = |topic: &str, cause: String| {
+            let text = format!("topic {topic:?} could not be created: {cause}");
+            (topic.to_owned(), text)
         };
-        Err(format!("topic {topic:?} could not be created: {cause}"))
+        let judge = |result: TopicResult| match result {
+            Ok(_) if trial => None,
+            Ok(topic) => {
+                tracing::info!("created the Kafka topic {topic:?}");
+                None
+            }
+            Err((_, Code::TopicAlreadyExists)) => None,
+            Err((topic, Code::TopicAuthorizationFailed)) => {
+                Some(failure(&topic, lacks("Create", "topic", &topic)))
+            }
+            Err((topic, code)) => Some(failure(&topic, code.to_string())),
+        };
+        match made {
+            Ok(results) => results.into_iter().filter_map(judge).collect(),
+            Err(error) => (topics.iter().map(|topic| failure(topic, error.to_string()))).collect(),
+        }
     }
 
     /// Deletes a consumer group, and returns whether it existed.
@@ -228,11 +255,13 @@ pub fn shape<C: ClientContext>(
     topic: &str,
 ) -> KafkaResult<Result<TopicLayout, Code>> {
     let metadata = client.fetch_metadata(Some(topic), PATIENCE)?;
-    let Some(topic) = metadata.topics().first() else {
-        return Ok(Err(Code::UnknownTopicOrPartition));
-    };
+    let topic = metadata.topics().first();
+    Ok(topic.map_or(Err(Code::UnknownTopicOrPartition), layout))
+}
+
+pub fn layout(topic: &MetadataTopic) -> Result<TopicLayout, Code> {
     let each = || topic.partitions().iter();
-    Ok(match topic.error() {
+    match topic.error() {
         Some(error) => Err(error.into()),
         None if topic.partitions().is_empty() => Err(Code::LeaderNotAvailable),
         None => Ok(TopicLayout {
@@ -240,7 +269,7 @@ pub fn shape<C: ClientContext>(
             replicas: each().map(|one| one.replicas().len()).min().unwrap_or(0),
             in_sync: each().map(|one| one.isr().len()).min().unwrap_or(0),
         }),
-    })
+    }
 }
 
 /// The offset range of each partition, in the order of `list`.

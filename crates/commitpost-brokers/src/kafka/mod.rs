@@ -8,9 +8,11 @@ mod member;
 mod producer;
 mod repartition;
 mod rights;
+mod rounds;
 mod routing;
 mod sink;
 mod source;
+mod topics;
 
 use std::sync::Arc;
 

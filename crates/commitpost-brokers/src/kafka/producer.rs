@@ -1,7 +1,11 @@
 //! Hands records to librdkafka in order, and collects the broker's answer to each.
 
 use std::{
-    sync::{Arc, Mutex},
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -9,23 +13,30 @@ use commitpost_core::{Fault, Message};
 use rdkafka::{
     ClientConfig, ClientContext,
     config::RDKafkaLogLevel,
-    error::{KafkaError, RDKafkaErrorCode as Code},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     message::{Header, OwnedHeaders},
     producer::{
         BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig,
     },
 };
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
 use super::{
     client::{LastError, unusable},
-    cluster::{CAUSE_DELAY, TopicLayout, aside, shape},
+    cluster::{CAUSE_DELAY, PATIENCE, TopicLayout, aside, layout, shape},
 };
 use crate::link::locked;
 
 pub type SendResult = Result<(), Code>;
 
-pub struct Producer(Arc<BaseProducer<ProducerCallbacks>>);
+/// How often a call that waits looks whether the client has given up.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+pub struct Producer {
+    client: Arc<BaseProducer<ProducerCallbacks>>,
+    /// For a gapless producer, how long a call waits for its answers.
+    patience: Option<Duration>,
+}
 
 struct ProducerCallbacks(LastError);
 
@@ -33,12 +44,14 @@ struct ProducerCallbacks(LastError);
 struct PendingResults {
     all: Mutex<(Vec<SendResult>, usize)>,
     complete: Notify,
+    has_failed: AtomicBool,
 }
 
 impl PendingResults {
     fn set(&self, index: usize, answer: SendResult) {
         let (answers, outstanding) = &mut *locked(&self.all);
         answers[index] = answer;
+        self.has_failed.fetch_or(answer.is_err(), Relaxed);
         *outstanding -= 1;
         if *outstanding == 0 {
             self.complete.notify_one();
@@ -57,22 +70,69 @@ impl Producer {
                 polled.poll(Duration::from_secs(1));
             }
         });
-        Ok(Self(client))
+        Ok(Self {
+            client,
+            patience: None,
+        })
+    }
+
+    /// A producer that sends nothing after a record that failed. The client would give up on a late
+    /// record and go on with the next, so the timeout is ours. It serves one call at a time, and
+    /// must be dropped after a call in which anything failed.
+    pub fn gapless(config: &ClientConfig) -> Result<Self, Fault> {
+        let patience = match config.get("message.timeout.ms").map(|ms| ms.trim().parse()) {
+            Some(Ok(ms @ 1..)) => Duration::from_millis(ms),
+            _ => Duration::MAX,
+        };
+        let mut config = config.clone();
+        config.set("enable.gapless.guarantee", "true");
+        config.set("message.timeout.ms", "0");
+        config.set("message.send.max.retries", i32::MAX.to_string());
+        let mut producer = Self::new(&config)?;
+        producer.patience = Some(patience);
+        Ok(producer)
+    }
+
+    /// A producer that sends one record a batch. The broker refuses a batch whole, so only this
+    /// finds the record at fault.
+    pub fn single(config: &ClientConfig) -> Result<Self, Fault> {
+        let mut config = config.clone();
+        // With idempotence, each refusal would make the client start a new sequence, which is slow.
+        config.set("enable.idempotence", "false");
+        config.set("enable.gapless.guarantee", "false");
+        Self::new(config.set("batch.num.messages", "1"))
     }
 
     pub fn watch(&self) -> &LastError {
-        &self.0.context().0
+        &self.client.context().0
     }
 
     /// Whether the client has had a fatal error.
     pub fn is_broken(&self) -> bool {
-        self.0.client().fatal_error().is_some()
+        self.client.client().fatal_error().is_some()
     }
 
     pub async fn shape(&self, topic: &str) -> Result<Result<TopicLayout, Code>, Fault> {
         let topic = topic.to_owned();
-        let found = aside(self.0.clone(), move |client| shape(client.client(), &topic));
-        match found.await {
+        self.ask(move |client| shape(client.client(), &topic)).await
+    }
+
+    /// The layout of every topic that exists and that this user may see.
+    pub async fn shapes(&self) -> Result<HashMap<String, TopicLayout>, Fault> {
+        self.ask(|client| {
+            let metadata = client.client().fetch_metadata(None, PATIENCE)?;
+            let topics = metadata.topics().iter();
+            let usable = topics.filter_map(|one| Some((one.name().to_owned(), layout(one).ok()?)));
+            Ok(usable.collect())
+        })
+        .await
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&BaseProducer<ProducerCallbacks>) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        match aside(self.client.clone(), |client| question(client)).await {
             Ok(answer) => Ok(answer),
             Err(error) => {
                 tokio::time::sleep(CAUSE_DELAY).await;
@@ -86,16 +146,44 @@ impl Producer {
         if messages.is_empty() {
             return Vec::new();
         }
+        let late = vec![Err(Code::MessageTimedOut); messages.len()];
         let answers = Arc::new(PendingResults {
-            all: Mutex::new((vec![Err(Code::Fail); messages.len()], messages.len())),
+            all: Mutex::new((late, messages.len())),
             complete: Notify::new(),
+            has_failed: AtomicBool::new(false),
         });
+        let all = async {
+            self.enqueue_all(messages, &answers).await;
+            while timeout(LOOK_EVERY, answers.complete.notified())
+                .await
+                .is_err()
+            {
+                if locked(&answers.all).1 == 0 {
+                    break;
+                }
+                // A broken client sends no more, but keeps what it meant to send again.
+                if self.is_broken() {
+                    self.client
+                        .purge(PurgeConfig::default().queue().non_blocking());
+                }
+            }
+        };
+        timeout(self.patience.unwrap_or(Duration::MAX), all)
+            .await
+            .ok();
+        locked(&answers.all).0.clone()
+    }
+
+    async fn enqueue_all(&self, messages: &[&Message<'_>], answers: &Arc<PendingResults>) {
         for (index, message) in messages.iter().enumerate() {
             // A full queue is waited out in place: a retry at the back would change the order.
             let refused = loop {
-                let idle = self.0.in_flight_count() == 0;
+                if self.patience.is_some() && answers.has_failed.load(Relaxed) {
+                    break Err(Code::PurgeQueue);
+                }
+                let idle = self.client.in_flight_count() == 0;
                 match self.enqueue(message, Box::new((answers.clone(), index))) {
-                    Err(Code::QueueFull) if idle && self.0.in_flight_count() == 0 => {
+                    Err(Code::QueueFull) if idle && self.client.in_flight_count() == 0 => {
                         break Err(Code::MessageSizeTooLarge);
                     }
                     Err(Code::QueueFull) => tokio::time::sleep(Duration::from_millis(1)).await,
@@ -106,8 +194,6 @@ impl Producer {
                 answers.set(index, refused);
             }
         }
-        answers.complete.notified().await;
-        std::mem::take(&mut locked(&answers.all).0)
     }
 
     fn enqueue(
@@ -135,7 +221,7 @@ impl Producer {
             headers: Some(headers),
             delivery_opaque: slot,
         };
-        self.0.send(record).map_err(|(error, _)| code(&error))
+        self.client.send(record).map_err(|(error, _)| code(&error))
     }
 }
 
@@ -144,7 +230,7 @@ impl Drop for Producer {
     /// after its own.
     fn drop(&mut self) {
         let queued = PurgeConfig::default().queue().inflight();
-        self.0.purge(queued.non_blocking());
+        self.client.purge(queued.non_blocking());
     }
 }
 

@@ -9,8 +9,9 @@
 //!
 //! 1. A write that counts was acknowledged before the pause was stored, so it lies below the end
 //!    offsets, and the groups have consumed it before the next epoch opens.
-//! 2. A key's next event is handed to a sink only after the last one counted, and the first read
-//!    comes later still. So it goes to the same partition behind that event, or to a later epoch.
+//! 2. A key's events in one write go out in order, under one routing. Its next write begins only
+//!    after the last one counted, and the first read comes later still. So each event goes to the
+//!    same partition behind its predecessor, or to a later epoch.
 //! 3. By 1 and 2, every copy of an event, even a frozen writer's, is consumed after its
 //!    predecessor. A write that did not count is at worst an early or late duplicate.
 

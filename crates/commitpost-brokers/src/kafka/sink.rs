@@ -1,11 +1,9 @@
-//! Publishes events. `routing` chooses their partitions and says when a write counts.
-//!
-//! An idempotent producer can still give up on one record and store the next, so a key has one
-//! event in flight, and an event's second record waits for its first.
+//! Publishes events. `routing` chooses their partitions and says when a write counts, and `rounds`
+//! says which records may be in flight together.
 
 use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
+    collections::{BTreeSet, HashMap},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -15,22 +13,22 @@ use commitpost_core::{
     Moves, Order, Outcome, Repartition, Report, Settings, Sink, Visitor,
 };
 use commitpost_formats::{Binding, Encoder};
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{
-    NAMING, TOPICS_REMEMBERED,
+    NAMING,
     client::{ClientRole, Connection, trouble},
     cluster::Cluster,
     inspect,
-    producer::{Producer, SendResult},
+    producer::Producer,
     repartition, rights,
+    rounds::{Acquainted, Pick, Rounds},
     routing::{Histories, KeyRouting, Routing, partition},
+    topics::{AT_ONCE, Size, Topics},
 };
 use crate::link::{Link, locked};
-
-/// How long a topic's partition count is cached.
-const FRESH: Duration = Duration::from_secs(5);
 
 pub struct KafkaSink {
     connection: Connection,
@@ -39,18 +37,14 @@ pub struct KafkaSink {
     /// Absent when keys follow the topic's own count.
     routing: Option<Routing>,
     null_tombstones: bool,
-    producer: Link<Producer>,
-    /// Sends one record a batch. The broker refuses a batch whole, so only this finds the culprit.
+    /// Gapless producers. Each call has one to itself, so that a failure ends no other call's.
+    idle: Mutex<Vec<(Producer, Acquainted)>>,
+    /// Takes over a call in which something failed.
     single: Link<Producer>,
-    topics: Mutex<HashMap<String, CachedTopic>>,
+    topics: Topics,
 }
 
-#[derive(Clone, Copy)]
-struct CachedTopic {
-    at: Instant,
-    /// `None` while the topic cannot be used.
-    partitions: Option<i32>,
-}
+type Plans = HashMap<String, Result<SendPlan, Outcome>>;
 
 /// Where one call sends a topic's records.
 #[derive(Clone, Copy)]
@@ -71,33 +65,25 @@ impl KafkaSink {
             encoder: Encoder::new(settings, Binding::Bytes, NAMING)?,
             routing: pinned.then(|| Routing::new(context)),
             null_tombstones: settings.flag("null_tombstones")?.unwrap_or(false),
-            producer: Link::default(),
+            idle: Mutex::default(),
             single: Link::default(),
-            topics: Mutex::default(),
+            topics: Topics::default(),
         })
     }
 
-    async fn attempt(&self, batch: Vec<Encoded<'_>>) -> Result<Vec<Outcome>, Fault> {
-        let connect = async || Producer::new(&self.connection.config);
-        let producer = self.producer.get(connect).await?;
-        let before = self.histories().await?;
-        let mut plans = HashMap::new();
-        let mut outcomes = vec![Outcome::Durable; batch.len()];
-        let mut encoded = Vec::with_capacity(batch.len());
-        for (
-            Encoded {
-                event,
-                mut messages,
-            },
-            outcome,
-        ) in batch.into_iter().zip(&mut outcomes)
-        {
-            for message in &mut messages {
-                if !plans.contains_key(&message.topic) {
-                    let plan = self.plan(&producer, &before, &message.topic).await;
-                    let plan = plan.inspect_err(|_| self.forget(&producer))?;
-                    plans.insert(message.topic.clone(), plan);
-                }
+    async fn attempt(&self, mut batch: Vec<Encoded<'_>>) -> Result<Vec<Outcome>, Fault> {
+        let idle = locked(&self.idle).pop();
+        let (producer, mut known) = match idle.filter(|(producer, _)| !producer.is_broken()) {
+            Some(idle) => idle,
+            None => (
+                Producer::gapless(&self.connection.config)?,
+                Acquainted::default(),
+            ),
+        };
+        let plans = self.plans(&producer, &batch).await?;
+        let mut outcomes = vec![Outcome::NotTried; batch.len()];
+        for (Encoded { event, messages }, outcome) in batch.iter_mut().zip(&mut outcomes) {
+            for message in &mut *messages {
                 if let Err(refusal) = address(message, &plans[&message.topic]) {
                     *outcome = refusal;
                 }
@@ -108,21 +94,16 @@ impl KafkaSink {
             {
                 (only.body, only.content_type) = (None, None);
             }
-            encoded.push(messages);
         }
 
-        for round in 0..encoded.iter().map(Vec::len).max().unwrap_or(0) {
-            let open = outcomes.iter_mut().zip(&encoded);
-            let open = open.filter(|(outcome, _)| **outcome == Outcome::Durable);
-            let open = open.filter_map(|(outcome, all)| Some((outcome, all.get(round)?)));
-            let (slots, messages): (Vec<_>, Vec<_>) = open.unzip();
-            let answers = self.publish(&producer, &messages).await?;
-            for ((slot, message), answer) in slots.into_iter().zip(messages).zip(answers) {
-                if let Err(code) = answer {
-                    *slot = self.judge(&producer, message, code);
-                }
-            }
+        let mut rounds = Rounds::new(&batch, outcomes);
+        if self.send_in_runs(&producer, &mut known, &mut rounds).await {
+            locked(&self.idle).push((producer, known));
+        } else {
+            drop(producer);
+            self.send_singly(&mut rounds).await?;
         }
+        let mut outcomes = rounds.outcomes;
 
         if let Some(routing) = &self.routing {
             let after = routing.read().await?;
@@ -130,7 +111,7 @@ impl KafkaSink {
                 let Ok(plan) = plan else { continue };
                 let route = routing.route(&after, topic, plan.actual).await?;
                 if !matches!(route, KeyRouting::Open { epoch, .. } if epoch == plan.epoch) {
-                    for (outcome, messages) in outcomes.iter_mut().zip(&encoded) {
+                    for (outcome, Encoded { messages, .. }) in outcomes.iter_mut().zip(&batch) {
                         if messages.iter().any(|message| message.topic == *topic) {
                             *outcome = paused(topic);
                         }
@@ -141,31 +122,108 @@ impl KafkaSink {
         Ok(outcomes)
     }
 
-    async fn histories(&self) -> Result<Histories, Fault> {
-        match &self.routing {
-            Some(routing) => routing.read().await,
-            None => Ok(Histories(HashMap::new())),
+    /// Returns whether nothing failed.
+    async fn send_in_runs(
+        &self,
+        producer: &Producer,
+        known: &mut Acquainted,
+        rounds: &mut Rounds<'_>,
+    ) -> bool {
+        let mut is_first = true;
+        loop {
+            known.forget_the_past();
+            let ((round, introduces), sent_at) = (rounds.next_in_runs(known), Instant::now());
+            let answers = producer.publish(&records(&round)).await;
+            let mut late = Vec::new();
+            for (pick, answer) in round.iter().zip(&answers) {
+                match answer {
+                    Ok(()) => rounds.acknowledge(pick),
+                    Err(Code::MessageTimedOut) => late.push(pick),
+                    Err(_) => {}
+                }
+            }
+            if !late.is_empty() {
+                (late.iter()).for_each(|pick| self.topics.doubt(&pick.message.topic));
+                let cause = producer.watch().explain(&Code::MessageTimedOut);
+                rounds.give_up(&late, &Outcome::unavailable(cause));
+            }
+            if answers.iter().any(Result::is_err) {
+                return false;
+            }
+            known.note(&round, sent_at);
+            // What is left comes back in a later batch, and does not keep this one's keys waiting.
+            if !((is_first && introduces) || rounds.is_unfinished()) {
+                return true;
+            }
+            is_first = false;
         }
     }
 
-    /// Decides where a topic's records go. The inner error is the outcome for all of that topic's
+    /// Gives each key's next record an answer that is its own.
+    async fn send_singly(&self, rounds: &mut Rounds<'_>) -> Result<(), Fault> {
+        loop {
+            let round = rounds.next_of_each_key();
+            if round.is_empty() {
+                return Ok(());
+            }
+            let connect = async || Producer::single(&self.connection.config);
+            let single = self.single.get(connect).await?;
+            for (pick, answer) in round.iter().zip(single.publish(&records(&round)).await) {
+                match answer {
+                    Ok(()) => rounds.acknowledge(pick),
+                    Err(code) => {
+                        if code == Code::MessageTimedOut {
+                            self.single.discard(&single);
+                        }
+                        rounds.outcomes[pick.event] = self.judge(&single, pick.message, code);
+                    }
+                }
+            }
+            if !rounds.is_unfinished() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Decides where each topic's records go. An inner error is the outcome for all of that topic's
     /// events.
+    async fn plans(&self, producer: &Producer, batch: &[Encoded<'_>]) -> Result<Plans, Fault> {
+        let seen = &match &self.routing {
+            Some(routing) => routing.read().await?,
+            None => Histories(HashMap::new()),
+        };
+        let mut topics = BTreeSet::new();
+        for message in batch.iter().flat_map(|encoded| &encoded.messages) {
+            topics.insert(message.topic.as_str());
+        }
+        let least = |topic: &str| seen.0.get(topic).map(|(moved, _)| moved.current.partitions);
+        let wanted = Vec::from_iter(topics.into_iter().map(|topic| (topic, least(topic))));
+        let brokers = (&self.connection, &self.cluster);
+        let sizes = self.topics.sizes(wanted, brokers, producer).await?;
+        let mut plans = Plans::new();
+        for some in Vec::from_iter(sizes).chunks(AT_ONCE) {
+            let each = some
+                .iter()
+                .map(|(topic, size)| self.plan(seen, topic, size));
+            let planned = try_join_all(Vec::from_iter(each)).await?;
+            plans.extend(
+                some.iter()
+                    .map(|(topic, _)| (*topic).to_owned())
+                    .zip(planned),
+            );
+        }
+        Ok(plans)
+    }
+
     async fn plan(
         &self,
-        producer: &Producer,
         seen: &Histories,
         topic: &str,
+        size: &Result<Size, Outcome>,
     ) -> Result<Result<SendPlan, Outcome>, Fault> {
-        let known = locked(&self.topics).get(topic).copied();
-        let fresh = known.filter(|known| known.at.elapsed() < FRESH);
-        let least = seen.0.get(topic).map(|(moved, _)| moved.current.partitions);
-        let fresh = fresh.and_then(|fresh| fresh.partitions);
-        let actual = match fresh.filter(|&count| Some(count) >= least) {
-            Some(actual) => actual,
-            None => match self.look_up(producer, topic, known).await? {
-                Ok(actual) => actual,
-                Err(outcome) => return Ok(Err(outcome)),
-            },
+        let (actual, has_changed) = match size {
+            Ok(size) => (size.partitions, size.has_changed),
+            Err(outcome) => return Ok(Err(outcome.clone())),
         };
         let (epoch, partitions) = match &self.routing {
             None => (0, actual),
@@ -178,7 +236,7 @@ impl KafkaSink {
             let reason = inspect::mismatch(topic, partitions, actual);
             return Ok(Err(Outcome::unavailable(reason)));
         }
-        if partitions < actual && known.and_then(|known| known.partitions) != Some(actual) {
+        if partitions < actual && has_changed {
             tracing::warn!("{}", inspect::mismatch(topic, partitions, actual));
         }
         Ok(Ok(SendPlan {
@@ -188,73 +246,7 @@ impl KafkaSink {
         }))
     }
 
-    async fn look_up(
-        &self,
-        producer: &Producer,
-        topic: &str,
-        known: Option<CachedTopic>,
-    ) -> Result<Result<i32, Outcome>, Fault> {
-        let mut found = producer.shape(topic).await?;
-        // A topic that we or the broker just made takes a moment to appear.
-        let mut expected = known.is_none();
-        if found.is_err_and(|code| code == Code::UnknownTopicOrPartition) && self.connection.create
-        {
-            let code = Code::UnknownTopicOrPartition;
-            if let Err(reason) = self.connection.make(&self.cluster, topic, code).await {
-                return Ok(Err(Outcome::unavailable(reason)));
-            }
-            expected = true;
-        }
-        for _ in 0..if expected { 10 } else { 0 } {
-            let (Err(Code::UnknownTopicOrPartition) | Err(Code::LeaderNotAvailable)) = found else {
-                break;
-            };
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            found = producer.shape(topic).await?;
-        }
-        let mut topics = locked(&self.topics);
-        if topics.len() >= TOPICS_REMEMBERED {
-            topics.clear();
-        }
-        let seen = CachedTopic {
-            at: Instant::now(),
-            partitions: found.ok().map(|shape| shape.partitions),
-        };
-        topics.insert(topic.to_owned(), seen);
-        Ok(match found {
-            Ok(shape) => Ok(shape.partitions),
-            Err(code @ Code::InvalidTopic) => Err(Outcome::Rejected(trouble(topic, code))),
-            Err(code) => Err(Outcome::unavailable(trouble(topic, code))),
-        })
-    }
-
-    async fn publish(
-        &self,
-        producer: &Producer,
-        messages: &[&Message<'_>],
-    ) -> Result<Vec<SendResult>, Fault> {
-        let mut answers = producer.publish(messages).await;
-        let suspects = answers.iter_mut().zip(messages.iter().copied());
-        let suspects = suspects
-            .filter(|(answer, message)| answer.is_err_and(|code| is_refusal(code, message)));
-        let (slots, suspects): (Vec<_>, Vec<_>) = suspects.unzip();
-        if !suspects.is_empty() {
-            let connect = async || {
-                let mut config = self.connection.config.clone();
-                // With idempotence, each refusal would make the client start a new sequence, which
-                // is slow.
-                config.set("enable.idempotence", "false");
-                Producer::new(config.set("batch.num.messages", "1"))
-            };
-            let single = self.single.get(connect).await?;
-            for (slot, answer) in slots.into_iter().zip(single.publish(&suspects).await) {
-                *slot = answer;
-            }
-        }
-        Ok(answers)
-    }
-
-    fn judge(&self, producer: &Arc<Producer>, message: &Message<'_>, code: Code) -> Outcome {
+    fn judge(&self, producer: &Producer, message: &Message<'_>, code: Code) -> Outcome {
         let topic = &message.topic;
         if is_refusal(code, message) {
             let size = message.bytes().len();
@@ -275,13 +267,7 @@ impl KafkaSink {
                 _ => trouble(topic, code),
             });
         }
-        if producer.is_broken() || code == Code::MessageTimedOut {
-            self.forget(producer);
-        }
-        // The next attempt asks about the topic first, which names the cause of a time-out.
-        if let Some(seen) = locked(&self.topics).get_mut(topic) {
-            seen.partitions = None;
-        }
+        self.topics.doubt(topic);
         Outcome::unavailable(match code {
             Code::MessageTimedOut | Code::Fatal | Code::PurgeQueue | Code::PurgeInflight => {
                 producer.watch().explain(&code)
@@ -314,11 +300,10 @@ impl KafkaSink {
         findings.extend(rights::to_write(&connection.config, &existing, &possible).await?);
         Ok(findings)
     }
+}
 
-    fn forget(&self, producer: &Arc<Producer>) {
-        self.producer.discard(producer);
-        self.single.reset();
-    }
+fn records<'a>(round: &[Pick<'a>]) -> Vec<&'a Message<'a>> {
+    round.iter().map(|pick| pick.message).collect()
 }
 
 /// Fills in the partition. A record without a key goes wherever the client likes.
@@ -366,7 +351,7 @@ fn paused(topic: &str) -> Outcome {
 impl Sink for KafkaSink {
     fn limits(&self) -> Limits {
         Limits {
-            order: Order::OnePerKey,
+            order: Order::Prefix,
             batch: 2048,
             concurrency: 4,
             deadline: Some(Duration::from_secs(30)),
@@ -384,7 +369,7 @@ impl Sink for KafkaSink {
     }
 
     fn reset(&self) {
-        self.producer.reset();
+        locked(&self.idle).clear();
         self.single.reset();
     }
 

@@ -66,6 +66,7 @@ pub struct StreamConfig {
     pub consumer_limits: ConsumerLimits,
     pub no_ack: bool,
     pub sealed: bool,
+    pub allow_atomic: bool,
 }
 
 /// A stream that another one copies from.
@@ -289,6 +290,9 @@ impl Connection {
         let verb = format!("STREAM.CREATE.{name}");
         let mut config =
             json!({"name": name, "subjects": [filter], "storage": "file", "discard": "new"});
+        if self.has_atomic_batches() {
+            config["allow_atomic"] = true.into();
+        }
         let mut size = None;
         while let Err(refusal) = self.try_call::<Value>(&verb, config.clone()).await? {
             size = Some(match size {

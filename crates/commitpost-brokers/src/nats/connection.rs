@@ -122,6 +122,11 @@ impl NatsServer {
 }
 
 impl Connection {
+    /// Version 2.12.0 has them too, but refuses `Nats-Msg-Id` in them.
+    pub fn has_atomic_batches(&self) -> bool {
+        self.client.is_server_compatible(2, 12, 1)
+    }
+
     pub fn is_troubled(&self) -> bool {
         self.trouble.borrow().is_some()
     }

@@ -1,6 +1,7 @@
 //! NATS JetStream.
 
 mod api;
+mod atomic;
 mod connection;
 mod consumer;
 mod inspect;

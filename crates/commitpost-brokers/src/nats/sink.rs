@@ -1,5 +1,5 @@
 //! The JetStream sink. A stream can refuse one message and take the next, so a key has one event
-//! in flight.
+//! in flight, unless its events go in an atomic batch.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use commitpost_core::{
     Limits, Message, Order, Outcome, Report, Settings, Sink, Visitor, describe,
 };
 use commitpost_formats::{Binding, Encoder};
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
@@ -20,11 +20,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{
     SUBJECT,
     api::{ApiError, no_stream},
+    atomic::{AtomicStream, AtomicStreams, MOST_MESSAGES, Outgoing},
     connection::{Connection, NatsServer},
     inspect::Inspection,
     subjects::{has_wildcard, matches},
 };
-use crate::link::Link;
+use crate::{link::Link, runs::Runs};
 
 /// JetStream's codes for a message, and for headers, above a limit.
 const TOO_LARGE: [u32; 2] = [10054, 10097];
@@ -40,6 +41,7 @@ pub fn sink(url: &Endpoint, settings: &mut Settings, _: &Context) -> Result<Arc<
         pattern: encoder.topic.pattern(None),
         encoder,
         link: Link::default(),
+        atomic: AtomicStreams::default(),
     }))
 }
 
@@ -49,6 +51,14 @@ struct NatsSink {
     pattern: String,
     encoder: Encoder,
     link: Link<Connection>,
+    atomic: AtomicStreams,
+}
+
+/// The events of one atomic batch, by their numbers, and their messages.
+#[derive(Default)]
+struct Gathered {
+    events: Vec<usize>,
+    messages: Vec<Outgoing>,
 }
 
 enum PublishResult {
@@ -113,23 +123,32 @@ fn judge(subject: &str, reply: &[u8]) -> Outcome {
 }
 
 impl NatsSink {
+    /// An event's messages. The error is the reason to reject it.
+    fn outgoing(&self, encoded: &Encoded<'_>) -> Result<Vec<Outgoing>, String> {
+        let outgoing = |(message, index): (&Message, u64)| {
+            let subject = &message.topic;
+            let strays = |to: &&str| subject.starts_with(to) && !self.pattern.starts_with(to);
+            if let Some(start) = RESERVED.into_iter().find(strays) {
+                return Err(format!("subjects that start with {start} belong to NATS"));
+            }
+            Ok(Outgoing {
+                subject: subject.clone(),
+                headers: headers(message, message_id(&encoded.event, message, index))?,
+                body: Bytes::copy_from_slice(message.bytes()),
+            })
+        };
+        encoded.messages.iter().zip(0..).map(outgoing).collect()
+    }
+
     /// Publishes one event. The error is the reason to reject it.
     async fn publish(
         &self,
         connection: &Connection,
         encoded: &Encoded<'_>,
     ) -> Result<PublishResult, String> {
-        for (message, index) in encoded.messages.iter().zip(0..) {
-            let subject = &message.topic;
-            let strays = |to: &&str| subject.starts_with(to) && !self.pattern.starts_with(to);
-            if let Some(start) = RESERVED.into_iter().find(strays) {
-                return Err(format!("subjects that start with {start} belong to NATS"));
-            }
-            let headers = headers(message, message_id(&encoded.event, message, index))?;
-            let body = Bytes::copy_from_slice(message.bytes());
-            let reply = connection
-                .client
-                .request_with_headers(subject.clone(), headers, body);
+        for (message, sent) in encoded.messages.iter().zip(self.outgoing(encoded)?) {
+            let (subject, client) = (&message.topic, &connection.client);
+            let reply = client.request_with_headers(sent.subject, sent.headers, sent.body);
             let outcome = match reply.await {
                 Ok(reply) => judge(subject, &reply.payload),
                 Err(error) => match error.kind() {
@@ -156,14 +175,86 @@ impl NatsSink {
         Ok(PublishResult::Given(Outcome::Durable))
     }
 
-    /// Publishes the events that are not tried yet, and returns those that found no stream.
+    /// For each stream, the keys' runs that it stores, as far as they fit in one batch.
+    fn gather(
+        &self,
+        streams: &[AtomicStream],
+        (events, runs): (&[Encoded<'_>], &Runs),
+    ) -> Vec<Gathered> {
+        let mut batches = Vec::from_iter(streams.iter().map(|_| Gathered::default()));
+        let fits = |stream: &AtomicStream, index: usize| {
+            (events[index].messages.iter()).all(|message| stream.stores(&message.topic))
+        };
+        for first in runs.firsts() {
+            let home = |&at: &usize| fits(&streams[at], first) && !streams[at].is_resting();
+            let Some(at) = (0..streams.len()).find(home) else {
+                continue;
+            };
+            let batch = &mut batches[at];
+            for index in runs
+                .starting_at(first)
+                .take_while(|&i| fits(&streams[at], i))
+            {
+                match self.outgoing(&events[index]) {
+                    Ok(more) if batch.messages.len() + more.len() <= MOST_MESSAGES => {
+                        batch.events.push(index);
+                        batch.messages.extend(more);
+                    }
+                    Ok(_) | Err(_) => break,
+                }
+            }
+        }
+        batches
+    }
+
+    /// Stores what it can in atomic batches. It is not worth it unless some key has several events.
+    async fn publish_atomically(
+        &self,
+        connection: &Connection,
+        (events, runs): (&[Encoded<'_>], &Runs),
+        outcomes: &mut [Outcome],
+    ) -> Result<(), Fault> {
+        if runs.firsts().count() == events.len() || !connection.has_atomic_batches() {
+            return Ok(());
+        }
+        let changes = self.encoder.topic.pattern_of_changes();
+        let streams = self
+            .atomic
+            .get(&self.server, [&self.pattern, &changes])
+            .await;
+        let mut batches = Vec::new();
+        for (stream, batch) in streams.iter().zip(self.gather(&streams, (events, runs))) {
+            batches.push(async move {
+                let is_stored = stream.publish(connection, batch.messages).await;
+                is_stored.then_some(batch.events)
+            });
+        }
+        let stored = tokio::select! {
+            biased;
+            stored = join_all(batches) => stored,
+            fault = connection.failure() => {
+                // It may concern one subject, which must not hold up the others.
+                streams.iter().for_each(AtomicStream::rest);
+                return Err(fault);
+            }
+        };
+        for index in stored.into_iter().flatten().flatten() {
+            outcomes[index] = Outcome::Durable;
+        }
+        Ok(())
+    }
+
+    /// Publishes the first event of each key that is not tried yet, and returns those that found no
+    /// stream.
     async fn round(
         &self,
         connection: &Connection,
-        events: &[Encoded<'_>],
+        (events, runs): (&[Encoded<'_>], &Runs),
         outcomes: &mut [Outcome],
     ) -> Result<Vec<(usize, String)>, Fault> {
-        let open = (0..events.len()).filter(|&index| outcomes[index] == Outcome::NotTried);
+        let open = runs
+            .firsts()
+            .filter(|&index| outcomes[index] == Outcome::NotTried);
         let publish =
             |index: usize| async move { (index, self.publish(connection, &events[index]).await) };
         let mut answers: FuturesUnordered<_> = open.map(publish).collect();
@@ -190,7 +281,10 @@ impl NatsSink {
             self.link.discard(&connection);
             connection = self.link.get(|| self.server.connect()).await?;
         }
-        let mut homeless = self.round(&connection, events, outcomes).await?;
+        let batch = (events, &Runs::of(events));
+        self.publish_atomically(&connection, batch, outcomes)
+            .await?;
+        let mut homeless = self.round(&connection, batch, outcomes).await?;
         if self.create && !homeless.is_empty() {
             let filters = homeless
                 .iter()
@@ -198,7 +292,8 @@ impl NatsSink {
             for filter in filters.collect::<BTreeSet<_>>() {
                 connection.create_stream(&filter).await?;
             }
-            homeless = self.round(&connection, events, outcomes).await?;
+            self.atomic.forget().await;
+            homeless = self.round(&connection, batch, outcomes).await?;
         }
         for (index, subject) in homeless {
             let missing = no_stream(&subject);
@@ -254,7 +349,7 @@ impl NatsSink {
 impl Sink for NatsSink {
     fn limits(&self) -> Limits {
         Limits {
-            order: Order::OnePerKey,
+            order: Order::Prefix,
             batch: 512,
             concurrency: 4,
             deadline: Some(Duration::from_secs(10)),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use commitpost_core::{Event, Fault, Level, MemoryStore, Outcome, Read, Store, Term};
+use commitpost_core::{Event, Fault, Level, MemoryStore, Outcome, Read, Sink, Store, Term};
 use commitpost_testkit::{
     Certificates, Nats, PATIENCE, Proxy,
     async_nats::jetstream::{
@@ -26,7 +26,9 @@ struct Server(Nats, Proxy);
 impl Broker for Server {
     async fn start(topic: &str, _: Need) -> Self {
         let nats = Nats::new().await;
-        nats.create_stream("S", &[topic]).await;
+        // A server that has no atomic batches passes over the setting.
+        let stream = json!({"name": "S", "subjects": [topic], "allow_atomic": true});
+        nats.api("STREAM.CREATE.S", stream).await.unwrap();
         let proxy = Proxy::new(nats.port()).await;
         Self(nats, proxy)
     }
@@ -625,4 +627,28 @@ async fn a_token_and_a_list_of_hosts_are_read_from_the_url() {
     );
     let with_path = try_sink(&format!("{url}/orders"), json!({}));
     assert_says(with_path.err().unwrap(), &["no path"]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS 2.12: scripts/test-brokers runs it"]
+async fn a_busy_key_goes_in_one_atomic_batch_where_the_stream_allows_it() {
+    let nats = Nats::new().await;
+    nats.create_stream("PLAIN", &["plain"]).await;
+    let events = history(1, 1..=300);
+    let durable = async |sink: &dyn Sink, events: &[Arc<Event>]| {
+        let outcomes = sink.send(events).await.into_iter();
+        outcomes.filter(|it| *it == Outcome::Durable).count()
+    };
+    let plain = sink(&nats.url(), json!({"topic": "plain"}));
+    assert_eq!(durable(&*plain, &events).await, 1);
+
+    let made = sink(&nats.url(), json!({"topic": "made", "create": true}));
+    assert_eq!(durable(&*made, &events).await, 1);
+    assert_eq!(durable(&*made, &events[1..200]).await, 199);
+    // The stream refuses a batch with repeats, which are then dropped one by one.
+    assert_eq!(durable(&*made, &events[190..]).await, 1);
+    deliver(&*made, &events[191..]).await;
+    let stored = nats.messages("made").await;
+    let ids = stored.iter().map(|message| &message.headers["ce-id"]);
+    assert!(ids.eq(events.iter().map(|event| &event.id)));
 }

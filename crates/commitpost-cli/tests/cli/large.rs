@@ -116,7 +116,8 @@ async fn a_discarded_one_stays_discarded_under_a_higher_limit(db: Db) {
     project.drain().await;
 
     let outbox = db.table("outbox");
-    db.exec(&format!("UPDATE {outbox} SET delivered_at = NULL")).await;
+    db.exec(&format!("UPDATE {outbox} SET delivered_at = NULL"))
+        .await;
     project.configure(&config(&db.source(), HIGH));
     project.drain().await;
     assert!(each(&project.events(OUT), "data") == ["2", "2"]);

@@ -118,6 +118,7 @@ macro_rules! conformance {
         each_key_arrives_in_order: Calm); };
     (@networked_sink $broker:ty) => { conformance!(@tests $broker, sink,
         an_oversized_event_between_two_good_ones_is_rejected_alone: Calm,
+        nothing_of_a_busy_key_is_stored_past_a_refused_event: Calm,
         a_lost_acknowledgement_is_not_durable: NetworkFaults,
         a_black_holed_sink_recovers_after_a_reset: NetworkFaults,
         a_broker_killed_mid_batch_loses_nothing: Restart); };
@@ -133,7 +134,8 @@ macro_rules! conformance {
         a_frozen_reader_that_wakes_up_takes_nothing_away: NetworkFaults,
         a_black_holed_reader_ends_its_term: NetworkFaults,
         a_reader_continues_after_the_broker_is_killed: Restart); };
-    (@tests $broker:ty, $module:ident, $($test:ident: $need:ident),+) => { $(
+    (@tests $broker:ty, $module:ident, $($(#[$attribute:meta])? $test:ident: $need:ident),+) => { $(
+        $(#[$attribute])?
         #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
         async fn $test() {
             use $crate::conformance::{Need, Rig, $module};

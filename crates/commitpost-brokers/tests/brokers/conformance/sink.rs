@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use commitpost_core::{Event, Outcome, Sink, Version};
+use commitpost_core::{Event, Order, Outcome, Sink, Version};
 use commitpost_testkit::PATIENCE;
 use futures_util::future::join_all;
 use tokio::time::timeout;
@@ -55,7 +55,7 @@ async fn assert_no_verdict(sink: &dyn Sink, events: &[Arc<Event>]) {
     let outcomes = timeout(Duration::from_millis(700), sink.send(events)).await;
     for outcome in outcomes.unwrap_or_default() {
         assert!(
-            matches!(outcome, Outcome::Unavailable { .. }),
+            matches!(outcome, Outcome::Unavailable { .. } | Outcome::NotTried),
             "{outcome:?}"
         );
     }
@@ -106,15 +106,60 @@ pub async fn an_oversized_event_between_two_good_ones_is_rejected_alone<B: Netwo
     assert_stored_in_order(&rig, &good).await;
 }
 
+/// As many of one key's events as the sink may be given at once.
+fn run_of<'a>(sink: &dyn Sink, events: &'a [Arc<Event>]) -> &'a [Arc<Event>] {
+    match sink.limits().order {
+        Order::Prefix => events,
+        Order::OnePerKey => &events[..1],
+    }
+}
+
+/// A refusal of a connection's very first message is a case of its own.
+pub async fn nothing_of_a_busy_key_is_stored_past_a_refused_event<B: Networked>(rig: Rig<B>) {
+    let mut expected = Events::new();
+    for (is_new, refused) in [(true, 0), (true, 1), (true, 9), (false, 0), (false, 9)] {
+        let (sink, key) = (rig.sink(), format!("{is_new}{refused}"));
+        if !is_new {
+            expected.push(event(&key, 1, "{}"));
+            deliver(&*sink, &expected[expected.len() - 1..]).await;
+        }
+        let mut events = Events::from_iter((2..30).map(|version| event(&key, version, "{}")));
+        events[refused] = altered(&events[refused], |it| it.data = vec![b'1'; B::TOO_LARGE]);
+        let mut next = 0;
+        let until_refused = async {
+            loop {
+                let outcomes = sink.send(run_of(&*sink, &events[next..])).await;
+                let durable = outcomes.iter().take_while(|it| **it == Outcome::Durable);
+                let rest = &outcomes[durable.count()..];
+                assert!(!rest.contains(&Outcome::Durable), "{outcomes:?}");
+                next += outcomes.len() - rest.len();
+                if let Some(Outcome::Rejected(_)) = rest.first() {
+                    break;
+                }
+            }
+        };
+        timeout(PATIENCE, until_refused).await.unwrap();
+        assert_eq!(next, refused);
+        expected.extend_from_slice(&events[..refused]);
+    }
+    assert_stored_in_order(&rig, &expected).await;
+}
+
 pub async fn a_lost_acknowledgement_is_not_durable(rig: Rig<impl Networked>) {
     let (sink, events) = (rig.sink_at(&rig.broker.proxied_url()), history(5, 1..=3));
-    deliver(&*sink, &events[..5]).await;
-    rig.broker.proxy().drop_replies();
-    assert_no_verdict(&*sink, &events[5..10]).await;
-    rig.broker.proxy().cut();
-    rig.broker.proxy().heal();
-    deliver(&*sink, &events[5..]).await;
-    assert_stored_in_order(&rig, &events).await;
+    let busy = Events::from_iter((1..=200).map(|version| event("busy", version, "{}")));
+    for (before, unheard, after) in [
+        (&events[..5], &events[5..10], &events[5..]),
+        (&busy[..10], run_of(&*sink, &busy[10..100]), &busy[10..]),
+    ] {
+        deliver(&*sink, before).await;
+        rig.broker.proxy().drop_replies();
+        assert_no_verdict(&*sink, unheard).await;
+        rig.broker.proxy().cut();
+        rig.broker.proxy().heal();
+        deliver(&*sink, after).await;
+    }
+    assert_stored_in_order(&rig, &[events, busy].concat()).await;
 }
 
 pub async fn a_black_holed_sink_recovers_after_a_reset(rig: Rig<impl Networked>) {

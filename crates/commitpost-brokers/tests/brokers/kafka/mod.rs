@@ -1,5 +1,6 @@
 //! What is particular to Kafka. Tests on the shared broker name their topics after themselves.
 
+mod cluster;
 mod routing;
 mod sink;
 mod source;

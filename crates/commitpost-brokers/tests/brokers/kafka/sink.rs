@@ -210,8 +210,51 @@ async fn a_fatal_error_brings_a_new_producer() {
     deliver(&*sink, round(1, 1)).await;
     let fatal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
     mock.request_errors(RDKafkaApiKey::Produce, &[fatal]);
-    outage(&sink.send(&round(1, 2)).await);
-    assert_eq!(sink.send(&round(1, 2)).await, [Outcome::Durable]);
+    let run = Vec::from_iter((2..5).map(|version| event("0", version, "{}")));
+    let first_alone = [Outcome::Durable, Outcome::NotTried, Outcome::NotTried];
+    assert_eq!(sink.send(&run).await, first_alone);
+    assert_eq!(sink.send(&run[1..]).await, vec![Outcome::Durable; 2]);
+}
+
+#[tokio::test]
+async fn a_key_waits_where_its_events_change_topic_or_bear_old_times() {
+    let kafka = Kafka::shared().await;
+    for topic in ["turn.A", "turn.B"] {
+        kafka.create_topic(topic, 1, &[]).await;
+    }
+    let durable = async |options, types: &str| {
+        let sink = sink(&kafka.url(), options);
+        let mut events = Vec::from_iter((1..=6).map(|version| event("a", version, "{}")));
+        for (event, event_type) in events.iter_mut().zip(types.chars()) {
+            let event = Arc::make_mut(event);
+            (event.event_type, event.time) =
+                (event_type.into(), "2020-01-01T00:00:00Z".parse().ok());
+        }
+        deliver(&*sink, events[..1].to_vec()).await;
+        let outcomes = sink.send(&events[1..]).await.into_iter();
+        Vec::from_iter(outcomes.map(|outcome| outcome == Outcome::Durable))
+    };
+    let by_type = json!({"topic": "turn.{event_type}"});
+    assert_eq!(
+        durable(by_type, "AAABAA").await,
+        [true, true, false, false, false]
+    );
+    let timed = json!({"timestamp_column": "created_at"});
+    let timed = json!({"topic": "turn.A", "format": "debezium", "debezium": timed});
+    assert_eq!(
+        durable(timed, "AAAAAA").await,
+        [true, false, false, false, false]
+    );
+}
+
+#[tokio::test]
+async fn many_topics_are_created_for_one_batch() {
+    let kafka = Kafka::shared().await;
+    let options = json!({"topic": "many.{aggregate_id}", "create": true, "partitions": 1});
+    deliver(&*sink(&kafka.url(), options), round(40, 1)).await;
+    for topic in ["many.0", "many.39"] {
+        assert_eq!(kafka.count(topic).await, 1);
+    }
 }
 
 #[tokio::test]

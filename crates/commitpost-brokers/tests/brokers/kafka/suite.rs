@@ -31,13 +31,17 @@ impl Broker for Server {
     }
 
     async fn stored(&self, topic: &str) -> Vec<Stored> {
-        let records = self.0.records(topic).await.into_iter();
-        Vec::from_iter(records.map(|record| Stored {
-            id: record.headers["ce_id"].clone(),
-            key: String::from_utf8(record.key.unwrap()).unwrap(),
-            payload: record.value.unwrap_or_default(),
-        }))
+        stored(&self.0, topic).await
     }
+}
+
+pub async fn stored(kafka: &Kafka, topic: &str) -> Vec<Stored> {
+    let records = kafka.records(topic).await.into_iter();
+    Vec::from_iter(records.map(|record| Stored {
+        id: record.headers["ce_id"].clone(),
+        key: String::from_utf8(record.key.unwrap()).unwrap(),
+        payload: record.value.unwrap_or_default(),
+    }))
 }
 
 impl Networked for Server {

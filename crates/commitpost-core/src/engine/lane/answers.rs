@@ -42,11 +42,18 @@ impl Lane {
             let Some(queue) = self.queues.get_mut(&key).filter(|queue| queue.sent > 0) else {
                 continue;
             };
-            queue.sent = if matches!(outcome, Outcome::Durable | Outcome::Filtered) {
-                queue.sent - 1
+            let taken = queue.run - queue.sent;
+            if matches!(outcome, Outcome::Durable | Outcome::Filtered) {
+                queue.sent -= 1;
+                if queue.sent == 0 {
+                    queue.reach = queue.reach.map(|reach| reach.max(queue.run * 2));
+                }
             } else {
-                0
-            };
+                queue.sent = 0;
+                if *outcome == Outcome::NotTried && taken > 0 {
+                    queue.reach = Some(taken);
+                }
+            }
             let (trouble, first) = (&mut queue.trouble, &mut queue.entries[0]);
             let blame = match outcome {
                 Outcome::Durable | Outcome::Filtered => {
@@ -55,8 +62,7 @@ impl Lane {
                     continue;
                 }
                 Outcome::NotTried if trouble.failures == 0 => {
-                    let rank = first.is_in_main_stream().then_some(first.rank);
-                    self.schedule(key, rank);
+                    self.reschedule(key);
                     continue;
                 }
                 Outcome::NotTried | Outcome::Unavailable { .. } => None,

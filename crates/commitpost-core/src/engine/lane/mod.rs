@@ -30,6 +30,11 @@ struct KeyQueue {
     entries: VecDeque<QueuedEvent>,
     /// How many of the first entries are in a batch and not yet answered.
     sent: usize,
+    /// How many that batch began with.
+    run: usize,
+    /// The most that the next batch takes. A sink that left part of a run untried gets no more than
+    /// it took, and then twice as many after each whole run, so that few events are encoded in vain.
+    reach: Option<usize>,
     /// Of the first entry.
     trouble: Failures,
 }
@@ -263,7 +268,13 @@ impl Lane {
 
     fn pass_holds(&mut self, entry: QueuedEvent, buffer: &mut Buffer) {
         let discarded = &self.holds.discarded;
-        if !discarded.is_empty() && discarded.contains(&Fingerprint::of(&entry.event)) {
+        let prints = || {
+            [
+                Some(Fingerprint::of(&entry.event)),
+                entry.event.fingerprint_if_left(),
+            ]
+        };
+        if !discarded.is_empty() && prints().iter().flatten().any(|it| discarded.contains(it)) {
             self.let_go(&entry.claim(), buffer);
         } else if self.holds.diverts(entry.key) {
             self.holds.park(entry, None);
@@ -355,11 +366,13 @@ impl Lane {
             keys.push(key);
             events.push(event.clone());
             queue.sent += 1;
+            queue.run = queue.sent;
             size = size.min(queue.trouble.company.map_or(size, |most| most as usize + 1));
             if queue.trouble.suspected.is_some() {
                 break;
             }
             if let (Order::Prefix, Some(next)) = (self.limits.order, queue.entries.get(queue.sent))
+                && queue.reach.is_none_or(|reach| queue.sent < reach)
             {
                 let rank = match turn {
                     Turn::Backlog => queue.sent as u64,
@@ -379,17 +392,25 @@ impl Lane {
         let queue = place.get_mut();
         let entry = queue.entries.pop_front().expect("a queue is never empty");
         queue.trouble = Failures::default();
-        match queue.entries.front() {
-            None => drop(place.remove()),
-            Some(next) if queue.sent == 0 => {
-                // A long queue's ranks would keep it ahead of every key that came since.
-                let is_long = self.limits.order == Order::OnePerKey
-                    && queue.entries.len() > self.policy.buffer.events / 32;
-                let rank = (next.is_in_main_stream() && !is_long).then_some(next.rank);
-                self.schedule(key, rank);
-            }
-            Some(_) => {}
+        if queue.entries.is_empty() {
+            place.remove();
+        } else if queue.sent == 0 {
+            self.reschedule(key);
         }
         entry
+    }
+
+    /// Schedules a key that has had its turn, and has events left.
+    fn reschedule(&mut self, key: Key) {
+        let queue = &self.queues[&key];
+        let (next, long) = (&queue.entries[0], self.policy.buffer.events / 32);
+        let reach = match self.limits.order {
+            Order::Prefix => queue.reach.unwrap_or(usize::MAX),
+            Order::OnePerKey => 1,
+        };
+        // The ranks of a long queue that moves slowly would keep it ahead of every key that came since.
+        let is_long = queue.entries.len() > long && reach <= long.max(1);
+        let rank = (next.is_in_main_stream() && !is_long).then_some(next.rank);
+        self.schedule(key, rank);
     }
 }

@@ -153,6 +153,9 @@ impl ModelSink {
                 _ if self.limits.order == Order::Prefix && failed.contains(&Key::of(event)) => {
                     Outcome::NotTried
                 }
+                (_, 2..6) if events[..turn].iter().any(|e| Key::of(e) == Key::of(event)) => {
+                    Outcome::NotTried
+                }
                 (_, 0) => Outcome::unavailable("dropped"),
                 (Some(refusal), _) => {
                     fate.refusals += 1;
