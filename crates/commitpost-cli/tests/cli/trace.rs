@@ -104,3 +104,35 @@ async fn shows_an_event_that_waits_behind_a_gap() {
     assert_eq!(states(&project, &["--key", "17"]).await, ["behind a gap"]);
     assert_eq!(states(&project, &["e2"]).await, ["behind a gap"]);
 }
+
+on!(mysql, postgres: a_key_is_found_without_reading_the_events_of_others);
+async fn a_key_is_found_without_reading_the_events_of_others(db: Db) {
+    const OTHERS: i64 = 8192;
+    db.init().await;
+    db.emit("old", "1").await;
+    let doubling = format!(
+        "INSERT INTO {0} (aggregate_type, aggregate_id, event_type) SELECT 'order', concat('k', id), 'T' FROM {0};",
+        db.table("outbox")
+    );
+    db.exec(&doubling.repeat(OTHERS.ilog2() as usize)).await;
+    // Only the search would read the table backwards, and PostgreSQL counts once a session has ended.
+    let rows_read = async || match db.is_mysql() {
+        true => db.rows("SHOW GLOBAL STATUS LIKE 'Handler_read_prev'").await[0][1]
+            .parse()
+            .unwrap(),
+        false => {
+            let others =
+                "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'";
+            eventually("other sessions have ended", async || {
+                db.number(others).await == 1
+            })
+            .await;
+            db.number("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'outbox'").await
+        }
+    };
+    let before = rows_read().await;
+    let project = Project::to_file(&db.source());
+    assert_eq!(states(&project, &["--key", "old"]).await.len(), 1);
+    let read = rows_read().await - before;
+    assert!(read < OTHERS / 8, "it read {read} rows");
+}

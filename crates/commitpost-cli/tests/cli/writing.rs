@@ -155,3 +155,63 @@ async fn an_insert_does_not_read_the_history_of_its_aggregate(db: Db) {
     let entries = db.number(&format!("BEGIN; {inserts} {read}; COMMIT")).await;
     assert!(entries < 2500, "500 inserts read {entries} index entries");
 }
+
+/// Makes a failing twin of every operator on the trigger's types, and of every function and type that
+/// it names.
+const DECOYS: &str = r"
+    CREATE SCHEMA decoy;
+    CREATE DOMAIN decoy.text AS int; CREATE DOMAIN decoy.uuid AS int; CREATE DOMAIN decoy.int4range AS int;
+    DO $$ DECLARE it record; BEGIN
+        FOR it IN
+            SELECT proname, oidvectortypes(proargtypes) AS arguments, prorettype::regtype AS result
+            FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace AND oidvectortypes(proargtypes) !~ 'any'
+              AND (SELECT prosrc FROM pg_proc WHERE proname = 'outbox_stamp') ~ ('\m' || proname || '\(')
+        LOOP
+            EXECUTE format('CREATE FUNCTION decoy.%I(%s) RETURNS %s LANGUAGE plpgsql AS %L',
+                           it.proname, it.arguments, it.result, 'BEGIN RAISE ''decoy''; END');
+        END LOOP;
+        FOR it IN
+            SELECT oid, oprname, oprleft::regtype AS one, oprright::regtype AS other, oprresult::regtype AS result
+            FROM pg_operator WHERE ARRAY[oprleft, oprright]::regtype[] <@ '{int4,int8,float8,text,uuid,xid8}'
+        LOOP
+            EXECUTE format('CREATE FUNCTION decoy.f%s(%s, %s) RETURNS %s LANGUAGE plpgsql AS %L',
+                           it.oid, it.one, it.other, it.result, 'BEGIN RAISE ''decoy''; END');
+            EXECUTE format('CREATE OPERATOR decoy.%s (LEFTARG = %s, RIGHTARG = %s, FUNCTION = decoy.f%s)',
+                           it.oprname, it.one, it.other, it.oid);
+        END LOOP;
+    END $$";
+
+on!(postgres: the_trigger_neither_uses_nor_changes_the_writers_settings);
+async fn the_trigger_neither_uses_nor_changes_the_writers_settings(db: Db) {
+    db.init().await;
+    db.exec(DECOYS).await;
+    let writer = db.session().await;
+    writer.exec("SET search_path = decoy, pg_catalog").await;
+    let decoy = writer.attempt("SELECT 1 + 1").await.unwrap_err();
+    assert!(decoy.contains("decoy"), "{decoy}");
+
+    let plain = db.insert("a", "{}");
+    let full = insert(
+        &db,
+        "event_id, headers, schema_version",
+        &format!("'{ID}', '{{}}', 1"),
+    );
+    let all = format!("BEGIN; {plain} {plain} {full}; SHOW enable_seqscan; COMMIT");
+    assert_eq!(writer.rows(&all).await, [["on"]]);
+    writer.exec(&plain).await;
+    for (column, value, words) in [
+        ("aggregate_version", "2", "version conflict"),
+        ("schema_version", "-1", "negative"),
+    ] {
+        let refusal = writer
+            .attempt(&insert(&db, column, value))
+            .await
+            .unwrap_err();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+
+    db.exec("ALTER FUNCTION commitpost.outbox_stamp SET search_path = ''")
+        .await;
+    db.exec(&plain).await;
+    assert_eq!(chain(&db).await, ["0>1", "1>2", "2>3", "3>4", "4>5"]);
+}

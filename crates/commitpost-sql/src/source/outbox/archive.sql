@@ -28,6 +28,9 @@ AND event_id {in $0};
 -- name: key
 AND aggregate_id = $0;
 
+-- name: key postgres
+AND aggregate_id COLLATE "POSIX" = $0;
+
 -- name: aggregate_type
 AND aggregate_type = $0;
 

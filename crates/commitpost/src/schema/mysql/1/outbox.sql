@@ -33,7 +33,9 @@ CREATE TABLE IF NOT EXISTS commitpost_outbox (
     payload           LONGTEXT,
     payload_bytes     LONGBLOB,
     UNIQUE KEY event_id (event_id),
-    KEY pending (delivered_at, id)
+    KEY pending (delivered_at, id),
+    -- revision_3: finds a key's events.
+    KEY by_key (aggregate_id(191))
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4
   /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */;
 

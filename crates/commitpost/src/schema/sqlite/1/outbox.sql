@@ -30,6 +30,8 @@ CREATE TABLE commitpost_outbox (
 );
 
 CREATE INDEX commitpost_outbox_pending ON commitpost_outbox (id) WHERE delivered_at IS NULL;
+-- revision_4: finds a key's events.
+CREATE INDEX commitpost_outbox_key ON commitpost_outbox (aggregate_id);
 
 -- A trigger and not CHECK constraints, whose failure INSERT OR IGNORE would hide.
 CREATE TRIGGER commitpost_outbox_check BEFORE INSERT ON commitpost_outbox
