@@ -8,7 +8,7 @@ use std::{
 
 use commitpost::{
     params,
-    sql::{Error, ErrorKind, Executor, Statements, Value},
+    sql::{Error, Executor, Statements, Value},
 };
 use commitpost_core::{
     Fault, Fingerprint, Key,
