@@ -2,17 +2,17 @@
 
 use std::time::Instant;
 
-use commitpost_testkit::{Nats, Process};
+use commitpost_testkit::{Nats, Process, Usage};
 
 use crate::{
     relay::{LIMIT, Relay},
-    report::{Measure, Report, megabytes, per_second},
+    report::{Report, megabytes, per_second},
     workload,
 };
 
 pub async fn run(report: &mut Report) {
     let ((postgres, client), nats) = (workload::postgres().await, Nats::new().await);
-    let events = report.scaled(1_000_000);
+    let events = report.size(1_000_000, "events");
     workload::fill_outbox(&client, events, events / 10).await;
     let relay = Relay::new(&format!(
         "[pipelines.bench]\nsource.url = {:?}\n\
@@ -30,18 +30,23 @@ pub async fn run(report: &mut Report) {
             said.contains(&format!("has {events} of the {events} events")),
             "{said}"
         );
-        let rate = per_second(events, started.elapsed());
-        report.figure(&format!("audit of {sink}, events/s"), format!("{rate:.0}"));
-        report.sample(&format!("audit of {sink}, events/s"), Measure::Rate, rate);
-        let peak = megabytes(audit.usage().peak_rss);
-        report.at_most(&format!("audit of {sink}, peak memory in MB"), peak, 64.0);
+        show(
+            report,
+            &format!("Audit of `{sink}`"),
+            per_second(events, started.elapsed()),
+            audit.usage(),
+        );
     }
 
     relay.run(&["replay", "--sink", "file"]).await;
     let replayed = relay.drain().await;
     let rate = per_second(events, replayed.time);
-    report.figure("replay to file, events/s", format!("{rate:.0}"));
-    report.sample("replay to file, events/s", Measure::Rate, rate);
-    let peak = megabytes(replayed.usage.peak_rss);
-    report.at_most("replay to file, peak memory in MB", peak, 64.0);
+    show(report, "Replay to `file`", rate, replayed.usage);
+}
+
+fn show(report: &mut Report, what: &str, rate: f64, usage: Usage) {
+    report.rate(&format!("{what}: events/s"), rate);
+    report
+        .cost(&format!("{what}: memory, MB"), megabytes(usage))
+        .at_most(64.0);
 }

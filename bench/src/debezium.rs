@@ -1,12 +1,13 @@
 //! Real Debezium, as `debezium/run` starts it, tuned for throughput and latency.
 
-use std::{process::Command, time::Duration};
+use std::process::Command;
 
-use commitpost_testkit::{Postgres, Process, Usage, command};
+use commitpost_testkit::{Process, command};
 
 use crate::{
-    relay::{Captured, LIMIT, Pipe},
-    report::per_second,
+    progress::Progress,
+    relay::LIMIT,
+    report::{Report, megabytes},
 };
 
 const RUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/debezium/run");
@@ -40,7 +41,7 @@ pub async fn engine() -> Command {
 }
 
 /// With the PostgreSQL connector, on the slot and the publication `bench`.
-pub async fn postgres(server: &Postgres) -> Command {
+pub async fn postgres(port: u16) -> Command {
     let mut debezium = engine().await;
     debezium.args([
         "connector.class=io.debezium.connector.postgresql.PostgresConnector",
@@ -48,53 +49,38 @@ pub async fn postgres(server: &Postgres) -> Command {
         "slot.name=bench",
         "publication.name=bench",
         "database.hostname=127.0.0.1",
-        &format!("database.port={}", server.port()),
+        &format!("database.port={port}"),
         "database.user=postgres",
         "database.dbname=postgres",
     ]);
     debezium
 }
 
-/// A program that was killed once it had written its lines.
-pub struct Run {
-    /// From its start, unlike the rates.
-    pub usage: Usage,
-    pub stdout: Captured,
+#[derive(Clone, Copy)]
+pub struct Targets {
+    /// The least ratios to a warm Debezium.
+    pub rate: Option<f64>,
+    pub cpu: Option<f64>,
+    /// The most for commitpost.
+    pub megabytes: f64,
 }
 
-impl Run {
-    /// Runs Debezium or a relay until it has written `lines` lines to a pipe.
-    pub async fn of(command: &mut Command, lines: usize) -> Self {
-        let (pipe, writer) = Pipe::new();
-        let mut process = Process::spawn_to(command, writer);
-        // The command keeps the pipe open until it is given another.
-        command.stdout(std::process::Stdio::null());
-        let all = async {
-            while pipe.lines() < lines {
-                assert!(process.is_running(), "{}", process.stderr());
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-        };
-        tokio::time::timeout(LIMIT, all).await.unwrap();
-        let usage = process.usage();
-        process.kill();
-        let stdout = pipe.finish();
-        assert_eq!(stdout.arrivals.len(), lines, "the number of lines");
-        Self { usage, stdout }
-    }
-
-    /// Lines a second from the first to the last, which leaves out the JVM's start.
-    pub fn rate(&self) -> f64 {
-        self.rate_from(0)
-    }
-
-    /// The same over the second half, when the JVM is warm.
-    pub fn warm_rate(&self) -> f64 {
-        self.rate_from(self.stdout.arrivals.len() / 2)
-    }
-
-    fn rate_from(&self, first: usize) -> f64 {
-        let arrivals = &self.stdout.arrivals[first..];
-        per_second(arrivals.len(), arrivals[arrivals.len() - 1] - arrivals[0])
-    }
+/// Only the second half is judged, since a JVM that is still compiling would flatter us.
+pub fn compare(report: &mut Report, ours: &Progress, theirs: Option<&Progress>, targets: Targets) {
+    report.columns("commitpost", "Debezium");
+    report
+        .rate("Events/s, warm", ours.warm_rate())
+        .beside(theirs.map(Progress::warm_rate))
+        .ratio_at_least(targets.rate);
+    report
+        .rate("Events/s, from cold", ours.rate())
+        .beside(theirs.map(Progress::rate));
+    report
+        .cost("CPU, µs an event, warm", ours.warm_cpu())
+        .beside(theirs.map(Progress::warm_cpu))
+        .ratio_at_least(targets.cpu);
+    report
+        .memory(ours.usage)
+        .beside(theirs.map(|theirs| megabytes(theirs.usage)))
+        .at_most(targets.megabytes);
 }

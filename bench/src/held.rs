@@ -2,7 +2,7 @@
 
 use crate::{
     relay::{Drained, Relay},
-    report::{Measure, Report, megabytes},
+    report::{Report, megabytes},
     workload,
 };
 
@@ -15,7 +15,7 @@ pub async fn run(report: &mut Report) {
         "INSERT INTO commitpost.outbox (aggregate_type, aggregate_id, event_type, payload)";
     let poison = format!("{insert} VALUES ('order', '0', 'Big', to_json(repeat('x', 5000)))");
     client.batch_execute(&poison).await.unwrap();
-    let successors = report.scaled(1_000_000);
+    let successors = report.size(1_000_000, "events");
     workload::fill_outbox(&client, successors, 1).await;
     let others = format!(
         "{insert} SELECT 'order', n::text, 'Small', '{{}}' FROM generate_series(1, {OTHERS}) n"
@@ -32,19 +32,18 @@ pub async fn run(report: &mut Report) {
     let strict = relay("4KiB");
     let held = strict.drain().await;
     held.stdout.assert_in_order(OTHERS);
-    show(report, "holding", &held);
+    show(report, "Holding", &held);
 
     let lenient = relay("1MiB");
     lenient.run(&["dead", "retry", "--all"]).await;
     let released = lenient.drain().await;
     released.stdout.assert_in_order(1 + successors);
-    show(report, "releasing", &released);
+    show(report, "Releasing", &released);
 }
 
 fn show(report: &mut Report, phase: &str, drained: &Drained) {
-    let seconds = drained.time.as_secs_f64();
-    report.figure(&format!("{phase}, s"), format!("{seconds:.1}"));
-    report.sample(&format!("{phase}, s"), Measure::Time, seconds);
-    let peak = megabytes(drained.usage.peak_rss);
-    report.at_most(&format!("{phase}, peak memory in MB"), peak, 40.0);
+    report.time(&format!("{phase}: time, s"), drained.time.as_secs_f64());
+    report
+        .cost(&format!("{phase}: memory, MB"), megabytes(drained.usage))
+        .at_most(40.0);
 }

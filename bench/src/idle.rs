@@ -4,17 +4,11 @@ use std::time::Duration;
 
 use commitpost_testkit::tokio_postgres::Client;
 
-use crate::{
-    relay::Relay,
-    report::{Measure, Report, megabytes},
-    workload,
-};
-
-const WINDOW: Duration = Duration::from_secs(20);
+use crate::{relay::Relay, report::Report, workload};
 
 pub async fn run(report: &mut Report) {
     let (postgres, client) = workload::postgres().await;
-    let events = report.scaled(200_000);
+    let (events, window) = (report.size(200_000, "delivered events"), report.timed(20));
     workload::fill_outbox(&client, events, 10_000).await;
     let relay = Relay::to_stdout(&postgres.url(), "");
     relay.drain().await.stdout.assert_in_order(events);
@@ -24,21 +18,18 @@ pub async fn run(report: &mut Report) {
     // The server's counters lag by up to a second, so the window opens well after the start.
     tokio::time::sleep(Duration::from_secs(3)).await;
     let (before, cpu_before) = (counters(&client).await, process.usage().cpu);
-    tokio::time::sleep(WINDOW).await;
+    tokio::time::sleep(window).await;
     let (after, usage) = (counters(&client).await, process.usage());
     process.terminate().await.ok();
 
-    let labels = ["transactions/s", "buffer reads/s", "WAL bytes/s"];
+    let labels = ["Transactions/s", "Buffer reads/s", "WAL bytes/s"];
     for (index, label) in labels.into_iter().enumerate() {
-        let rate = (after[index] - before[index]) / WINDOW.as_secs_f64();
-        report.figure(label, format!("{rate:.0}"));
-        report.sample(label, Measure::Cost, rate);
+        let rate = (after[index] - before[index]) / window.as_secs_f64();
+        report.cost(label, rate);
     }
-    let share = 100.0 * (usage.cpu - cpu_before).div_duration_f64(WINDOW);
-    report.figure("relay CPU, % of a core", format!("{share:.2}"));
-    report.sample("relay CPU, % of a core", Measure::Cost, share);
-    let peak = megabytes(usage.peak_rss);
-    report.figure("peak memory, MB", format!("{peak:.1}"));
+    let share = 100.0 * (usage.cpu - cpu_before).div_duration_f64(window);
+    report.cost("CPU, % of a core", share);
+    report.memory(usage);
 }
 
 pub async fn counters(client: &Client) -> [f64; 3] {

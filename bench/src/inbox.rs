@@ -1,4 +1,4 @@
-//! The database sink beside the usual idempotent consumer, and the release of parked events.
+//! The database sink: beside the usual idempotent consumer, with poison, and releasing parked events.
 
 use std::{fs::File, io::Write, time::Instant};
 
@@ -6,32 +6,32 @@ use commitpost_testkit::tokio_postgres::Client;
 use serde_json::{Value, json};
 
 use crate::{
+    progress::Watch,
     relay::Relay,
-    report::{Measure, Report, megabytes, per_second},
-    workload::{postgres, settle},
+    report::{Report, megabytes, per_second},
+    workload::{link, postgres, postgres_url, settle},
 };
 
 const KEYS: usize = 10_000;
 
 const TABLES: &str = "
     CREATE TABLE processed_events (id uuid PRIMARY KEY, processed_at timestamptz DEFAULT now());
-    CREATE TABLE entries (key text, amount bigint)";
+    CREATE TABLE entries (key text, amount bigint CHECK (amount > 0))";
 
 /// Both sides run this very statement.
 const EFFECT: &str =
     "INSERT INTO entries VALUES (:subject, (:data::text::json->>'amount')::bigint)";
 
 pub async fn apply(report: &mut Report) {
-    let count = report.scaled(100_000);
+    let count = report.size(100_000, "events");
     let history = || (0..count).map(|n| event(n % KEYS, n / KEYS + 1));
     let (server, mut client) = postgres().await;
     client.batch_execute(TABLES).await.unwrap();
     let mut usual = None;
     if report.wants_peers() {
-        let rate = usual_loop(&mut client, history().take(count / 4).collect()).await;
-        report.figure("one transaction an event, events/s", rate.round());
-        usual = Some(rate);
+        usual = Some(usual_loop(&mut client, history().take(count / 4).collect()).await);
     }
+    report.columns("commitpost", "Usual consumer");
     for policy in ["dedupe", "ordered", "latest"] {
         client.batch_execute("TRUNCATE entries").await.unwrap();
         settle(&client).await;
@@ -40,22 +40,59 @@ pub async fn apply(report: &mut Report) {
             .await;
         assert_applied(&client, count).await;
         let rate = per_second(count, drained.time);
-        report.figure(&format!("{policy}, events/s"), rate.round());
-        report.sample(&format!("{policy}, events/s"), Measure::Rate, rate);
-        let Some(usual) = usual else { continue };
-        report.at_least(
-            &format!("{policy}, times the usual loop"),
-            rate / usual,
-            5.0,
-        );
+        report
+            .rate(&format!("Events/s, {policy}"), rate)
+            .beside(usual)
+            .ratio_at_least(5.0);
     }
 }
 
-pub async fn release(report: &mut Report) {
-    let count = report.scaled(100_000);
+/// The database is 5 ms away. In the second run one event in a hundred breaks a constraint, and so
+/// holds the later ones of its key. Only the other events count.
+pub async fn poison(report: &mut Report) {
+    let (count, allowance) = (report.size(50_000, "events"), report.timed(45));
     let (server, client) = postgres().await;
     client.batch_execute(TABLES).await.unwrap();
-    for keys in [1, count / 10] {
+    let link = link(server.port(), 5).await;
+    let run = async |name: &str, is_poison: fn(usize, usize) -> bool| {
+        let numbered = (0..count).map(|n| (n % KEYS, n / KEYS + 1));
+        let is_healthy =
+            |&(key, version): &(usize, usize)| !(1..=version).any(|v| is_poison(key, v));
+        let healthy = numbered.clone().filter(is_healthy).count();
+        let events = numbered.map(|(key, version)| {
+            let mut event = event(key, version);
+            if is_poison(key, version) {
+                event["data"]["amount"] = json!(-1);
+            }
+            event
+        });
+        let relay = consumer(&postgres_url(link.port()), name, "ordered", events);
+        client.batch_execute("TRUNCATE entries").await.unwrap();
+        settle(&client).await;
+        let mut command = relay.command(&["run"]);
+        let watch = Watch::server(healthy, allowance);
+        watch
+            .run(&mut command, async || applied(&client).await)
+            .await
+    };
+    let clean = run("clean", |_, _| false).await;
+    let poisoned = run("poisoned", |key, version| {
+        (key + 37 * version).is_multiple_of(100)
+    })
+    .await;
+    report.columns("1% poison", "No poison");
+    report
+        .rate("Healthy events/s", poisoned.rate())
+        .beside(clean.rate())
+        .ratio_at_least(1.0 / 3.0);
+    poisoned.require_all(report);
+}
+
+pub async fn release(report: &mut Report) {
+    let count = report.size(100_000, "events");
+    let (server, client) = postgres().await;
+    client.batch_execute(TABLES).await.unwrap();
+    for (keys, what) in [(1, "One key"), (count / 10, "Ten events a key")] {
         client.batch_execute("TRUNCATE entries").await.unwrap();
         let successors = (0..count).map(|n| event(n % keys, n / keys + 2));
         let relay = consumer(&server.url(), &format!("keys{keys}"), "ordered", successors);
@@ -64,11 +101,13 @@ pub async fn release(report: &mut Report) {
         append(&relay, (0..keys).map(|key| event(key, 1)));
         let drained = relay.drain().await;
         assert_applied(&client, count + keys).await;
-        let rate = per_second(count, drained.time).round();
-        let label = format!("parked on {keys} key(s), released/s");
-        report.figure(&label, rate);
-        report.sample(&label, Measure::Rate, rate);
-        report.at_most("peak memory, MB", megabytes(drained.usage.peak_rss), 64.0);
+        report.rate(
+            &format!("{what}: released/s"),
+            per_second(count, drained.time),
+        );
+        report
+            .cost(&format!("{what}: memory, MB"), megabytes(drained.usage))
+            .at_most(64.0);
     }
 }
 
@@ -133,7 +172,11 @@ fn event(key: usize, version: usize) -> Value {
     })
 }
 
-async fn assert_applied(client: &Client, count: usize) {
+async fn applied(client: &Client) -> usize {
     let total = client.query_one("SELECT count(*) FROM entries WHERE amount = 1", &[]);
-    assert_eq!(total.await.unwrap().get::<_, i64>(0), count as i64);
+    total.await.unwrap().get::<_, i64>(0) as usize
+}
+
+async fn assert_applied(client: &Client, count: usize) {
+    assert_eq!(applied(client).await, count);
 }

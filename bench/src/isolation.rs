@@ -5,11 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use commitpost_testkit::{HttpReceiver, Postgres, Reply, eventually_within};
+use commitpost_testkit::{HttpReceiver, Postgres, Reply, eventually, eventually_within};
 
 use crate::{
     relay::{LIMIT, Relay},
-    report::{Report, megabytes, per_second, quantile},
+    report::{Report, megabytes, per_second},
+    table::quantile,
     workload,
 };
 
@@ -32,11 +33,11 @@ pub async fn sink_down(report: &mut Report) {
         ("both", &["stdout:", &file]),
     ]
     .map(|(name, sinks)| Relay::new(&config(&postgres, name, sinks)));
-    fs::create_dir(file_alone.dir.path().join("later")).unwrap();
     for relay in [&pipe_alone, &file_alone, &both] {
+        fs::create_dir(relay.dir.path().join("later")).unwrap();
         relay.drain().await;
     }
-    let events = report.scaled(1_000_000);
+    let events = report.size(1_000_000, "events");
     workload::fill_outbox(&client, events, 10_000).await;
 
     let alone = pipe_alone.drain().await;
@@ -45,6 +46,7 @@ pub async fn sink_down(report: &mut Report) {
     let own = per_second(events, file_alone.drain().await.time);
 
     let obstacle = both.dir.path().join("later");
+    fs::remove_dir_all(&obstacle).unwrap();
     fs::write(&obstacle, "").unwrap();
     let started = Instant::now();
     let (mut process, pipe) = both.start(&["run"]);
@@ -63,13 +65,20 @@ pub async fn sink_down(report: &mut Report) {
         events
     );
 
-    report.figure("the healthy sink alone, events a second", alone as u64);
-    report.at_least("beside one that is down, ratio", beside / alone, 0.6);
-    report.figure("the other alone, events a second", own as u64);
-    let ratio = per_second(events, caught_up.time) / own;
-    report.at_least("catching up, ratio", ratio, 0.6);
-    let peak = process.usage().peak_rss.max(caught_up.usage.peak_rss);
-    report.at_most("peak memory in MB", megabytes(peak), 64.0);
+    report.columns("Both sinks", "One alone");
+    report
+        .rate("Events/s, the healthy sink", beside)
+        .beside(alone)
+        .ratio_at_least(0.6);
+    report
+        .rate(
+            "Events/s, the other catching up",
+            per_second(events, caught_up.time),
+        )
+        .beside(own)
+        .ratio_at_least(0.6);
+    let peak = megabytes(process.usage()).max(megabytes(caught_up.usage));
+    report.cost("Memory, MB", peak).at_most(64.0);
 }
 
 /// One key gets 100,000 events as fast as they can be written, and its webhook takes 20 ms for each.
@@ -85,7 +94,10 @@ pub async fn busy_key(report: &mut Report) {
         process.until_logged("delivering").await;
 
         let (writer, mut sent) = (postgres.client().await, Vec::new());
-        let burst = format!("CALL fill_outbox({}, 1)", report.scaled(100_000));
+        let burst = format!(
+            "CALL fill_outbox({}, 1)",
+            report.size(100_000, "events of one key")
+        );
         let calm = async {
             let mut ticks = tokio::time::interval(Duration::from_millis(10));
             for number in 0..report.scaled(2000) {
@@ -108,11 +120,13 @@ pub async fn busy_key(report: &mut Report) {
             Vec::from_iter(requests.filter_map(delay))
         };
         let have_come = async || delays().len() >= sent.len();
-        eventually_within(LIMIT, "the calm keys have come", have_come).await;
+        eventually("the calm keys have come", have_come).await;
         process.terminate().await.ok();
-        let label = format!("{mode}: other keys' p99, s");
-        report.at_most(&label, quantile(&delays(), 0.99), 1.0);
-        let peak = megabytes(process.usage().peak_rss);
-        report.at_most(&format!("{mode}: peak memory in MB"), peak, 64.0);
+        let label = format!("`{mode}`: other keys' p99, s");
+        report.time(&label, quantile(&delays(), 0.99)).at_most(1.0);
+        let peak = megabytes(process.usage());
+        report
+            .cost(&format!("`{mode}`: memory, MB"), peak)
+            .at_most(64.0);
     }
 }

@@ -2,11 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{
-    relay::Relay,
-    report::{Measure, Report, quantile},
-    workload,
-};
+use crate::{relay::Relay, report::Report, table::quantile, workload};
 
 const INSERT: &str = "
 INSERT INTO commitpost.outbox (aggregate_type, aggregate_id, event_type, payload)
@@ -14,16 +10,11 @@ VALUES ('order', ($1::bigint % 10000)::text, 'OrderConfirmed', payload($1)::json
 
 pub async fn run(report: &mut Report) {
     for rate in [17, 1000] {
-        let events = report.scaled(rate * 10);
+        let events = rate * report.timed(10).as_secs() as usize;
         let delays = measure(events, Duration::from_secs(1) / rate as u32).await;
         let [p50, p99] = [0.5, 0.99].map(|share| quantile(&delays, share));
-        report.sample(
-            &format!("at {rate} events/s, p50 in ms"),
-            Measure::Time,
-            p50,
-        );
-        let label = format!("at {rate} events/s, p50 and p99 in ms");
-        report.figure(&label, format!("{p50:.1}, {p99:.1}"));
+        report.time(&format!("At {rate} events/s: p50, ms"), p50);
+        report.cost(&format!("At {rate} events/s: p99, ms"), p99);
     }
 }
 

@@ -11,13 +11,13 @@ use commitpost_testkit::Process;
 use crate::{
     log::{Arena, SOURCE},
     relay::{LIMIT, Relay},
-    report::{Measure, Report, megabytes},
+    report::Report,
     workload,
 };
 
 /// One transaction of a million events of 1,000 bytes.
 pub async fn huge(report: &mut Report) {
-    let (arena, events) = (Arena::new().await, report.scaled(1_000_000));
+    let (arena, events) = (Arena::new().await, report.size(1_000_000, "events"));
     let insert = format!(
         "INSERT INTO outboxevent SELECT gen_random_uuid(), 'order', (n % 10000)::text, 'Big', \
          to_jsonb(rpad('', 998, md5(n::text))) FROM generate_series(1, {events}) n"
@@ -27,9 +27,8 @@ pub async fn huge(report: &mut Report) {
     let relay = Relay::to_stdout(&arena.postgres.url(), SOURCE);
     let drained = relay.drain().await;
     assert_eq!(drained.stdout.arrivals.len(), events);
-    report.sample("time, s", Measure::Time, drained.time.as_secs_f64());
-    report.figure("time, s", format!("{:.1}", drained.time.as_secs_f64()));
-    report.at_most("peak memory, MB", megabytes(drained.usage.peak_rss), 64.0);
+    report.time("Time, s", drained.time.as_secs_f64());
+    report.memory(drained.usage).at_most(64.0);
 }
 
 /// The sink is a file whose folder is missing until a million events are waiting.
@@ -42,7 +41,7 @@ pub async fn outage(report: &mut Report) {
     ));
     let mut process = Process::spawn(&mut relay.command(&["run"]));
     process.until_logged("delivering").await;
-    let events = report.scaled(1_000_000);
+    let events = report.size(1_000_000, "events");
     workload::fill_outbox(&client, events, 10_000).await;
 
     let (folder, started) = (relay.dir.path().join("out"), Instant::now());
@@ -54,7 +53,6 @@ pub async fn outage(report: &mut Report) {
     process.terminate().await.ok();
     let lines = BufReader::new(File::open(folder.join("events.jsonl")).unwrap()).lines();
     assert_eq!(lines.count(), events);
-    report.sample("time to catch up, s", Measure::Time, time.as_secs_f64());
-    report.figure("time to catch up, s", format!("{:.1}", time.as_secs_f64()));
-    report.at_most("peak memory, MB", megabytes(usage.peak_rss), 64.0);
+    report.time("Time to catch up, s", time.as_secs_f64());
+    report.memory(usage).at_most(64.0);
 }

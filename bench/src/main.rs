@@ -1,11 +1,14 @@
 //! Benchmarks of the release binary, each beside a peer in the same run. Use `scripts/bench`.
 //!
-//! A benchmark is a module with an `async fn(&mut Report)` and a line in `BENCHMARKS`.
+//! A benchmark is an `async fn(&mut Report)` that runs one round, and a line in `BENCHMARKS`.
 
 mod audit;
 mod brokers;
+mod capture;
+mod chart;
 mod compare;
-pub mod debezium;
+mod debezium;
+mod discard;
 mod held;
 mod idle;
 mod inbox;
@@ -15,105 +18,221 @@ mod latency;
 mod log;
 mod log_memory;
 mod mysql;
+mod page;
 mod poll;
-pub mod relay;
-pub mod report;
+mod progress;
+mod relay;
+mod report;
 mod scheduled;
 mod sharing;
 mod snapshot;
+mod table;
 mod takeover;
-pub mod workload;
+mod workload;
 mod writer;
 
-use std::{env, num::NonZeroUsize, path::PathBuf, process::ExitCode};
+use std::{
+    env, fs,
+    num::NonZeroUsize,
+    panic::AssertUnwindSafe,
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
 use clap::{Parser, builder::PossibleValuesParser};
-use futures_util::future::LocalBoxFuture;
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use report::Report;
+use table::Table;
 
-type Benchmark = fn(&mut Report) -> LocalBoxFuture<'_, ()>;
+struct Benchmark {
+    name: &'static str,
+    /// Its scale under `--short`.
+    short: f64,
+    round: fn(&mut Report) -> LocalBoxFuture<'_, ()>,
+}
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[
-    ("poll", |report| Box::pin(poll::many_keys(report))),
-    ("poll-hot-key", |report| Box::pin(poll::hot_key(report))),
-    ("poll-latency", |report| Box::pin(latency::run(report))),
-    ("poll-idle", |report| Box::pin(idle::run(report))),
-    ("scheduled", |report| Box::pin(scheduled::run(report))),
-    ("poll-takeover", |report| Box::pin(takeover::run(report))),
-    ("poll-relays", |report| Box::pin(sharing::run(report))),
-    ("writer", |report| Box::pin(writer::run(report))),
-    ("nats", |report| Box::pin(brokers::nats(report))),
-    ("rabbitmq", |report| Box::pin(brokers::rabbitmq(report))),
-    ("redis", |report| Box::pin(brokers::redis(report))),
-    ("held-key", |report| Box::pin(held::run(report))),
-    ("sink-down", |report| Box::pin(isolation::sink_down(report))),
-    ("busy-key", |report| Box::pin(isolation::busy_key(report))),
-    ("inbox", |report| Box::pin(inbox::apply(report))),
-    ("inbox-release", |report| Box::pin(inbox::release(report))),
-    ("audit", |report| Box::pin(audit::run(report))),
-    ("log", |report| Box::pin(log::batched(report))),
-    ("log-single", |report| Box::pin(log::single(report))),
-    ("log-route", |report| Box::pin(log::routed(report))),
-    ("log-latency", |report| Box::pin(log::latency(report))),
-    ("log-own-outbox", |report| Box::pin(log::own_outbox(report))),
-    ("log-kafka", |report| Box::pin(kafka::run(report))),
-    ("mysql-log", |report| Box::pin(mysql::run(report))),
-    ("log-huge", |report| Box::pin(log_memory::huge(report))),
-    ("log-outage", |report| Box::pin(log_memory::outage(report))),
-    ("snapshot", |report| {
-        Box::pin(snapshot::beside_debezium(report))
-    }),
-    ("snapshot-large", |report| Box::pin(snapshot::large(report))),
-    ("snapshot-later", |report| Box::pin(snapshot::later(report))),
+macro_rules! benchmarks {
+    ($($name:literal, $short:literal, $round:path;)*) => {
+        &[$(Benchmark { name: $name, short: $short, round: |report| Box::pin($round(report)) }),*]
+    };
+}
+
+/// Beside Debezium a short run keeps the whole size, which its JVM needs to get warm.
+const BENCHMARKS: &[Benchmark] = benchmarks! {
+    "log-kafka", 1.0, kafka::even_keys;
+    "kafka-hot-key", 1.0, kafka::hot_key;
+    "kafka-zipf", 1.0, kafka::zipf;
+    "nats", 1.0, brokers::nats;
+    "nats-hot-key", 1.0, brokers::nats_hot_key;
+    "rabbitmq", 1.0, brokers::rabbitmq;
+    "rabbitmq-hot-key", 1.0, brokers::rabbitmq_hot_key;
+    "poll", 1.0, poll::many_keys;
+    "poll-hot-key", 1.0, poll::hot_key;
+    "writer", 1.0, writer::postgres;
+    "mysql-writer", 0.7, writer::mysql;
+    "log", 1.0, log::batched;
+    "log-own-outbox", 0.6, log::own_outbox;
+    "mysql-log", 1.0, mysql::run;
+    "snapshot", 1.0, snapshot::beside_debezium;
+    "capture-tables", 1.0, capture::many_tables;
+    "inbox", 0.5, inbox::apply;
+    "inbox-poison", 1.0, inbox::poison;
+    "log-latency", 1.0, log::latency;
+    "log-single", 1.0, log::single;
+    "log-route", 0.4, log::routed;
+    "sink-down", 0.2, isolation::sink_down;
+    "busy-key", 0.3, isolation::busy_key;
+    "scheduled", 0.3, scheduled::run;
+    "redis", 0.5, brokers::redis;
+    "poll-latency", 0.5, latency::run;
+    "poll-idle", 0.5, idle::run;
+    "poll-takeover", 1.0, takeover::run;
+    "poll-relays", 0.4, sharing::run;
+    "held-key", 0.1, held::run;
+    "inbox-release", 0.3, inbox::release;
+    "audit", 0.1, audit::run;
+    "log-huge", 0.2, log_memory::huge;
+    "log-outage", 0.2, log_memory::outage;
+    "snapshot-large", 0.2, snapshot::large;
+    "snapshot-later", 0.2, snapshot::later;
+};
+
+/// These use what the first release lacks, or take it minutes, so `--against` leaves them out.
+const NOT_COMPARED: [&str; 5] = [
+    "log-route",
+    "scheduled",
+    "sink-down",
+    "busy-key",
+    "capture-tables",
 ];
 
-/// These use what the first release lacks, so `--against` leaves them out.
-const NOT_COMPARED: [&str; 4] = ["log-route", "scheduled", "sink-down", "busy-key"];
-
-/// Runs benchmarks, and exits non-zero if one misses a target.
+/// Runs benchmarks, and exits non-zero if one fails or misses a target.
 #[derive(Parser)]
 struct Arguments {
     /// The benchmarks to run; all by default
-    #[arg(value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|(name, _)| name)))]
+    #[arg(value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|each| each.name)))]
     names: Vec<String>,
-    /// Multiplies the number of events
+    /// Multiplies the number of events, and the length of timed phases
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// Shrinks the benchmarks whose ratios do not depend on their size
+    #[arg(long)]
+    short: bool,
+    /// How often each benchmark runs; figures are medians
+    #[arg(long, default_value = "3")]
+    rounds: NonZeroUsize,
+    /// A round that takes longer fails, and the next benchmark starts
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
+    limit: u64,
+    /// Draws the ratios against their targets, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Replaces the table after each `<!-- NAME -->` in this Markdown file
+    #[arg(long, value_name = "FILE")]
+    page: Option<PathBuf>,
     /// The `commitpost` to measure [default: the one beside this program]
     #[arg(long)]
     binary: Option<PathBuf>,
     /// Compare with this other `commitpost`, in place of the peers
     #[arg(long, value_name = "BINARY")]
     against: Option<PathBuf>,
-    /// With --against, how often each binary runs each benchmark
-    #[arg(long, default_value = "3", requires = "against")]
-    rounds: NonZeroUsize,
+    /// Only names the benchmarks that would run
+    #[arg(long)]
+    list: bool,
+}
+
+impl Arguments {
+    fn wants(&self, name: &str) -> bool {
+        let is_named = self.names.is_empty() || self.names.iter().any(|wanted| wanted == name);
+        is_named && !(self.against.is_some() && NOT_COMPARED.contains(&name))
+    }
+
+    fn report(&self, benchmark: &Benchmark) -> Report {
+        let scale = self.scale * if self.short { benchmark.short } else { 1.0 };
+        Report::new(benchmark.name, scale, self.against.is_none())
+    }
+
+    /// Each round sets up its own servers. Two binaries go in the order A B, B A, A B and so on, so
+    /// that a machine that drifts favours neither.
+    async fn run(&self, benchmark: &Benchmark) -> Table {
+        let beside = || env::current_exe().unwrap().with_file_name("commitpost");
+        let binary = self.binary.clone().unwrap_or_else(beside);
+        let mut ours = (self.report(benchmark), &binary);
+        let baseline = self.against.as_ref();
+        let mut baseline = baseline.map(|binary| (self.report(benchmark), binary));
+        let mut sides = Vec::from_iter(baseline.iter_mut().chain([&mut ours]));
+        let mut failed = false;
+        'rounds: for _ in 0..self.rounds.get() {
+            for (report, binary) in &mut sides {
+                relay::use_binary(binary);
+                failed = !self.finishes(benchmark, report).await;
+                if failed {
+                    break 'rounds;
+                }
+            }
+            sides.reverse();
+        }
+        let mut table = ours.0.into_table();
+        if let Some((baseline, _)) = baseline {
+            table = compare::against(table, baseline.into_table());
+        }
+        table.failed = failed;
+        table
+    }
+
+    /// Dropping a round, after a panic or at the limit, ends its servers.
+    async fn finishes(&self, benchmark: &Benchmark, report: &mut Report) -> bool {
+        let round = AssertUnwindSafe((benchmark.round)(report)).catch_unwind();
+        let ended = tokio::time::timeout(Duration::from_secs(self.limit), round).await;
+        if ended.is_err() {
+            eprintln!("{} ran for over {} s", benchmark.name, self.limit);
+        }
+        matches!(ended, Ok(Ok(())))
+    }
+
+    /// Called after each benchmark, so that a run that is cut short keeps what it has.
+    fn save(&self, tables: &[Table]) {
+        if let Some(path) = &self.chart
+            && let Err(error) = fs::write(path, chart::draw(tables))
+        {
+            eprintln!("cannot write {}: {error}", path.display());
+        }
+        if let (Some(path), Some(table)) = (&self.page, tables.last())
+            && let Err(error) = page::update(path, table)
+        {
+            eprintln!("cannot update {}: {error}", path.display());
+        }
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Arguments {
-        names,
-        scale,
-        binary,
-        against,
-        rounds,
-    } = Arguments::parse();
-    let binary = binary.unwrap_or(env::current_exe().unwrap().with_file_name("commitpost"));
-    relay::use_binary(&binary);
-    let mut report = Report::new(scale);
-    for (name, benchmark) in BENCHMARKS {
-        if !names.is_empty() && !names.iter().any(|wanted| wanted == name) {
-            continue;
-        }
-        println!("\n{name}");
-        match &against {
-            None => benchmark(&mut report).await,
-            Some(_) if NOT_COMPARED.contains(name) => println!("  is not compared"),
-            Some(baseline) => {
-                compare::run(&mut report, *benchmark, [baseline, &binary], rounds.get()).await;
-            }
+    let (arguments, began, mut tables) = (Arguments::parse(), Instant::now(), Vec::new());
+    let wanted = BENCHMARKS.iter().filter(|each| arguments.wants(each.name));
+    if arguments.list {
+        wanted.for_each(|benchmark| println!("{}", benchmark.name));
+        return ExitCode::SUCCESS;
+    }
+    for benchmark in wanted {
+        let started = Instant::now();
+        let table = arguments.run(benchmark).await;
+        let [took, total] = [started, began].map(|since| since.elapsed().as_secs());
+        println!("{table}\n{} took {took} s, {total} s in all\n", table.name);
+        tables.push(table);
+        arguments.save(&tables);
+    }
+    let failed = tables.iter().filter(|table| table.failed);
+    let missed = tables.iter().filter(|table| table.misses());
+    let mut code = ExitCode::SUCCESS;
+    for (verdict, names) in [
+        ("Failed", Vec::from_iter(failed.map(|table| table.name))),
+        ("Missed", Vec::from_iter(missed.map(|table| table.name))),
+    ] {
+        if !names.is_empty() {
+            println!("{verdict}: {}", names.join(" "));
+            code = ExitCode::FAILURE;
         }
     }
-    ExitCode::from(u8::from(report.missed()))
+    code
 }

@@ -3,38 +3,44 @@
 use commitpost_testkit::{Mysql, Process};
 
 use crate::{
-    debezium::{self, Run},
-    log::{assert_in_order, figures, sample, summarise},
+    debezium::{self, Targets},
+    log::assert_in_order,
+    progress::Progress,
     relay::{LIMIT, Pipe, Relay},
     report::Report,
 };
 
-const ROUNDS: usize = 3;
+const TARGETS: Targets = Targets {
+    rate: Some(3.0),
+    cpu: None,
+    megabytes: 64.0,
+};
 
-pub async fn run(report: &mut Report) {
+/// MySQL itself, with room enough that no checkpoint falls into a run.
+pub async fn server(options: &[&str]) -> Mysql {
     assert!(
         !Mysql::is_mariadb(),
         "set COMMITPOST_TEST_MYSQLD, as scripts/bench does"
     );
-    let events = report.scaled(500_000);
-    let server = Mysql::with(&[
+    let room = [
         "--innodb-buffer-pool-size=1G",
         "--innodb-redo-log-capacity=1G",
-    ])
-    .await;
+    ];
+    Mysql::with(&[&room, options].concat()).await
+}
+
+pub async fn run(report: &mut Report) {
+    let (server, events) = (server(&[]).await, report.size(500_000, "events"));
     let (client, relay) = (
         server.client().await,
         Relay::to_stdout(&server.url(), "mode = 'log'\ntable = 'outboxevent'"),
     );
     client.exec(include_str!("mysql.sql")).await;
     relay.run(&["init", &server.url()]).await;
-    client
-        .exec("CREATE TABLE origin LIKE commitpost_state")
-        .await;
 
-    // Debezium stores its position and its table's schema in files, of which each round gets a copy.
+    // Debezium stores its position and its table's schema in files.
     let file = |name: &str| relay.dir.path().join(name);
-    let connector = async |round: usize| {
+    let connector = async || {
         let mut command = debezium::engine().await;
         command.args(debezium::OUTBOX).args([
             "connector.class=io.debezium.connector.mysql.MySqlConnector",
@@ -47,10 +53,7 @@ pub async fn run(report: &mut Report) {
             "offset.storage=org.apache.kafka.connect.storage.FileOffsetBackingStore",
             "schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory",
         ]);
-        let (offsets, history) = (
-            file(&format!("offsets{round}")),
-            file(&format!("history{round}")),
-        );
+        let (offsets, history) = (file("offsets"), file("history"));
         command.arg(format!("database.port={}", server.port()));
         command.arg(format!(
             "offset.storage.file.filename={}",
@@ -66,7 +69,7 @@ pub async fn run(report: &mut Report) {
         // It stores a position only with a record.
         let (pipe, writer) = Pipe::new();
         let mut first =
-            Process::spawn_to(connector(0).await.arg("offset.flush.interval.ms=0"), writer);
+            Process::spawn_to(connector().await.arg("offset.flush.interval.ms=0"), writer);
         let streaming =
             "SELECT count(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'";
         first
@@ -77,7 +80,7 @@ pub async fn run(report: &mut Report) {
         client.exec("CALL fill_outboxevent(1)").await;
         first
             .until("it has stored a position", async || {
-                pipe.lines() > 0 && file("offsets0").exists()
+                pipe.lines() > 0 && file("offsets").exists()
             })
             .await;
         first.signal(commitpost_testkit::Signal::SIGTERM);
@@ -85,42 +88,16 @@ pub async fn run(report: &mut Report) {
     }
     relay.drain().await;
     client
-        .exec("INSERT INTO origin SELECT * FROM commitpost_state")
-        .await;
-    client
         .exec(&format!("CALL fill_outboxevent({events})"))
         .await;
 
     let relay_url = server.url() + "?ssl-mode=DISABLED";
     let reader = Relay::to_stdout(&relay_url, "mode = 'log'\ntable = 'outboxevent'");
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for round in 1..=ROUNDS {
-        client
-            .exec(
-                "DELETE FROM commitpost_relays; REPLACE INTO commitpost_state SELECT * FROM origin",
-            )
-            .await;
-        let run = Run::of(&mut reader.command(&["run"]), events).await;
-        assert_in_order(&run);
-        ours.push(figures(&run));
-        sample(report, figures(&run));
-        if !report.wants_peers() {
-            continue;
-        }
-        for name in ["offsets", "history"] {
-            std::fs::copy(file(&format!("{name}0")), file(&format!("{name}{round}"))).unwrap();
-        }
-        theirs.push(figures(&Run::of(&mut connector(round).await, events).await));
+    let (ours, stdout) = Progress::to_pipe(&mut reader.command(&["run"]), events).await;
+    assert_in_order(&stdout);
+    let mut theirs = None;
+    if report.wants_peers() {
+        theirs = Some(Progress::to_pipe(&mut connector().await, events).await.0);
     }
-    if !report.wants_peers() {
-        return;
-    }
-    let [their_rate, _, their_cpu, _] = summarise(report, "Debezium", &theirs);
-    let [rate, _, cpu, peak] = summarise(report, "commitpost", &ours);
-    report.at_least("rate, commitpost / Debezium", rate / their_rate, 3.0);
-    report.figure(
-        "CPU, Debezium / commitpost",
-        format!("{:.2}", their_cpu / cpu),
-    );
-    report.at_most("commitpost's peak memory, MB", peak, 64.0);
+    debezium::compare(report, &ours, theirs.as_ref(), TARGETS);
 }

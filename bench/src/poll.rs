@@ -5,76 +5,49 @@ use std::{
     time::{Duration, Instant},
 };
 
-use commitpost_testkit::{Postgres, tokio_postgres::Client};
+use commitpost_testkit::tokio_postgres::Client;
 
 use crate::{
     relay::{Pipe, Relay},
-    report::{Report, megabytes, per_second, quantile},
+    report::{Report, per_second},
     workload,
 };
 
-const ROUNDS: usize = 3;
-
 pub async fn many_keys(report: &mut Report) {
-    let Some((ratio, peak)) = compare(report, 10_000).await else {
-        return;
-    };
-    report.at_least("commitpost / loop", ratio, 1.2);
-    report.at_most("peak memory, MB", peak, 40.0);
+    compare(report, 10_000, 2.0).await;
 }
 
 pub async fn hot_key(report: &mut Report) {
-    let Some((ratio, peak)) = compare(report, 1).await else {
-        return;
-    };
-    report.figure("commitpost / loop", format!("{ratio:.2}"));
-    report.at_most("peak memory, MB", peak, 40.0);
+    compare(report, 1, 1.0).await;
 }
 
-/// Gives the ratio of the median rates, and the highest peak memory, if the peer ran.
-async fn compare(report: &mut Report, keys: usize) -> Option<(f64, f64)> {
-    let events = report.scaled(200_000);
-    let (mut ours, mut theirs, mut cpu, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    let (postgres, server) = workload::postgres().await;
-    let fill = format!(
-        "INSERT INTO textbook (aggregate, payload) \
-         SELECT (n % {keys})::text, payload(n)::jsonb FROM generate_series(1, {events}) n"
-    );
+async fn compare(report: &mut Report, keys: usize, target: f64) {
+    let events = report.size(200_000, "events");
+    let (postgres, mut client) = workload::postgres().await;
+    workload::fill_outbox(&client, events, keys).await;
+    let drained = Relay::to_stdout(&postgres.url(), "").drain().await;
+    drained.stdout.assert_in_order(events);
+
+    let mut theirs = None;
     if report.wants_peers() {
-        server.batch_execute(&fill).await.unwrap();
-    }
-    workload::fill_outbox(&server, events, keys).await;
-    for round in 0..ROUNDS {
-        let copy = format!("CREATE DATABASE postgres{round} TEMPLATE postgres");
-        server.batch_execute(&copy).await.unwrap();
-        let url = format!("{}{round}", postgres.url());
-        let mut client = Postgres::connect(&url).await.unwrap();
-
+        let fill = format!(
+            "INSERT INTO textbook (aggregate, payload) \
+             SELECT (n % {keys})::text, payload(n)::jsonb FROM generate_series(1, {events}) n"
+        );
+        client.batch_execute(&fill).await.unwrap();
         workload::settle(&client).await;
-        let drained = Relay::to_stdout(&url, "").drain().await;
-        drained.stdout.assert_in_order(events);
-        ours.push(per_second(events, drained.time));
-        cpu.push(drained.usage.cpu.as_secs_f64());
-        peak = peak.max(drained.usage.peak_rss);
-        report.sample_run(ours[round], cpu[round]);
-        if !report.wants_peers() {
-            continue;
-        }
-
-        workload::settle(&client).await;
-        let time = skip_locked_loop(&mut client, events).await;
-        theirs.push(per_second(events, time));
+        theirs = Some(per_second(
+            events,
+            skip_locked_loop(&mut client, events).await,
+        ));
     }
-    if !report.wants_peers() {
-        return None;
-    }
-    for (label, rates) in [("SKIP LOCKED loop", &theirs), ("commitpost", &ours)] {
-        let rates = format!("{:.0} of {rates:.0?}", quantile(rates, 0.5));
-        report.figure(&format!("{label}, events/s"), rates);
-    }
-    report.figure("relay CPU, s", format!("{:.2}", quantile(&cpu, 0.5)));
-    let ratio = quantile(&ours, 0.5) / quantile(&theirs, 0.5);
-    Some((ratio, megabytes(peak)))
+    report.columns("commitpost", "SKIP LOCKED loop");
+    report
+        .rate("Events/s", per_second(events, drained.time))
+        .beside(theirs)
+        .ratio_at_least(target);
+    report.cost("CPU, s", drained.usage.cpu.as_secs_f64());
+    report.memory(drained.usage).at_most(40.0);
 }
 
 /// Claims 100 rows, writes them to a pipe, marks them and commits, with prepared statements.

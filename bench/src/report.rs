@@ -1,96 +1,72 @@
-//! Printing figures and judging them against targets.
+//! What a benchmark is given: its size, and the table that takes its figures.
 
-use std::{collections::BTreeMap, fmt::Display, time::Duration};
+use std::time::Duration;
 
+use commitpost_testkit::Usage;
+
+use crate::table::{Measure, Row, Table, number};
+
+/// Lasts for all rounds of one benchmark. Each round adds one value to each row.
 pub struct Report {
     scale: f64,
-    missed: bool,
-    /// Whether this is one side of a comparison of two binaries, which prints nothing.
-    is_silent: bool,
-    samples: Samples,
+    wants_peers: bool,
+    table: Table,
 }
-
-/// How a comparison of two binaries judges a figure.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Measure {
-    /// Higher is faster.
-    Rate,
-    /// Lower is faster.
-    Time,
-    /// CPU or memory, which is shown and not judged.
-    Cost,
-}
-
-pub type Samples = BTreeMap<(String, Measure), Vec<f64>>;
 
 impl Report {
-    pub fn new(scale: f64) -> Self {
+    pub fn new(name: &'static str, scale: f64, wants_peers: bool) -> Self {
         Self {
             scale,
-            missed: false,
-            is_silent: false,
-            samples: Samples::new(),
+            wants_peers,
+            table: Table::new(name),
         }
     }
 
-    /// A report for one side of a comparison, which only collects samples.
-    pub fn silent(&self) -> Self {
-        Self {
-            is_silent: true,
-            ..Self::new(self.scale)
-        }
+    pub fn into_table(self) -> Table {
+        self.table
     }
 
     /// Whether to run Debezium and the other peers. A comparison of two binaries needs none.
     pub fn wants_peers(&self) -> bool {
-        !self.is_silent
+        self.wants_peers
     }
 
-    /// Keeps a figure of commitpost's own, for a comparison of two binaries.
-    pub fn sample(&mut self, label: &str, measure: Measure, value: f64) {
-        self.samples
-            .entry((label.to_owned(), measure))
-            .or_default()
-            .push(value);
+    /// Names the column of the subject and that of its peer.
+    pub fn columns(&mut self, ours: &'static str, peer: &'static str) {
+        self.table.columns = [ours, peer];
     }
 
-    /// [`Report::sample`] for the usual pair of a rate and the relay's CPU time.
-    pub fn sample_run(&mut self, rate: f64, cpu_seconds: f64) {
-        self.sample("events/s", Measure::Rate, rate);
-        self.sample("relay CPU, s", Measure::Cost, cpu_seconds);
-    }
-
-    pub fn into_samples(self) -> Samples {
-        self.samples
-    }
-
-    /// A benchmark's usual size times `--scale`, in whole hundreds.
+    /// A usual number times the scale, in whole hundreds.
     pub fn scaled(&self, usual: usize) -> usize {
         ((usual as f64 * self.scale) as usize).max(1).div_ceil(100) * 100
     }
 
-    pub fn figure(&self, label: &str, value: impl Display) {
-        if !self.is_silent {
-            println!("  {label:<44} {value}");
-        }
+    /// [`Report::scaled`] for the number that the table's heading states.
+    pub fn size(&mut self, usual: usize, unit: &str) -> usize {
+        let size = self.scaled(usual);
+        self.table.size = Some(format!("{} {unit}", number(size as f64)));
+        size
     }
 
-    pub fn at_least(&mut self, label: &str, value: f64, target: f64) {
-        self.judge(label, value, &format!("at least {target}"), value >= target);
+    /// A phase's usual length times the scale, in whole seconds.
+    pub fn timed(&self, seconds: u64) -> Duration {
+        Duration::from_secs((seconds as f64 * self.scale).round().max(1.0) as u64)
     }
 
-    pub fn at_most(&mut self, label: &str, value: f64, target: f64) {
-        self.judge(label, value, &format!("at most {target}"), value <= target);
+    pub fn rate(&mut self, label: &str, value: f64) -> &mut Row {
+        self.table.add(label, Measure::Rate, value)
     }
 
-    pub fn missed(&self) -> bool {
-        self.missed
+    pub fn time(&mut self, label: &str, value: f64) -> &mut Row {
+        self.table.add(label, Measure::Time, value)
     }
 
-    fn judge(&mut self, label: &str, value: f64, target: &str, met: bool) {
-        let verdict = if met { "met" } else { "MISSED" };
-        self.figure(label, format!("{value:.2} ({target}: {verdict})"));
-        self.missed |= !met;
+    pub fn cost(&mut self, label: &str, value: f64) -> &mut Row {
+        self.table.add(label, Measure::Cost, value)
+    }
+
+    pub fn memory(&mut self, usage: Usage) -> &mut Row {
+        self.cost("Memory, MB", megabytes(usage))
     }
 }
 
@@ -98,13 +74,7 @@ pub fn per_second(count: usize, time: Duration) -> f64 {
     count as f64 / time.as_secs_f64()
 }
 
-pub fn megabytes(bytes: u64) -> f64 {
-    bytes as f64 / 1e6
-}
-
-/// The value that a `share` of the samples do not exceed: 0.5 gives the median.
-pub fn quantile(samples: &[f64], share: f64) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+/// The peak resident size.
+pub fn megabytes(usage: Usage) -> f64 {
+    usage.peak_rss as f64 / 1e6
 }

@@ -12,21 +12,30 @@ use crate::{
     workload,
 };
 
-/// Twice the time between a relay's checks of the schema, so that each window has as many.
-const WINDOW: Duration = Duration::from_secs(20);
+/// The time between a relay's checks of the schema. A window is a multiple, so that each has as many.
+const CHECKS: u64 = 10;
 
 const BURST_LIMIT: Duration = Duration::from_secs(600);
 
 pub async fn run(report: &mut Report) {
     let (postgres, client) = workload::postgres().await;
-    let relay = Relay::to_stdout(&postgres.url(), "");
-    let none = idle_reads(&relay, &client).await;
-    schedule(&client, report.scaled(1_000_000), "1 day").await;
-    let many = idle_reads(&relay, &client).await;
-    let rates = [none.0, many.0].map(|reads| format!("{:.0}", reads / WINDOW.as_secs_f64()));
-    report.figure("buffer reads/s, with none and with many", rates.join(", "));
-    report.at_most("buffer reads, many against none", many.0 / none.0, 1.1);
-    report.at_most("scheduled rows read, beyond none", many.1 - none.1, 0.0);
+    let (empty, empty_client) = workload::postgres().await;
+    let [relay, beside] = [&postgres, &empty].map(|server| Relay::to_stdout(&server.url(), ""));
+    schedule(&client, report.size(1_000_000, "rows"), "1 day").await;
+    tokio::join!(workload::settle(&client), workload::settle(&empty_client));
+    let window = Duration::from_secs(report.timed(20).as_secs().next_multiple_of(CHECKS));
+    let (many, none) = tokio::join!(
+        idle_reads(&relay, &client, window),
+        idle_reads(&beside, &empty_client, window)
+    );
+    report.columns("With the rows", "With none");
+    report
+        .cost("Buffer reads/s", many.0 / window.as_secs_f64())
+        .beside(none.0 / window.as_secs_f64())
+        .ratio_at_least(1.0 / 1.1);
+    report
+        .cost("Further scheduled rows read", many.1 - none.1)
+        .at_most(0.0);
 
     let burst = report.scaled(100_000);
     schedule(&client, burst, "0").await;
@@ -38,7 +47,7 @@ pub async fn run(report: &mut Report) {
         sleep(Duration::from_millis(100)).await;
     }
     let rate = per_second(burst, began.elapsed());
-    report.figure("a burst, rows moved/s", format!("{rate:.0}"));
+    report.rate("A burst, rows moved/s", rate);
     process.terminate().await.ok();
 }
 
@@ -52,19 +61,18 @@ async fn schedule(client: &Client, rows: usize, wait: &str) {
 }
 
 /// The buffers that the database read in one window, and the scheduled rows.
-async fn idle_reads(relay: &Relay, client: &Client) -> (f64, f64) {
+async fn idle_reads(relay: &Relay, client: &Client, window: Duration) -> (f64, f64) {
     let read = async || {
         let select = "SELECT (seq_tup_read + idx_tup_fetch)::float8 FROM pg_stat_user_tables \
                       WHERE relname = 'scheduled'";
         let rows: f64 = client.query_one(select, &[]).await.unwrap().get(0);
         (idle::counters(client).await[1], rows)
     };
-    workload::settle(client).await;
     let (mut process, _pipe) = relay.start(&["run"]);
     // A server process can keep its counts to itself for ten seconds.
     sleep(Duration::from_secs(15)).await;
     let before = read().await;
-    sleep(WINDOW).await;
+    sleep(window).await;
     let after = read().await;
     process.terminate().await.ok();
     (after.0 - before.0, after.1 - before.1)

@@ -13,7 +13,7 @@ use commitpost_testkit::{HttpReceiver, Reply, Request, eventually_within};
 
 use crate::{
     relay::{LIMIT, Relay},
-    report::{Measure, Report, per_second},
+    report::{Report, per_second},
     workload,
 };
 
@@ -21,13 +21,14 @@ use crate::{
 const DELAY: Duration = Duration::from_millis(50);
 
 pub async fn run(report: &mut Report) {
-    let mut alone = None;
-    for relays in [1, 2, 4] {
-        let rate = events_per_second(relays, report.scaled(20_000)).await;
-        report.sample(&format!("{relays} polling, events/s"), Measure::Rate, rate);
-        let gain = rate / *alone.get_or_insert(rate);
-        let label = format!("{relays} polling, events/s and against one");
-        report.figure(&label, format!("{rate:.0}, {gain:.2}"));
+    let events = report.size(20_000, "events");
+    let alone = events_per_second(1, events).await;
+    report.columns("Together", "One relay");
+    for relays in [2, 4] {
+        let rate = events_per_second(relays, events).await;
+        report
+            .rate(&format!("{relays} relays: events/s"), rate)
+            .beside(alone);
     }
 }
 

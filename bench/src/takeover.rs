@@ -4,11 +4,7 @@ use std::time::Instant;
 
 use commitpost_testkit::Signal;
 
-use crate::{
-    relay::Relay,
-    report::{Measure, Report},
-    workload,
-};
+use crate::{relay::Relay, report::Report, workload};
 
 /// Enough that each relay owns some.
 const KEYS: usize = 100;
@@ -30,8 +26,7 @@ pub async fn run(report: &mut Report) {
         heir.until("all came", async || pipe.lines() == KEYS).await;
         heir.terminate().await.ok();
         let waited = pipe.finish().arrivals[KEYS - 1] - started;
-        let label = format!("after {signal}, s");
-        report.sample(&label, Measure::Time, waited.as_secs_f64());
-        report.at_most(&label, waited.as_secs_f64(), 5.0);
+        let label = format!("After {signal}, s");
+        report.time(&label, waited.as_secs_f64()).at_most(5.0);
     }
 }

@@ -1,6 +1,8 @@
 //! The database and the events that the benchmarks share.
 
-use commitpost_testkit::{Postgres, tokio_postgres::Client};
+use std::time::Duration;
+
+use commitpost_testkit::{Postgres, Proxy, tokio_postgres::Client};
 
 use crate::relay::Relay;
 
@@ -20,6 +22,18 @@ pub async fn postgres() -> (Postgres, Client) {
     let schema = include_str!("workload.sql");
     client.batch_execute(schema).await.unwrap();
     (postgres, client)
+}
+
+/// A link with delay to a server on loopback. It runs on this thread, which must not block meanwhile.
+pub async fn link(port: u16, millis_each_way: u64) -> Proxy {
+    let link = Proxy::new(port).await;
+    link.delay(Duration::from_millis(millis_each_way));
+    link
+}
+
+/// For the server of [`postgres`] at its own port or at a link's.
+pub fn postgres_url(port: u16) -> String {
+    format!("postgres://postgres@127.0.0.1:{port}/postgres")
 }
 
 /// Commits events of 256 bytes to the outbox, 100 a transaction, over `keys` keys in turn.
