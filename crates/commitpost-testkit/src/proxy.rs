@@ -1,6 +1,12 @@
 //! A TCP proxy that is slow, far away or broken on request.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::{
     io::{self, AsyncReadExt, AsyncWriteExt},
@@ -29,10 +35,17 @@ struct Faults {
     bytes_per_second: Option<u64>,
 }
 
+#[derive(Default)]
+struct Counts {
+    connections: AtomicUsize,
+    reply_bytes: AtomicUsize,
+}
+
 /// Forwards a loopback port of its own to another loopback port.
 pub struct Proxy {
     port: u16,
     faults: watch::Sender<Faults>,
+    counts: Arc<Counts>,
     task: JoinHandle<()>,
 }
 
@@ -41,21 +54,39 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let faults = watch::Sender::new(Faults::default());
-        let shared = faults.clone();
+        let counts = Arc::new(Counts::default());
+        let (shared, counted) = (faults.clone(), counts.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 let now = *shared.borrow();
                 if !now.refuse {
-                    connections.spawn(link(client, server_port, now.cuts, shared.clone()));
+                    counted.connections.fetch_add(1, Relaxed);
+                    let (faults, counts) = (shared.clone(), counted.clone());
+                    connections.spawn(link(client, server_port, now.cuts, faults, counts));
                 }
             }
         });
-        Self { port, faults, task }
+        Self {
+            port,
+            faults,
+            counts,
+            task,
+        }
     }
 
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// How many it has forwarded so far.
+    pub fn connections(&self) -> usize {
+        self.counts.connections.load(Relaxed)
+    }
+
+    /// How many it has read from the server so far.
+    pub fn reply_bytes(&self) -> usize {
+        self.counts.reply_bytes.load(Relaxed)
     }
 
     /// Delays everything by `each_way` in both directions, without limiting how much is under way.
@@ -124,6 +155,7 @@ async fn link(
     server_port: u16,
     cuts: u64,
     faults: watch::Sender<Faults>,
+    counts: Arc<Counts>,
 ) -> io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
     client.set_nodelay(true)?;
@@ -134,23 +166,23 @@ async fn link(
     tokio::select! {
         biased;
         _ = changes.wait_for(|now| now.cuts != cuts) => Ok(()),
-        end = pump(from_client, to_server, false, cuts, &faults) => end,
-        end = pump(from_server, to_client, true, cuts, &faults) => end,
+        end = pump(from_client, to_server, None, cuts, &faults) => end,
+        end = pump(from_server, to_client, Some(&counts), cuts, &faults) => end,
     }
 }
 
-/// Carries one direction, until the sender closes it.
+/// Carries one direction, until the sender closes it. Only replies are counted.
 async fn pump(
     from: ReadHalf<'_>,
     to: WriteHalf<'_>,
-    replies: bool,
+    replies: Option<&Counts>,
     cuts: u64,
     faults: &watch::Sender<Faults>,
 ) -> io::Result<()> {
     let (depart, arrive) = mpsc::channel(WINDOW);
     tokio::select! {
-        () = read(from, depart, faults) => Ok(()),
-        end = write(arrive, to, replies, cuts, faults) => end,
+        () = read(from, depart, replies, faults) => Ok(()),
+        end = write(arrive, to, replies.is_some(), cuts, faults) => end,
     }
 }
 
@@ -158,12 +190,20 @@ async fn pump(
 type Packet = (Instant, io::Result<Vec<u8>>);
 
 /// Never returns, so that what is under way still arrives after a close.
-async fn read(mut from: ReadHalf<'_>, line: mpsc::Sender<Packet>, faults: &watch::Sender<Faults>) {
+async fn read(
+    mut from: ReadHalf<'_>,
+    line: mpsc::Sender<Packet>,
+    counts: Option<&Counts>,
+    faults: &watch::Sender<Faults>,
+) {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let read = from.read(&mut buffer).await;
         let link = *faults.borrow();
         let length = *read.as_ref().unwrap_or(&0);
+        if let Some(counts) = counts {
+            counts.reply_bytes.fetch_add(length, Relaxed);
+        }
         if let Some(rate) = link.bytes_per_second {
             tokio::time::sleep(Duration::from_secs_f64(length as f64 / rate as f64)).await;
         }

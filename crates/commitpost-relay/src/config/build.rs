@@ -8,7 +8,7 @@ use commitpost_core::{
     engine::{Isolation, OnPoison, Policy},
     parse_duration,
 };
-use commitpost_sql::{Database, SqlStore, sink::inbox::InboxSink, source::outbox::Archive};
+use commitpost_sql::{Database, Pools, SqlStore, sink::inbox::InboxSink, source::outbox::Archive};
 
 use super::registry::Section;
 use crate::{
@@ -20,7 +20,11 @@ use crate::{
 /// The settings that choose a source's events.
 const SOURCE_PLACE: [&str; 5] = ["table", "capture", "message_prefix", "slot", "topics"];
 
-pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, Fault> {
+pub(super) fn pipeline(
+    name: &str,
+    mut settings: Settings,
+    pools: &mut Pools,
+) -> Result<Pipeline, Fault> {
     check_name(name)?;
     let policy = policy(&mut settings)?;
     let max_event_size = settings.size("max_event_size")?.unwrap_or(16 << 20);
@@ -32,7 +36,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     let max_lag = settings.interval("max_lag")?;
     let state = settings
         .text("state")?
-        .map(|url| Database::new(&Endpoint::parse(&url)?));
+        .map(|url| pools.database(&Endpoint::parse(&url)?));
     let state = state.transpose().map_err(|fault| fault.about("state"))?;
     let source = settings.table("source")?;
     let sinks = settings.tables("sinks")?.unwrap_or_default();
@@ -40,7 +44,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
 
     let source =
         source.ok_or_else(|| settings.missing("source", &format!("[pipelines.{name}.source]")))?;
-    let mut source = Section::new(source).map_err(|fault| fault.about("source"))?;
+    let mut source = Section::new(source, pools).map_err(|fault| fault.about("source"))?;
     let archived = source.database.is_some() && Archive::is_read_by(&source.settings);
     let topics = source.settings.peek("topics").cloned();
     let topics = topics.and_then(|list| serde_json::from_value(list).ok());
@@ -52,7 +56,7 @@ pub(super) fn pipeline(name: &str, mut settings: Settings) -> Result<Pipeline, F
     let source_rhythm = rhythms.fold(Duration::from_secs(10), Duration::max);
     let sinks = sinks.into_iter().zip(1..);
     let sinks = sinks.map(|(sink, number)| {
-        Section::new(sink).map_err(|fault| fault.about(format!("sink {number}")))
+        Section::new(sink, pools).map_err(|fault| fault.about(format!("sink {number}")))
     });
     let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
 

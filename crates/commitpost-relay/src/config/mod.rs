@@ -8,6 +8,7 @@ mod text;
 use std::{io::ErrorKind, path::Path};
 
 use commitpost_core::{Fault, Settings, Sharing};
+use commitpost_sql::Pools;
 pub use monitoring::Monitoring;
 pub(crate) use registry::Section;
 use serde_json::{Map, Value};
@@ -51,8 +52,10 @@ impl Config {
                 "there is no pipeline. Add [pipelines.NAME.source] with a `url`",
             ));
         }
+        let mut pools = Pools::default();
         let build = |(name, table): (String, Settings)| {
-            build::pipeline(&name, table).map_err(|fault| fault.about(format!("pipeline {name:?}")))
+            build::pipeline(&name, table, &mut pools)
+                .map_err(|fault| fault.about(format!("pipeline {name:?}")))
         };
         let mut pipelines: Vec<Pipeline> =
             tables.into_iter().map(build).collect::<Result<_, _>>()?;

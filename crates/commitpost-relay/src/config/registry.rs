@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use commitpost_core::{Context, Endpoint, Fault, Settings, Sink, Source};
-use commitpost_sql::Database;
+use commitpost_sql::{Database, Pools};
 
 use crate::app_sink;
 
@@ -15,13 +15,13 @@ pub(crate) struct Section {
 }
 
 impl Section {
-    pub fn new(mut settings: Settings) -> Result<Self, Fault> {
+    pub fn new(mut settings: Settings, pools: &mut Pools) -> Result<Self, Fault> {
         let url = settings
             .text("url")?
             .ok_or_else(|| settings.missing("url", r#"url = "...""#))?;
         let url = Endpoint::parse(&url)?;
         let database = Database::dialect_of(&url)
-            .map(|_| Database::new(&url))
+            .map(|_| pools.database(&url))
             .transpose()?;
         Ok(Self {
             url,

@@ -5,8 +5,8 @@ use commitpost_core::{Fault, Finding, Level};
 use commitpost_sql::{
     Database, SqlStore, schema,
     state::{lease::Member, parking::letters},
+    timeout_between_transfers,
 };
-use tokio::time::timeout;
 
 use super::{PATIENCE, Relays};
 use crate::{pipeline::Pipeline, route::Route, run::prepare::check_sink_names};
@@ -70,12 +70,16 @@ async fn examine(
     if findings.iter().any(|finding| finding.level == Level::Fail) {
         return findings;
     }
-    let silent = |_| {
+    let silent = || {
         vec![Finding::fail(format!(
             "no answer within {PATIENCE:?}. Check the address and the server"
         ))]
     };
-    findings.extend(timeout(PATIENCE, inspect).await.unwrap_or_else(silent));
+    findings.extend(
+        timeout_between_transfers(PATIENCE, inspect)
+            .await
+            .unwrap_or_else(silent),
+    );
     findings
 }
 

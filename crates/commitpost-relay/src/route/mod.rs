@@ -16,6 +16,7 @@ use commitpost_core::{Endpoint, Event, Outcome, Screen, Sink, engine::Isolation}
 use commitpost_sql::{
     Database,
     sink::{inbox::InboxSink, mirror::Mirror},
+    timeout_between_transfers,
 };
 pub use identity::Identity;
 pub(crate) use identity::address;
@@ -106,9 +107,9 @@ impl Route {
         let answer = self.sink.send_checked(events, &checked);
         let outcomes = match self.deadline {
             None => answer.await,
-            Some(deadline) => match tokio::time::timeout(deadline, answer).await {
-                Ok(outcomes) => outcomes,
-                Err(_) => {
+            Some(deadline) => match timeout_between_transfers(deadline, answer).await {
+                Some(outcomes) => outcomes,
+                None => {
                     let silent = format!("no answer from {} within {deadline:?}", self.url);
                     let (passed, screen) = Screen::new(events, checked.iter().cloned());
                     return screen.merge(vec![Outcome::unavailable(silent); passed.len()]);

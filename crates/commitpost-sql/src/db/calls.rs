@@ -4,6 +4,10 @@ use commitpost::sql::{self, Error, Value};
 use futures_util::{FutureExt, future::maybe_done};
 use tokio_postgres::{Client, types::Type};
 
+/// PostgreSQL counts a transaction as idle until a request's first message is complete. With a plan
+/// that message holds the parameters, so a call this large goes without one.
+const LARGE_CALL: usize = 64 << 10;
+
 /// For [`Conn::call_all`](crate::Conn::call_all). Results are ignored.
 #[derive(Default)]
 pub struct Calls {
@@ -25,7 +29,11 @@ impl Calls {
         }
         let mut runs = Vec::with_capacity(self.calls.len());
         for (index, params) in &self.calls {
-            let (plan, statement) = (plans.get(*index), &self.statements[*index]);
+            let is_small = params.iter().map(Value::len).sum::<usize>() < LARGE_CALL;
+            let (plan, statement) = (
+                plans.get(*index).filter(|_| is_small),
+                &self.statements[*index],
+            );
             runs.push(Box::pin(maybe_done(async move {
                 if let Some(plan) = plan {
                     return client.execute_raw(plan, params).await;

@@ -1,47 +1,26 @@
 //! One connection to any database, on which no statement can hang for ever.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use commitpost::sql::{self, Dialect, Error, ErrorKind, Executor, Row, Statements, Value};
 
 use super::{
-    Calls, mysql, postgres,
+    Calls,
+    backend::Backend,
+    gate::Turn,
+    mysql,
+    pool::{Pool, UserId},
+    postgres,
     savepoint::{RELEASE, SAVEPOINT, unreleased},
-    sqlite, within,
+    surplus::FirstRows,
+    unless_silent,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
-
-pub(crate) enum Backend {
-    Mysql(mysql::Session),
-    Postgres(Box<postgres::Session>),
-    Sqlite(sqlite::Session),
-}
-
-impl Backend {
-    pub(crate) fn is_open(&self) -> bool {
-        match self {
-            Self::Mysql(session) => session.is_open(),
-            Self::Postgres(session) => !session.client.is_closed(),
-            Self::Sqlite(_) => true,
-        }
-    }
-}
-
-/// The connections to one database that nobody is using.
-#[derive(Clone, Default)]
-pub(crate) struct IdleConnections(Arc<Mutex<Vec<Backend>>>);
-
-impl IdleConnections {
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Vec<Backend>> {
-        self.0.lock().expect("no holder panics")
-    }
-}
+const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 
 enum SqlRequest<'a> {
+    First(&'a [Value], &'a FirstRows),
     Query(&'a [Value], usize),
     Execute(&'a [Value]),
     Script,
@@ -50,28 +29,62 @@ enum SqlRequest<'a> {
 
 /// Dropping it in a transaction closes it, which rolls the transaction back.
 pub struct Conn {
-    /// How long one statement may take.
+    /// How long the server may be silent during a statement.
     pub deadline: Duration,
-    idle: IdleConnections,
+    pool: Arc<Pool>,
     backend: Option<Backend>,
+    /// The sink whose handler has run, or may run, in this session.
+    altered_by: Option<UserId>,
+    /// It ends after the connection has gone back, so the next in line finds that.
+    turn: Option<Turn>,
     in_transaction: bool,
+    /// Whether the open transaction may be lost.
+    only_reads: bool,
     reusable: bool,
 }
 
+/// The first rows of a result.
+pub(crate) struct Prefix {
+    pub rows: Vec<Row>,
+    /// Whether the session was replaced by a new one, to stop the rest from coming.
+    pub is_cut_off: bool,
+}
+
 impl Conn {
-    pub(crate) fn new(idle: IdleConnections, backend: Backend) -> Self {
+    pub(crate) fn new(
+        pool: Arc<Pool>,
+        backend: Backend,
+        altered_by: Option<UserId>,
+        turn: Option<Turn>,
+    ) -> Self {
+        turn.iter().for_each(Turn::answered);
         Self {
             deadline: DEADLINE,
-            idle,
+            pool,
             backend: Some(backend),
+            altered_by,
+            turn,
             in_transaction: false,
+            only_reads: false,
             reusable: true,
         }
     }
 
+    /// For a session that nobody else should get.
+    pub(crate) fn close_after_use(&mut self) {
+        self.reusable = false;
+    }
+
+    /// Starts a transaction that only reads, and which [`Conn::query_bounded`] may therefore end.
+    pub(crate) async fn begin_reading(&mut self) -> Result<(), Error> {
+        self.begin().await?;
+        self.only_reads = true;
+        self.allow_idle(self.deadline).await
+    }
+
     /// Starts a transaction that will write. It must not wait on anything but this connection.
     pub async fn begin(&mut self) -> Result<(), Error> {
-        self.in_transaction = true;
+        (self.in_transaction, self.only_reads) = (true, false);
         let begin = match self.backend() {
             Backend::Mysql(_) => mysql::BEGIN,
             Backend::Postgres(session) => session.begin(),
@@ -101,7 +114,8 @@ impl Conn {
         let millis = limit.as_millis().min(i32::MAX as u128);
         if self.dialect() == Dialect::Mysql {
             let seconds = millis.div_ceil(1000).max(3);
-            return self.script(&format!("SET wait_timeout = {seconds}")).await;
+            let set = format!("SET wait_timeout = {seconds}, net_write_timeout = {seconds}");
+            return self.script(&set).await;
         }
         let set = format!("SET LOCAL idle_in_transaction_session_timeout = {millis}");
         self.script(&set).await
@@ -172,17 +186,48 @@ impl Conn {
         }
     }
 
-    /// The first rows of a result, up to and including the one that reaches `max_bytes`.
+    /// The first rows of a result, up to and including the one that reaches `max_bytes`. If much
+    /// more is coming, a new session takes this one's place, unless a transaction may have written.
     pub async fn query_bounded(
         &mut self,
         sql: &str,
         params: &[Value],
         max_bytes: usize,
     ) -> Result<Vec<Row>, Error> {
-        Ok(self
-            .send(sql, SqlRequest::Query(params, max_bytes))
-            .await?
-            .0)
+        Ok(self.query_prefix(sql, params, max_bytes).await?.rows)
+    }
+
+    /// [`Conn::query_bounded`], for a caller who needs to know whether the session is still the same.
+    pub(crate) async fn query_prefix(
+        &mut self,
+        sql: &str,
+        params: &[Value],
+        max_bytes: usize,
+    ) -> Result<Prefix, Error> {
+        if self.dialect() == Dialect::Sqlite {
+            let (rows, _) = self.send(sql, SqlRequest::Query(params, max_bytes)).await?;
+            return Ok(Prefix {
+                rows,
+                is_cut_off: false,
+            });
+        }
+        let (first, meter) = (FirstRows::new(max_bytes), self.backend().meter());
+        let (may_hang_up, was_reusable) = (!self.in_transaction || self.only_reads, self.reusable);
+        let is_cut_off = tokio::select! {
+            biased;
+            sent = self.send(sql, SqlRequest::First(params, &first)) => sent.map(|_| false)?,
+            () = first.until_overrun(&meter), if may_hang_up => true,
+        };
+        if is_cut_off {
+            // MySQL's connection has closed with its statement.
+            if let Backend::Postgres(session) = self.backend() {
+                session.hang_up();
+            }
+            self.backend = Some(self.pool.address.open(false).await?);
+            (self.in_transaction, self.reusable) = (false, was_reusable);
+        }
+        let rows = first.take();
+        Ok(Prefix { rows, is_cut_off })
     }
 
     /// The rows of a named statement.
@@ -222,15 +267,25 @@ impl Conn {
     }
 
     async fn send(&mut self, sql: &str, request: SqlRequest<'_>) -> Result<(Vec<Row>, u64), Error> {
+        let meter = self.backend().meter();
         let work = async {
             match self.backend.as_ref().expect("taken only on drop") {
                 Backend::Mysql(session) => match request {
+                    SqlRequest::First(params, first) => {
+                        session.first_rows(sql, params, first).await?;
+                        Ok(Default::default())
+                    }
                     SqlRequest::Query(params, max) => session.run(sql, params, max).await,
                     SqlRequest::Execute(params) => session.run(sql, params, 0).await,
                     SqlRequest::Calls(calls) => session.call_all(&calls).await,
                     SqlRequest::Script => session.script(sql).await,
                 },
                 Backend::Postgres(session) => Ok(match request {
+                    SqlRequest::First(params, first) => {
+                        let query = session.first_rows(sql, params, first);
+                        session.run(self.in_transaction, query).await?;
+                        Default::default()
+                    }
                     SqlRequest::Query(params, max) => {
                         let query = sql::postgres::query(&session.client, sql, params, max);
                         (session.run(self.in_transaction, query).await?, 0)
@@ -251,6 +306,7 @@ impl Conn {
                 Backend::Sqlite(session) => {
                     let sql = sql.to_owned();
                     match request {
+                        SqlRequest::First(..) => unreachable!("SQLite stops when it is asked to"),
                         SqlRequest::Query(params, max) => {
                             let params = params.to_vec();
                             session
@@ -283,9 +339,10 @@ impl Conn {
         };
         // Stays false if this future is dropped half-way.
         let was_reusable = std::mem::replace(&mut self.reusable, false);
-        let result = within(self.deadline, Box::pin(work)).await;
+        let result = unless_silent(&meter, self.deadline, Box::pin(work)).await;
+        self.turn.iter().for_each(Turn::answered);
         match &result {
-            Err(error) if error.kind == ErrorKind::Unavailable => self.idle.lock().clear(),
+            Err(error) if error.kind == ErrorKind::Unavailable => self.pool.close_idle(),
             _ => self.reusable = was_reusable,
         }
         result
@@ -302,18 +359,33 @@ impl Executor for Conn {
     }
 
     async fn query(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Row>, Error> {
-        self.query_bounded(sql, params, usize::MAX).await
+        Ok(self
+            .send(sql, SqlRequest::Query(params, usize::MAX))
+            .await?
+            .0)
     }
 
     async fn execute(&mut self, sql: &str, params: &[Value]) -> Result<u64, Error> {
         Ok(self.send(sql, SqlRequest::Execute(params)).await?.1)
     }
+
+    /// The server counts a transaction as idle once it has sent a result, which may still be on its way.
+    async fn expect_bytes(&mut self, bytes: u64) -> Result<(), Error> {
+        match bytes / SLOWEST_BYTES_PER_SECOND {
+            seconds @ 1.. if self.in_transaction => {
+                let limit = Duration::from_secs(3 + seconds).min(self.deadline);
+                self.allow_idle(limit).await
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Drop for Conn {
     fn drop(&mut self) {
-        if self.reusable && !self.in_transaction {
-            self.idle.lock().extend(self.backend.take());
+        let is_clean = self.reusable && !self.in_transaction;
+        if let Some(backend) = self.backend.take().filter(|_| is_clean) {
+            self.pool.give_back(backend, self.altered_by);
         }
     }
 }

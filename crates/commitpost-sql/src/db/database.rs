@@ -1,41 +1,55 @@
-//! A database that a URL names, and its idle connections.
+//! A database that a URL names, as one source, sink or state uses it.
 
 use std::{
     fmt,
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
+    sync::{Arc, atomic::Ordering},
 };
 
 use commitpost::sql::{Dialect, Error, ErrorKind, Statements, Value};
 use commitpost_core::{Endpoint, Fault};
 
 use super::{
-    connection::{Backend, Conn, IdleConnections},
-    mysql, policies, postgres, sqlite,
+    backend::Address,
+    connection::Conn,
+    mysql, policies,
+    pool::{Pool, Purpose, UserId},
+    postgres, sqlite,
 };
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+tokio::task_local! {
+    /// Set for work that has a connection. Were it to wait in line for a second one, the whole line
+    /// could be waiting for itself.
+    static HAS_CONNECTION: ();
+}
 
 /// Making one does no I/O. Clones share their connections.
 #[derive(Clone)]
-pub struct Database(Arc<Pool>);
-
-struct Pool {
-    url: Endpoint,
-    place: Address,
-    idle: IdleConnections,
-    /// Once a login has worked, a refused one is an outage and no longer a mistake in the config.
-    reached: AtomicBool,
+pub struct Database {
+    url: Arc<Endpoint>,
+    pool: Arc<Pool>,
+    user: UserId,
 }
 
-enum Address {
-    Mysql(Box<mysql::Target>),
-    Postgres(Box<postgres::Target>),
-    Sqlite(PathBuf),
+/// Makes databases that share their connections if their URLs are the same.
+#[derive(Default)]
+pub struct Pools(Vec<Database>);
+
+impl Pools {
+    pub fn database(&mut self, url: &Endpoint) -> Result<Database, Fault> {
+        if let Some(first) = self.0.iter().find(|known| *known.url == *url) {
+            let user = first.pool.add_user();
+            return Ok(Database {
+                user,
+                ..first.clone()
+            });
+        }
+        let database = Database::new(url)?;
+        // SQLite has no server to exhaust.
+        if database.dialect() != Dialect::Sqlite {
+            self.0.push(database.clone());
+        }
+        Ok(database)
+    }
 }
 
 impl Database {
@@ -60,16 +74,16 @@ impl Database {
                 )));
             }
         };
-        Ok(Self(Arc::new(Pool {
-            url: url.clone(),
-            place,
-            idle: IdleConnections::default(),
-            reached: AtomicBool::new(false),
-        })))
+        let pool = Arc::new(Pool::new(place));
+        Ok(Self {
+            url: Arc::new(url.clone()),
+            user: pool.add_user(),
+            pool,
+        })
     }
 
     pub fn dialect(&self) -> Dialect {
-        match self.0.place {
+        match self.pool.address {
             Address::Mysql(_) => Dialect::Mysql,
             Address::Postgres(_) => Dialect::Postgres,
             Address::Sqlite(_) => Dialect::Sqlite,
@@ -78,13 +92,28 @@ impl Database {
 
     /// Whether both are clones of one value.
     pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.pool, &other.pool) && self.user == other.user
     }
 
-    /// An idle connection, or a new one. It comes back when dropped, unless it is in a transaction
-    /// or in the middle of a statement.
+    /// Makes room for one more pipeline that keeps its leases here.
+    pub(crate) fn add_pipeline(&self) {
+        self.pool.add_pipeline();
+    }
+
+    /// Makes room for a sink that runs this many transactions at once.
+    pub(crate) fn allow_transactions(&self, count: usize) {
+        self.pool.allow_transactions(count);
+    }
+
+    /// An idle connection, or a new one, once it is this caller's turn. It comes back when dropped,
+    /// unless it is in a transaction or in the middle of a statement.
     pub async fn connect(&self) -> Result<Conn, Error> {
         self.connect_or_create(false).await
+    }
+
+    /// For a sink's transaction, in which a user's code may change the session.
+    pub(crate) async fn connect_for_transaction(&self) -> Result<Conn, Error> {
+        Box::pin(self.check_out(Purpose::Transaction, false)).await
     }
 
     /// Runs `work` on a connection, and turns its error into a fault.
@@ -93,6 +122,17 @@ impl Database {
         F: Future<Output = Result<T, Error>>,
     {
         let conn = self.connect().await.map_err(|error| self.fault(error))?;
+        let result = HAS_CONNECTION.scope((), Box::pin(work(conn))).await;
+        result.map_err(|error| self.fault(error))
+    }
+
+    /// As [`Database::with`], but it waits behind no other kind of work.
+    pub(crate) async fn for_lease<T, F>(&self, work: impl FnOnce(Conn) -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let conn = Box::pin(self.check_out(Purpose::Lease, false)).await;
+        let conn = conn.map_err(|error| self.fault(error))?;
         work(conn).await.map_err(|error| self.fault(error))
     }
 
@@ -131,7 +171,9 @@ impl Database {
                 ))
             }
             (ErrorKind::Unavailable | ErrorKind::Contention, _) => Fault::Outage(text),
-            (ErrorKind::Login, _) if self.0.reached.load(Ordering::Relaxed) => Fault::Outage(text),
+            (ErrorKind::Login, _) if self.pool.reached.load(Ordering::Relaxed) => {
+                Fault::Outage(text)
+            }
             (ErrorKind::Login, Dialect::Sqlite) => Fault::Fatal(format!(
                 "{text}. Check the path, or create the database with `commitpost init {self}`"
             )),
@@ -160,39 +202,31 @@ impl Database {
 
     /// Closes the idle connections, which may have died with one that has just failed.
     pub fn forget_idle(&self) {
-        self.0.idle.lock().clear();
+        self.pool.close_idle();
     }
 
     pub(crate) async fn connect_or_create(&self, create: bool) -> Result<Conn, Error> {
-        let idle = std::iter::from_fn(|| self.0.idle.lock().pop()).find(Backend::is_open);
-        if let Some(backend) = idle {
-            return Ok(Conn::new(self.0.idle.clone(), backend));
-        }
-        // The future of a login is large. Inline, it would be part of that of every caller.
-        Box::pin(self.open(create)).await
+        Box::pin(self.check_out(Purpose::Work, create)).await
     }
 
-    async fn open(&self, create: bool) -> Result<Conn, Error> {
-        let open = async {
-            match &self.0.place {
-                Address::Mysql(target) => target.connect().await.map(Backend::Mysql),
-                Address::Postgres(target) => {
-                    target.connect().await.map(Box::new).map(Backend::Postgres)
-                }
-                Address::Sqlite(path) => sqlite::Session::open(path, create)
-                    .await
-                    .map(Backend::Sqlite),
-            }
+    /// Its future is large. Inline, it would be part of that of every caller.
+    async fn check_out(&self, purpose: Purpose, create: bool) -> Result<Conn, Error> {
+        let pool = self.pool.clone();
+        let turn = match HAS_CONNECTION.try_with(|()| ()) {
+            Ok(()) => None,
+            Err(_) => Some(pool.turn(purpose).await?),
         };
-        let silent = |_| Error::new(ErrorKind::Unavailable, "no answer while connecting");
-        let backend = tokio::time::timeout(CONNECT_DEADLINE, open)
-            .await
-            .map_err(silent)??;
-        self.0.reached.store(true, Ordering::Relaxed);
-        let mut conn = Conn::new(self.0.idle.clone(), backend);
+        let altered_by = (purpose == Purpose::Transaction).then_some(self.user);
+        if let Some(idle) = pool.take(self.user, purpose).await {
+            let altered_by = altered_by.or(idle.altered_by);
+            return Ok(Conn::new(pool, idle.backend, altered_by, turn));
+        }
+        let backend = pool.address.open(create).await?;
+        pool.reached.store(true, Ordering::Relaxed);
+        let mut conn = Conn::new(pool, backend, altered_by, turn);
         if let Err(refusal) = policies::check_bookkeeping(&mut conn).await {
-            drop(conn);
-            // Otherwise the next caller would get this connection, unchecked.
+            // Otherwise the next caller would get this connection, or an older one, unchecked.
+            conn.close_after_use();
             self.forget_idle();
             return Err(refusal);
         }
@@ -200,14 +234,14 @@ impl Database {
     }
 
     pub(crate) fn mysql(&self) -> Option<&mysql::Target> {
-        match &self.0.place {
+        match &self.pool.address {
             Address::Mysql(target) => Some(target),
             Address::Postgres(_) | Address::Sqlite(_) => None,
         }
     }
 
     pub(crate) fn postgres(&self) -> Option<&postgres::Target> {
-        match &self.0.place {
+        match &self.pool.address {
             Address::Postgres(target) => Some(target),
             Address::Mysql(_) | Address::Sqlite(_) => None,
         }
@@ -224,6 +258,6 @@ fn is_read_only(error: &Error) -> bool {
 
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.url.fmt(f)
+        fmt::Display::fmt(&*self.url, f)
     }
 }

@@ -1,21 +1,28 @@
 //! Connections to each kind of database, behind one [`Database`] and one [`Conn`].
 
+mod backend;
 mod bytes;
 mod calls;
 mod connection;
 mod database;
 mod deadline;
+mod gate;
 pub(crate) mod mysql;
 mod net;
 mod parameters;
 pub(crate) mod policies;
+mod pool;
 pub(crate) mod postgres;
 mod savepoint;
 mod sqlite;
+mod surplus;
 
 pub use self::bytes::bucket_of;
 pub(crate) use self::bytes::{hex, text_or_hex, unhex};
 pub use calls::Calls;
 pub use connection::Conn;
-pub use database::Database;
-pub(crate) use deadline::within;
+pub use database::{Database, Pools};
+pub use deadline::timeout_between_transfers;
+pub(crate) use deadline::{unless_silent, within};
+pub(crate) use net::Meter;
+pub(crate) use surplus::until_wasteful;

@@ -76,8 +76,6 @@ struct Attempt {
 pub async fn init(database: &Database) -> Result<(), Fault> {
     let mut attempts = Vec::new();
     let left = work(database, &mut attempts).await;
-    // Their settings are for this work only.
-    database.forget_idle();
     let left = left.map_err(|error| match error.kind {
         ErrorKind::Denied => Fault::fatal(format!("{database}: {}", advise(database, &error))),
         ErrorKind::Contention => Fault::outage(format!(
@@ -102,6 +100,8 @@ async fn work(
 ) -> Result<Option<Vec<SchemaFlaw<'static>>>, Error> {
     let dialect = database.dialect();
     let mut conn = database.connect_or_create(true).await?;
+    // Its settings are for this work only.
+    conn.close_after_use();
     floor::require(&mut conn).await?;
     conn.deadline = PATIENCE;
     let _turn = match dialect {

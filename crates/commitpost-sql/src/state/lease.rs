@@ -111,6 +111,7 @@ pub enum LeaseStatus {
 
 impl Member {
     pub fn new(database: Database, scope: &str, sharing: Sharing, setup: ConfigHashes) -> Self {
+        database.add_pipeline();
         let (born, random) = (Timestamp::now().as_millisecond(), Uuid::new_v4().simple());
         Self {
             database,
@@ -174,7 +175,7 @@ impl Member {
                 LeaseStatus::Unchanged
             })
         };
-        self.database.with(work).await
+        self.database.for_lease(work).await
     }
 
     /// Leaves a note between two terms, without making the lease last longer.
@@ -190,7 +191,7 @@ impl Member {
             }
             Ok(())
         };
-        self.database.with(work).await
+        self.database.for_lease(work).await
     }
 
     /// Makes the writes of a term's start, and rolls them back. Its scope must be one that no
@@ -237,7 +238,7 @@ impl Member {
                 .await
                 .map(drop)
         };
-        self.database.with(work).await
+        self.database.for_lease(work).await
     }
 
     async fn show_life(&self, conn: &mut Conn, note: &str) -> Result<(), Error> {

@@ -105,6 +105,7 @@ impl Inbox {
         let versions = tables.lock(keys).await?;
         // Read again under the locks: another consumer or the operator may have come first.
         let mut loaded = HashMap::new();
+        tables.db.expect_bytes(bytes as u64).await?;
         for row in tables.read_each("load", &rows).await? {
             if matches!(row.text(1)?, "waiting" | "ready") {
                 loaded.insert(row.int(0)?, tables::stored(row.text(2)?, row.opt_text(3)?));

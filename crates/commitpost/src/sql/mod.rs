@@ -23,6 +23,11 @@ pub trait Executor {
 
     /// Returns the number of rows changed.
     async fn execute(&mut self, sql: &str, params: &[Value]) -> Result<u64, Error>;
+
+    /// Announces the size of a result that the open transaction is about to read.
+    async fn expect_bytes(&mut self, _bytes: u64) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// An array of [`Value`]s, from anything that converts to one.

@@ -17,6 +17,21 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// From 1970 to 2000, where PostgreSQL's times start.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
 
+/// Hands on each row as it arrives.
+pub async fn each_row(
+    client: &Client,
+    sql: &str,
+    params: &[Value],
+    mut take: impl FnMut(Row),
+) -> Result<(), Error> {
+    let mut stream = pin!(start(client, sql, params).await?);
+    while let Some(row) = stream.try_next().await? {
+        let values = (0..row.len()).map(|column| row.try_get(column));
+        take(Row(values.collect::<Result<_, _>>()?));
+    }
+    Ok(())
+}
+
 /// Keeps rows until they add up to `max_bytes`, and lets the rest go by.
 pub async fn query(
     client: &Client,
@@ -24,15 +39,14 @@ pub async fn query(
     params: &[Value],
     max_bytes: usize,
 ) -> Result<Vec<Row>, Error> {
-    let mut stream = pin!(start(client, sql, params).await?);
     let (mut rows, mut bytes) = (Vec::new(), 0);
-    while let Some(row) = stream.try_next().await? {
+    let keep = |row: Row| {
         if bytes < max_bytes {
-            bytes += row.raw_size_bytes();
-            let values = (0..row.len()).map(|column| row.try_get(column));
-            rows.push(Row(values.collect::<Result<_, _>>()?));
+            bytes += row.size();
+            rows.push(row);
         }
-    }
+    };
+    each_row(client, sql, params, keep).await?;
     Ok(rows)
 }
 

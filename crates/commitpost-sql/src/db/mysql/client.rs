@@ -11,7 +11,7 @@ use super::{
     packets::{Incoming, frame, send, write},
     rows::{ResultColumn, binary_row, text_row},
 };
-use crate::db::net::Wire;
+use crate::db::net::{Meter, Wire};
 
 /// The server limits the prepared statements of all its clients together.
 const KEPT_STATEMENTS: usize = 96;
@@ -21,6 +21,7 @@ const MORE_RESULTS: u64 = 8;
 pub(crate) struct Client {
     pub incoming: Incoming<ReadHalf<Wire>>,
     pub outgoing: WriteHalf<Wire>,
+    pub meter: Meter,
     /// The server's `max_allowed_packet`. It hangs up on a longer message.
     pub longest: usize,
     prepared: HashMap<String, u32>,
@@ -33,10 +34,12 @@ type RowReader = fn(&[ResultColumn], &[u8]) -> Result<Row, Malformed>;
 
 impl Client {
     pub fn new(wire: Wire) -> Self {
+        let meter = wire.meter.clone();
         let (incoming, outgoing) = tokio::io::split(wire);
         Self {
             incoming: Incoming::new(incoming),
             outgoing,
+            meter,
             longest: usize::MAX,
             prepared: HashMap::new(),
         }
@@ -44,6 +47,13 @@ impl Client {
 
     pub async fn command(&mut self, command: Command, body: &[u8]) -> Result<(), Error> {
         send(&mut self.outgoing, 0, &[&[command as u8], body].concat()).await
+    }
+
+    /// Makes the session as it was right after the login.
+    pub async fn reset(&mut self) -> Result<(), Error> {
+        self.prepared.clear();
+        self.command(Command::COM_RESET_CONNECTION, &[]).await?;
+        self.incoming.next().await.map(drop)
     }
 
     /// Runs any number of statements, and gives the rows of them all as text.
@@ -88,8 +98,12 @@ impl Client {
 
     /// Starts a query whose rows are read one by one. The connection serves nothing else meanwhile.
     pub async fn stream(&mut self, sql: &str, params: &[Value]) -> Result<RowStream, Error> {
+        self.make_room().await?;
         let (sql, values) = positional(sql, params);
         let message = execution(self.prepare(sql).await?, &values);
+        if message.len() >= self.longest {
+            return Err(too_long(message.len(), self.longest));
+        }
         send(&mut self.outgoing, 0, &message).await?;
         let first = self.incoming.next().await?;
         let width = ByteCursor(&first).packed()?;

@@ -10,7 +10,9 @@ use super::{
 };
 use crate::db::{
     Calls,
+    net::Meter,
     savepoint::{RELEASE, SAVEPOINT, unreleased},
+    surplus::FirstRows,
 };
 
 /// `READ COMMITTED` locks no gaps, so a relay never stalls the application's inserts. Waits for a
@@ -37,11 +39,18 @@ pub(crate) const BEGIN: &str =
 pub(crate) const ENDED: &str =
     "SET autocommit = 1, wait_timeout = 28800, net_read_timeout = 60, net_write_timeout = 60";
 
-pub(crate) struct Session(Box<Mutex<Option<Client>>>);
+pub(crate) struct Session {
+    client: Box<Mutex<Option<Client>>>,
+    pub(crate) meter: Meter,
+}
 
 impl Target {
     pub(crate) async fn connect(&self) -> Result<Session, Error> {
-        Ok(Session(Box::new(Mutex::new(Some(self.client().await?)))))
+        let client = self.client().await?;
+        Ok(Session {
+            meter: client.meter.clone(),
+            client: Box::new(Mutex::new(Some(client))),
+        })
     }
 
     /// For a result that is read only as fast as a sink takes it.
@@ -69,7 +78,7 @@ impl Session {
     /// A server says nothing unasked, except that it is hanging up.
     pub(crate) fn is_open(&self) -> bool {
         let quiet = |client: &mut Client| client.incoming.next().now_or_never().is_none();
-        self.0
+        self.client
             .try_lock()
             .is_ok_and(|mut slot| slot.as_mut().is_some_and(quiet))
     }
@@ -79,11 +88,37 @@ impl Session {
     where
         F: Future<Output = (Result<T, Error>, Client)>,
     {
-        let mut slot = self.0.lock().await;
+        let mut slot = self.client.lock().await;
         let abandoned = || Error::new(ErrorKind::Unavailable, "an earlier statement was abandoned");
         let (result, client) = work(slot.take().ok_or_else(abandoned)?).await;
         *slot = Some(client);
         result
+    }
+
+    pub(crate) async fn reset(&self) -> Result<(), Error> {
+        let work = |mut client: Client| async { (client.reset().await, client) };
+        self.with(work).await?;
+        self.script(SETTINGS).await.map(drop)
+    }
+
+    pub(crate) async fn first_rows(
+        &self,
+        sql: &str,
+        params: &[Value],
+        first: &FirstRows,
+    ) -> Result<(), Error> {
+        let work = |mut client: Client| async move {
+            let read = async {
+                let mut rows = client.stream(sql, params).await?;
+                while let Some(row) = rows.next(&mut client).await? {
+                    first.offer(row);
+                }
+                Ok::<_, Error>(())
+            };
+            let result = read.await;
+            (result, client)
+        };
+        self.with(work).await
     }
 
     pub(crate) async fn script(&self, sql: &str) -> Result<QueryResult, Error> {

@@ -5,11 +5,13 @@ use std::{
     future::{Ready, ready},
     io,
     pin::Pin,
-    task::{Context, Poll},
+    task::{self, Context, Poll},
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
+
+use super::Meter;
 
 pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -19,12 +21,17 @@ pub(crate) struct Wire {
     transport: Box<dyn Transport>,
     /// What ties a SCRAM login to the server's certificate.
     pub(crate) binding: Option<Vec<u8>>,
+    pub(crate) meter: Meter,
 }
 
 impl Wire {
     pub(crate) fn new(transport: impl Transport + 'static, binding: Option<Vec<u8>>) -> Self {
         let transport = Box::new(transport);
-        Self { transport, binding }
+        Self {
+            transport,
+            binding,
+            meter: Meter::default(),
+        }
     }
 }
 
@@ -54,7 +61,10 @@ impl AsyncRead for Wire {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.transport).poll_read(cx, buf)
+        let before = buf.filled().len();
+        task::ready!(Pin::new(&mut self.transport).poll_read(cx, buf))?;
+        self.meter.received(buf.filled().len() - before);
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -64,7 +74,9 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.transport).poll_write(cx, buf)
+        let count = task::ready!(Pin::new(&mut self.transport).poll_write(cx, buf))?;
+        self.meter.sent(count);
+        Poll::Ready(Ok(count))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -12,13 +12,19 @@ use postgres_protocol::escape::escape_literal;
 use tokio::{io::AsyncReadExt, task::AbortHandle};
 use tokio_postgres::Client;
 
-use crate::db::net::{Negotiated, Wire};
+use crate::db::{
+    net::{Meter, Negotiated, Wire},
+    surplus::FirstRows,
+};
 
 /// Lifts the time limits.
 const LIMITS: &str = include_str!("limits.sql");
 
 /// Makes a value's text the same on every connection.
 const FORMS: &str = include_str!("forms.sql");
+
+/// As `DISCARD ALL`, but it leaves the statements that the driver has prepared for itself.
+const RESET: &str = include_str!("reset.sql");
 
 /// For a connection that reads the log or a snapshot. A policy that would hide rows is an error there.
 pub(crate) const PINNED_SETTINGS: &str = concat!(
@@ -80,25 +86,31 @@ impl UncheckedText {
 /// It closes when dropped, even in the middle of a statement.
 pub(crate) struct Session {
     pub(crate) client: Client,
+    pub(crate) meter: Meter,
     pub(crate) unchecked_text: Option<UncheckedText>,
     task: AbortHandle,
     begin: String,
     /// Behind a pooler, what comes before a statement that is in no transaction.
     preface: Option<String>,
+    /// On a connection of our own, what makes its session as new.
+    reset: Option<String>,
 }
 
 impl Session {
     pub(crate) fn new(
         client: Client,
         task: AbortHandle,
+        meter: Meter,
         unchecked_text: Option<UncheckedText>,
     ) -> Self {
         Self {
             client,
+            meter,
             unchecked_text,
             task,
             begin: BEGIN.to_owned(),
             preface: None,
+            reset: None,
         }
     }
 
@@ -116,6 +128,7 @@ impl Session {
             let isolation = "SET default_transaction_isolation = 'read committed';";
             let settings = [LIMITS, FORMS, isolation, &path(false)].concat();
             self.client.batch_execute(&settings).await?;
+            self.reset = Some([RESET, &settings].concat());
             let names = FORMS.lines().filter_map(|line| line.split(' ').nth(1));
             let restored =
                 String::from_iter(names.map(|name| format!("SET LOCAL {name} TO DEFAULT;")));
@@ -140,6 +153,27 @@ impl Session {
         let ask = "SELECT pg_catalog.pg_backend_pid()";
         let rows = sql::postgres::query(&self.client, ask, &[], usize::MAX).await?;
         Ok(greeted.is_ok_and(|process| rows == [Row(vec![Value::from(process)])]))
+    }
+
+    pub(crate) fn hang_up(&self) {
+        self.task.abort();
+    }
+
+    /// False if that failed, or if the session is a pooler's.
+    pub(crate) async fn reset(&self) -> bool {
+        match &self.reset {
+            Some(script) => self.client.batch_execute(script).await.is_ok(),
+            None => false,
+        }
+    }
+
+    pub(crate) async fn first_rows(
+        &self,
+        sql: &str,
+        params: &[Value],
+        first: &FirstRows,
+    ) -> Result<(), Error> {
+        sql::postgres::each_row(&self.client, sql, params, |row| first.offer(row)).await
     }
 
     /// The script that starts a transaction.
@@ -168,7 +202,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.task.abort();
+        self.hang_up();
     }
 }
 

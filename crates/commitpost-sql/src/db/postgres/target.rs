@@ -115,7 +115,8 @@ impl Target {
     }
 
     pub(crate) async fn connect(&self) -> Result<Session, Error> {
-        let log_in = |wire, login: Config| async move {
+        let log_in = |wire: Wire, login: Config| async move {
+            let meter = wire.meter.clone();
             let connected = login.connect_raw(wire, Negotiated).await;
             let (client, connection) = connected.map_err(login_error)?;
             let standby = connection.parameter("in_hot_standby") == Some("on");
@@ -124,7 +125,7 @@ impl Target {
                 .and_then(UncheckedText::of);
             let task = tokio::spawn(connection).abort_handle();
             Ok(Greeted {
-                connection: Session::new(client, task, unchecked),
+                connection: Session::new(client, task, meter, unchecked),
                 standby,
             })
         };

@@ -71,6 +71,7 @@ pub(super) enum Failure {
 
 impl InboxSink {
     pub(super) fn new(database: Database, options: InboxOptions, function: Option<String>) -> Self {
+        database.allow_transactions(options.concurrency);
         Self {
             database,
             stride: AtomicUsize::new(options.batch.min(4)),
@@ -212,7 +213,7 @@ impl InboxSink {
             prepared.map_err(|error| self.theirs(error, Vec::new()))?;
         }
         let open = async {
-            let mut conn = self.database.connect().await?;
+            let mut conn = self.database.connect_for_transaction().await?;
             conn.begin().await?;
             Ok(conn)
         };

@@ -118,8 +118,9 @@ SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES';
 -- name: lenient mysql
 SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES';
 
+-- A read that was cut off has left a new session, with nothing to restore.
 -- name: restore mysql
-SET sql_mode = @commitpost_mode;
+SET sql_mode = coalesce(@commitpost_mode, @@session.sql_mode);
 
 -- One consumer's aggregates of the type $2.
 -- name: subjects

@@ -1,6 +1,13 @@
 //! Our outbox as the record of what was committed, and of how far one pipeline has got with it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use commitpost::{
     params,
@@ -25,6 +32,7 @@ const SQL: Statements = Statements(include_str!("archive.sql"));
 /// The ids that one statement looks through, so that a rare match makes no long statement.
 const WINDOW: i64 = 100_000;
 const PAGE_BYTES: usize = 2 << 20;
+const PAGE_ROWS: usize = 1000;
 
 /// For the statements that must read the whole table.
 const LONG: Duration = Duration::from_mins(30);
@@ -51,6 +59,8 @@ pub struct Archive {
     layout: Layout,
     large: LargePayloads,
     pipeline: String,
+    /// How many rows to ask for in the next page.
+    fitting: AtomicUsize,
 }
 
 impl Archive {
@@ -82,6 +92,7 @@ impl Archive {
                 source: schema::source(&mut conn).await?,
                 database: database.clone(),
                 pipeline: pipeline.to_owned(),
+                fitting: AtomicUsize::new(PAGE_ROWS),
             })
         };
         database.with(work).await
@@ -132,7 +143,15 @@ impl Archive {
                 Some(_) | None => last,
             };
             let (sql, values) = self.statement("page", selector, start, end);
+            let sql = sql.replace("{limit}", &self.fitting.load(Relaxed).to_string());
             let entries = self.entries(&mut conn, &sql, &values, PAGE_BYTES).await?;
+            let bytes: usize = entries.iter().map(|entry| entry.event.weight()).sum();
+            if let Some(average) = bytes.checked_div(entries.len()) {
+                // In powers of two, so that few statements are prepared.
+                let fitting = (PAGE_BYTES / average.max(1)).max(1);
+                self.fitting
+                    .store(PAGE_ROWS.min(1 << fitting.ilog2()), Relaxed);
+            }
             Ok((entries.last().map_or(end, |entry| entry.row), entries))
         };
         let (end, entries) = self.database.with(work).await?;

@@ -8,11 +8,11 @@ SELECT id FROM commitpost.outbox WHERE delivered_at IS NOT NULL ORDER BY id DESC
 SELECT min(id) FROM commitpost.outbox WHERE id > $1;
 
 -- name: page
-SELECT {columns} FROM commitpost.outbox WHERE id > $1 AND id <= $2 {chosen} ORDER BY id LIMIT 1000;
+SELECT {columns} FROM commitpost.outbox WHERE id > $1 AND id <= $2 {chosen} ORDER BY id LIMIT {limit};
 
 -- The subquery keeps the planner on the index even when its statistics predate the rows.
 -- name: page postgres
-SELECT {columns} FROM commitpost.outbox WHERE id > $1 AND id <= $2 {chosen} ORDER BY id LIMIT (SELECT 1000);
+SELECT {columns} FROM commitpost.outbox WHERE id > $1 AND id <= $2 {chosen} ORDER BY id LIMIT (SELECT {limit});
 
 -- name: latest
 SELECT {columns} FROM commitpost.outbox WHERE id > $1 AND id <= $2 {chosen} ORDER BY id DESC LIMIT {limit};

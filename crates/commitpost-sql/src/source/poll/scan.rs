@@ -69,8 +69,10 @@ pub(super) struct PollReader {
 
 #[derive(Clone, Copy)]
 struct Pace {
-    /// Starts low and doubles, since rows past the byte limit cross the network for nothing.
+    /// Starts low and doubles, since a scan that goes far past the byte limit has to be made again.
     rows: usize,
+    /// The average in the last scan that found any.
+    row_bytes: usize,
     rest: Duration,
     drain_checked: Instant,
 }
@@ -85,6 +87,7 @@ impl PollReader {
     ) -> Self {
         let pace = Pace {
             rows: 16,
+            row_bytes: 1,
             rest: Duration::ZERO,
             drain_checked: Instant::now(),
         };
@@ -122,7 +125,8 @@ impl PollReader {
         pace: &mut Pace,
     ) -> Result<Vec<Record>, Error> {
         let dialect = conn.dialect();
-        let limit = pace.rows.min(room.events);
+        let max_bytes = room.bytes.min(MOST_BYTES);
+        let mut limit = (pace.rows.min(room.events)).min(max_bytes.div_ceil(pace.row_bytes));
         // Passing over a key means walking its whole backlog, so a key that is only busy is awaited.
         let stuck: Vec<_> = self
             .flight()
@@ -132,11 +136,19 @@ impl PollReader {
         let (in_flight, marked) = self.flight().start_scan();
         let in_flight = dialect.list(in_flight);
         let buckets = dialect.list(self.lease.buckets.clone());
-        let params = params![in_flight, buckets, dialect.list(&stuck), limit as i64];
+        let mut params = params![in_flight, buckets, dialect.list(&stuck), limit as i64];
         let started = Instant::now();
-        let rows = conn
-            .query_bounded(&self.queries.scan, &params, room.bytes.min(MOST_BYTES))
-            .await?;
+        let rows = loop {
+            let first = conn
+                .query_prefix(&self.queries.scan, &params, max_bytes)
+                .await?;
+            if !first.is_cut_off {
+                break first.rows;
+            }
+            // Only a write in the scan's own session shows that the server has not crashed since.
+            limit = first.rows.len();
+            params[3] = (limit as i64).into();
+        };
         let (took, found) = (started.elapsed(), rows.len());
         let bytes: usize = rows.iter().map(Row::size).sum();
         let (records, futile) = self.admit(rows, &marked)?;
@@ -147,7 +159,7 @@ impl PollReader {
         if futile {
             return Err(trial::futile(&self.layout, &self.queries));
         }
-        let full = found == limit || bytes >= room.bytes.min(MOST_BYTES) / 2;
+        let full = found == limit || bytes >= max_bytes / 2;
         pace.rest = match records.len() {
             0 => self.options.interval.max(took),
             taken if taken < found => self.options.interval,
@@ -156,8 +168,10 @@ impl PollReader {
             _ => took,
         };
         if let Some(average) = bytes.checked_div(found) {
-            let fitting = MOST_BYTES / average.max(1);
-            pace.rows = (pace.rows * 2).min(fitting).clamp(1, MOST_ROWS);
+            pace.row_bytes = average.max(1);
+            pace.rows = (pace.rows * 2)
+                .min(MOST_BYTES / pace.row_bytes)
+                .clamp(1, MOST_ROWS);
         }
         Ok(records)
     }

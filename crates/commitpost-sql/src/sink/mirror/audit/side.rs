@@ -231,8 +231,7 @@ impl Side<'_> {
         let mut conn = self.database.connect().await?;
         let is_postgres = conn.dialect() == Dialect::Postgres;
         if is_postgres {
-            conn.begin().await?;
-            conn.allow_idle(conn.deadline).await?;
+            conn.begin_reading().await?;
             conn.script(&SQL.get(Dialect::Postgres, "reading")).await?;
             if self.is_source {
                 conn.script(&SQL.get(Dialect::Postgres, "source")).await?;

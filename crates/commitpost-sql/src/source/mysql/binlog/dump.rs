@@ -17,6 +17,7 @@ use crate::db::{
         client::Client,
         cursor::{ByteCursor, Malformed},
     },
+    unless_silent,
 };
 
 /// The server sends a heartbeat every second, but not while it looks for our place in a file.
@@ -120,7 +121,8 @@ impl Dump {
             let message = match at_hand.or_else(|| incoming.next().now_or_never()) {
                 Some(message) => message,
                 None if wait => {
-                    let next = timeout(SILENCE, incoming.next()).await;
+                    let next = async { Ok(incoming.next().await) };
+                    let next = unless_silent(&self.client.meter, SILENCE, next).await;
                     next.unwrap_or_else(|_| Err(silence()))
                 }
                 None => return Ok(None),

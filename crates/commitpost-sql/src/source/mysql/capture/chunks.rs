@@ -82,8 +82,7 @@ impl BinlogChanges {
         let quoted = [database, name]
             .map(|part| Dialect::Mysql.quote(part))
             .join(".");
-        conn.begin().await?;
-        conn.allow_idle(conn.deadline).await?;
+        conn.begin_reading().await?;
         conn.script(&format!("SELECT 1 FROM {quoted} LIMIT 0"))
             .await?;
         let (definition, estimate) = Definition::read(conn, database, name)

@@ -17,16 +17,17 @@ use super::{
 };
 use crate::{
     db::{
+        Meter,
         postgres::{
             Session, Target,
             replication::{PATIENCE, PINNED_SETTINGS, UNCHECKED_TEXT},
         },
-        within,
+        unless_silent, until_wasteful, within,
     },
     source::capture::{Cell, KeyCursor, RowChunk, TableEncoder},
 };
 
-/// How long the server may take over the next rows.
+/// How long the server may be silent before the next rows.
 const DEADLINE: Duration = Duration::from_secs(300);
 
 pub(super) async fn connect(target: &Target) -> Result<Session, Error> {
@@ -103,10 +104,11 @@ impl Locked {
 
     pub async fn scan(
         self,
-        client: &Client,
+        session: &Session,
         after: Option<&KeyCursor>,
         limit: Option<usize>,
     ) -> Result<Scan, Error> {
+        let client = &session.client;
         let (key, order) = (quoted(&self.table.key), self.table.order());
         let condition = after.filter(|after| after.order == order).map(|after| {
             let values = Vec::from_iter(after.values.iter().map(|value| garbled::literal(value)));
@@ -124,6 +126,7 @@ impl Locked {
             estimate: self.table.estimate,
             order,
             lines: Box::pin(lines.fuse()),
+            meter: session.meter.clone(),
         })
     }
 }
@@ -133,6 +136,7 @@ pub(super) struct Scan {
     estimate: u64,
     order: String,
     lines: Pin<Box<Fuse<CopyOutStream>>>,
+    meter: Meter,
 }
 
 impl Scan {
@@ -175,16 +179,20 @@ impl Scan {
             }
             Ok(rows)
         };
-        within(DEADLINE, work).await
+        unless_silent(&self.meter, DEADLINE, work).await
     }
 
-    /// Lets the remaining rows go by.
-    pub async fn finish(mut self) -> Result<(), Error> {
+    /// Lets the remaining rows go by. False if they are too many, and the session should be closed.
+    pub async fn finish(mut self) -> Result<bool, Error> {
         let rest = async {
             while self.lines.try_next().await?.is_some() {}
             Ok(())
         };
-        within(DEADLINE, rest).await
+        tokio::select! {
+            biased;
+            passed = within(DEADLINE, rest) => passed.map(|()| true),
+            () = until_wasteful(&self.meter) => Ok(false),
+        }
     }
 }
 

@@ -93,7 +93,7 @@ impl SlotSnapshot {
 
     async fn read(&mut self, table: &str, room: Room) -> Result<RowChunk, Error> {
         if let Some(locked) = self.tables.remove(table) {
-            self.scan = Some(locked.scan(&self.session.client, None, None).await?);
+            self.scan = Some(locked.scan(&self.session, None, None).await?);
         }
         let scan = self.scan.as_mut().expect("each table is read once");
         let rows = scan.next(room).await?;

@@ -51,8 +51,10 @@ pub(super) struct WalChanges {
 
 #[derive(Default)]
 pub(super) struct Chunking {
-    /// Open while a table is under way, with the rows to ask for next.
-    session: Option<(Session, usize)>,
+    /// Open while a table is under way.
+    session: Option<Session>,
+    /// The rows to ask for next, unless a table starts.
+    fitting: Option<usize>,
     complain_at: Option<Instant>,
 }
 
@@ -63,21 +65,24 @@ impl WalChanges {
         table: &str,
         after: Option<&KeyCursor>,
     ) -> Result<RowChunk, Error> {
-        let (session, events) = match chunking.session.take() {
+        let events = chunking.fitting.take().unwrap_or(FIRST_ROWS);
+        let session = match chunking.session.take() {
             Some(open) => open,
-            None => (copy::connect(self.slot.target()).await?, FIRST_ROWS),
+            None => copy::connect(self.slot.target()).await?,
         };
         let client = &session.client;
         copy::script(client, "BEGIN ISOLATION LEVEL READ COMMITTED").await?;
         let locked = Locked::new(client, &self.catalog, self.catalog.table(table)).await?;
-        let mut scan = locked.scan(client, after, Some(events)).await?;
+        let mut scan = locked.scan(&session, after, Some(events)).await?;
         let rows = scan.next(Room { events, ..CHUNK }).await?;
-        scan.finish().await?;
-        copy::script(client, "COMMIT").await?;
+        if scan.finish().await? {
+            copy::script(client, "COMMIT").await?;
+            chunking.session = rows.next.is_some().then_some(session);
+        }
         if rows.next.is_some() {
             let bytes: usize = rows.events.iter().map(|event| event.weight()).sum();
             let fitting = CHUNK.bytes / 8 * 7 / bytes.div_ceil(rows.events.len());
-            chunking.session = Some((session, fitting.clamp(1, CHUNK.events)));
+            chunking.fitting = Some(fitting.clamp(1, CHUNK.events));
         }
         Ok(rows)
     }

@@ -22,7 +22,7 @@ use crate::{
             Session,
             replication::{PATIENCE, PINNED_SETTINGS, pgoutput::Datum},
         },
-        unhex, within,
+        unhex, unless_silent, within,
     },
     source::{
         log_outbox::{DueRows, ScanSql, TableScan},
@@ -185,7 +185,8 @@ impl TableScan for SessionScan {
     }
 
     async fn next(&mut self) -> Result<Option<Row>, Fault> {
-        let row = within(PAGE_DEADLINE, self.fetch()).await;
+        let meter = self.session.meter.clone();
+        let row = unless_silent(&meter, PAGE_DEADLINE, self.fetch()).await;
         row.map_err(|error| self.slot.database.fault(error))
     }
 }
