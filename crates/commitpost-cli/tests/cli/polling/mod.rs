@@ -1,5 +1,6 @@
 //! Polling on databases as users have set them up.
 
+mod cleanup;
 mod marks;
 mod order;
 mod rights;

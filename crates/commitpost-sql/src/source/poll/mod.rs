@@ -1,5 +1,6 @@
 //! `mode = "poll"`: an outbox's pending rows, read by queries and marked once they are settled.
 
+mod cleanup;
 mod in_flight;
 mod queries;
 mod scan;

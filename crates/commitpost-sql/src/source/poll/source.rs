@@ -10,6 +10,7 @@ use commitpost_core::{
 use tokio::sync::OnceCell;
 
 use super::{
+    cleanup::Cleanup,
     queries::Queries,
     scan::{PollOptions, PollReader, is_drained},
     ties::Ties,
@@ -111,7 +112,6 @@ impl Source for PollSource {
             trial::settle_nothing(&mut conn, &queries).await?;
             readers::join_as_poller(&mut conn, &layout, &self.pipeline, self.options.retention)
                 .await?;
-            postgres::outbox::leave_log_mode(&self.database, &*term.store, &layout).await;
             let ceiling = match term.drain {
                 true => Some(self.ceiling(&mut conn, &queries).await?.clone()),
                 false => None,
@@ -126,6 +126,7 @@ impl Source for PollSource {
             Ok((scanner, layout))
         };
         let (scanner, layout) = self.database.with(work).await?;
+        postgres::outbox::leave_log_mode(&self.database, &*store, &layout).await;
         if self.database.mysql().is_some() {
             mysql::outbox::leave_log_mode(&*store, &layout).await?;
         }
@@ -154,15 +155,20 @@ impl Source for PollSource {
                     .doubt
                     .map(Finding::warn),
             );
-            Ok(findings)
+            Ok((findings, layout.table))
         };
-        match self.database.with(work).await {
-            Ok(findings) if self.database.mysql().is_some() => {
-                [findings, mysql::inspect(&self.database).await].concat()
-            }
-            Ok(findings) => findings,
-            Err(fault) => vec![Finding::fail(fault)],
+        let (mut findings, table) = match self.database.with(work).await {
+            Ok(found) => found,
+            Err(fault) => return vec![Finding::fail(fault)],
+        };
+        if self.database.mysql().is_some() {
+            findings.extend(mysql::inspect(&self.database).await);
         }
+        match Cleanup::of(&self.database, &table).await {
+            Ok(cleanup) => findings.extend(cleanup.finding()),
+            Err(fault) => findings.push(Finding::fail(fault)),
+        }
+        findings
     }
 
     async fn report(&self) -> Result<Report, Fault> {
@@ -182,9 +188,13 @@ impl Source for PollSource {
                 report.fact("oldest_pending_seconds", age as f64 / 1000.0);
             }
             readers::report(&mut conn, &layout, &mut report).await?;
-            Ok(report)
+            Ok((report, layout.table))
         };
-        self.database.with(work).await
+        let (mut report, table) = self.database.with(work).await?;
+        Cleanup::of(&self.database, &table)
+            .await?
+            .add_to(&mut report);
+        Ok(report)
     }
 
     async fn remove(&self) -> Result<Vec<String>, Fault> {
