@@ -215,10 +215,11 @@ impl Lane {
 }
 
 impl KeyQueue {
-    /// How many of the first entries have a home of their key's own.
+    /// How many of the first entries have a home of their key's own. A skipped event that is retried
+    /// has one too, and may stand anywhere behind them.
     fn stored(&self) -> usize {
-        self.entries
-            .partition_point(|entry| !entry.is_in_main_stream())
+        let entries = self.entries.iter();
+        entries.take_while(|it| !it.is_in_main_stream()).count()
     }
 }
 
