@@ -39,6 +39,34 @@ struct Faults {
 struct Counts {
     connections: AtomicUsize,
     reply_bytes: AtomicUsize,
+    round_trips: AtomicUsize,
+}
+
+/// Numbers one connection's round trips. A request belongs to the one after the last reply that its
+/// sender had, and a reply to that of the last request that the server had.
+#[derive(Default)]
+struct Trips {
+    at_client: AtomicUsize,
+    at_server: AtomicUsize,
+    counts: Arc<Counts>,
+}
+
+impl Trips {
+    fn depart(&self, is_reply: bool) -> usize {
+        match is_reply {
+            true => self.at_server.load(Relaxed),
+            false => self.at_client.load(Relaxed) + 1,
+        }
+    }
+
+    fn arrive(&self, is_reply: bool, trip: usize) {
+        if is_reply {
+            self.at_client.store(trip, Relaxed);
+        } else {
+            let new = trip - self.at_server.swap(trip, Relaxed);
+            self.counts.round_trips.fetch_add(new, Relaxed);
+        }
+    }
 }
 
 /// Forwards a loopback port of its own to another loopback port.
@@ -87,6 +115,12 @@ impl Proxy {
     /// How many it has read from the server so far.
     pub fn reply_bytes(&self) -> usize {
         self.counts.reply_bytes.load(Relaxed)
+    }
+
+    /// How often a client has sent something after an answer, over all connections so far. Requests
+    /// that are sent together count once, if a [delay](Proxy::delay) keeps their answers behind them.
+    pub fn round_trips(&self) -> usize {
+        self.counts.round_trips.load(Relaxed)
     }
 
     /// Delays everything by `each_way` in both directions, without limiting how much is under way.
@@ -163,11 +197,15 @@ async fn link(
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = server.split();
     let mut changes = faults.subscribe();
+    let trips = Trips {
+        counts: counts.clone(),
+        ..Trips::default()
+    };
     tokio::select! {
         biased;
         _ = changes.wait_for(|now| now.cuts != cuts) => Ok(()),
-        end = pump(from_client, to_server, None, cuts, &faults) => end,
-        end = pump(from_server, to_client, Some(&counts), cuts, &faults) => end,
+        end = pump(from_client, to_server, None, cuts, &faults, &trips) => end,
+        end = pump(from_server, to_client, Some(&counts), cuts, &faults, &trips) => end,
     }
 }
 
@@ -178,16 +216,17 @@ async fn pump(
     replies: Option<&Counts>,
     cuts: u64,
     faults: &watch::Sender<Faults>,
+    trips: &Trips,
 ) -> io::Result<()> {
     let (depart, arrive) = mpsc::channel(WINDOW);
     tokio::select! {
-        () = read(from, depart, replies, faults) => Ok(()),
-        end = write(arrive, to, replies.is_some(), cuts, faults) => end,
+        () = read(from, depart, replies, faults, trips) => Ok(()),
+        end = write(arrive, to, replies.is_some(), cuts, faults, trips) => end,
     }
 }
 
-/// One read's result, and when it arrives at the other end.
-type Packet = (Instant, io::Result<Vec<u8>>);
+/// When one read's result arrives at the other end, its round trip, and the result.
+type Packet = (Instant, usize, io::Result<Vec<u8>>);
 
 /// Never returns, so that what is under way still arrives after a close.
 async fn read(
@@ -195,11 +234,12 @@ async fn read(
     line: mpsc::Sender<Packet>,
     counts: Option<&Counts>,
     faults: &watch::Sender<Faults>,
+    trips: &Trips,
 ) {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let read = from.read(&mut buffer).await;
-        let link = *faults.borrow();
+        let (link, trip) = (*faults.borrow(), trips.depart(counts.is_some()));
         let length = *read.as_ref().unwrap_or(&0);
         if let Some(counts) = counts {
             counts.reply_bytes.fetch_add(length, Relaxed);
@@ -208,7 +248,9 @@ async fn read(
             tokio::time::sleep(Duration::from_secs_f64(length as f64 / rate as f64)).await;
         }
         let bytes = read.map(|length| buffer[..length].to_vec());
-        line.send((Instant::now() + link.delay, bytes)).await.ok();
+        line.send((Instant::now() + link.delay, trip, bytes))
+            .await
+            .ok();
         if length == 0 {
             return std::future::pending().await;
         }
@@ -221,13 +263,14 @@ async fn write(
     replies: bool,
     cuts: u64,
     faults: &watch::Sender<Faults>,
+    trips: &Trips,
 ) -> io::Result<()> {
     let mut changes = faults.subscribe();
     let open = |now: &Faults| match replies {
         true => now.cuts == cuts && !now.hold_replies,
         false => now.cuts == cuts && !now.hold_requests,
     };
-    while let Some((due, bytes)) = line.recv().await {
+    while let Some((due, trip, bytes)) = line.recv().await {
         // A timer that is already due would still wait for the next millisecond.
         if due > Instant::now() {
             sleep_until(due).await;
@@ -236,6 +279,7 @@ async fn write(
         let budget = budget.filter(|_| replies);
         let bytes = bytes?;
         let length = bytes.len().min(budget.unwrap_or(usize::MAX));
+        trips.arrive(replies, trip);
         to.write_all(&bytes[..length]).await?;
         if let Some(budget) = budget {
             faults.send_modify(|faults| {

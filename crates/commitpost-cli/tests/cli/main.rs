@@ -46,6 +46,7 @@ mod redis;
 mod released_api;
 mod replay;
 mod rolling;
+mod round_trips;
 mod route;
 mod scheduled;
 mod sink_rights;

@@ -99,6 +99,9 @@ pub struct Isolation {
     pub window: Option<usize>,
     /// A further wait before events that are only slow get spooled.
     pub patience: Duration,
+    /// Whether the sink takes the rest of a batch about as quickly when it rejects some of it. A
+    /// rejected event's next attempt then goes with new events, and takes no call from them.
+    pub retries_with_others: bool,
 }
 
 /// Events for one call of a sink.

@@ -77,6 +77,7 @@ impl Run {
             source_passes_keys: self.pipeline.polls(),
             window: self.pipeline.source.window(),
             patience: SHARED_PATIENCE * u32::from(is_shared && conditions.has_company),
+            retries_with_others: route.inbox().is_some(),
             ..route.isolation.clone()
         }
     }

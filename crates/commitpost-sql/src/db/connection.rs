@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use commitpost::sql::{self, Dialect, Error, ErrorKind, Executor, Row, Statements, Value};
 
 use super::{
-    Calls,
+    Call, Calls, Reply,
     backend::Backend,
     gate::Turn,
     mysql,
@@ -25,6 +25,7 @@ enum SqlRequest<'a> {
     Execute(&'a [Value]),
     Script,
     Calls(Calls),
+    EachCall(Calls, &'a mut Vec<Reply>),
 }
 
 /// Dropping it in a transaction closes it, which rolls the transaction back.
@@ -153,6 +154,23 @@ impl Conn {
         self.send("", SqlRequest::Calls(calls)).await.map(drop)
     }
 
+    /// Runs statements in order without waiting for each, and goes on after one that fails. On
+    /// PostgreSQL a failure fails the open transaction, until a later call rolls back to a savepoint.
+    pub async fn call_each(&mut self, calls: Calls) -> Result<Vec<Reply>, Error> {
+        let mut replies = Vec::new();
+        if !calls.list.is_empty() {
+            self.send("", SqlRequest::EachCall(calls, &mut replies))
+                .await?;
+        }
+        Ok(replies)
+    }
+
+    /// The rows of each call, unless one fails.
+    pub async fn query_all(&mut self, calls: Vec<Call>) -> Result<Vec<Vec<Row>>, Error> {
+        let replies = self.call_each(Calls::from_iter(calls)).await?;
+        replies.into_iter().collect()
+    }
+
     /// Comes before statements of a user's, which may end the open transaction.
     pub async fn mark_transaction(&mut self) -> Result<(), Error> {
         self.script(SAVEPOINT).await
@@ -278,6 +296,10 @@ impl Conn {
                     SqlRequest::Query(params, max) => session.run(sql, params, max).await,
                     SqlRequest::Execute(params) => session.run(sql, params, 0).await,
                     SqlRequest::Calls(calls) => session.call_all(&calls).await,
+                    SqlRequest::EachCall(calls, replies) => {
+                        *replies = session.call_each(&calls).await?;
+                        Ok(Default::default())
+                    }
                     SqlRequest::Script => session.script(sql).await,
                 },
                 Backend::Postgres(session) => Ok(match request {
@@ -295,7 +317,15 @@ impl Conn {
                         (Vec::new(), session.run(self.in_transaction, execute).await?)
                     }
                     SqlRequest::Calls(calls) => {
-                        (Vec::new(), calls.on_postgres(&session.client).await?)
+                        for reply in calls.on_postgres(&session.client).await? {
+                            reply?;
+                        }
+                        Default::default()
+                    }
+                    SqlRequest::EachCall(calls, replies) => {
+                        let each = calls.on_postgres(&session.client);
+                        *replies = session.run(self.in_transaction, each).await?;
+                        Default::default()
                     }
                     SqlRequest::Script => session
                         .client
@@ -323,8 +353,17 @@ impl Conn {
                         }
                         SqlRequest::Calls(calls) => {
                             session
-                                .call(move |c| Ok((Vec::new(), calls.on_sqlite(c)?)))
-                                .await
+                                .call(move |c| {
+                                    (calls.list.iter()).try_for_each(|it| it.on_sqlite(c).map(drop))
+                                })
+                                .await?;
+                            Ok(Default::default())
+                        }
+                        SqlRequest::EachCall(Calls { list, .. }, replies) => {
+                            *replies = session
+                                .call(move |c| Ok(list.iter().map(|it| it.on_sqlite(c)).collect()))
+                                .await?;
+                            Ok(Default::default())
                         }
                         SqlRequest::Script => {
                             session

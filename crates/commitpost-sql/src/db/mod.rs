@@ -19,10 +19,11 @@ mod surplus;
 
 pub use self::bytes::bucket_of;
 pub(crate) use self::bytes::{hex, text_or_hex, unhex};
-pub use calls::Calls;
+pub use calls::{Call, CallKind, Calls, Reply};
 pub use connection::Conn;
 pub use database::{Database, Pools};
 pub use deadline::timeout_between_transfers;
 pub(crate) use deadline::{unless_silent, within};
 pub(crate) use net::Meter;
+pub(crate) use savepoint::unreleased;
 pub(crate) use surplus::until_wasteful;

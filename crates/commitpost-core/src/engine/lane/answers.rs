@@ -55,6 +55,7 @@ impl Lane {
                 }
             }
             let (trouble, first) = (&mut queue.trouble, &mut queue.entries[0]);
+            self.mingling -= usize::from(trouble.mingles);
             let blame = match outcome {
                 Outcome::Durable | Outcome::Filtered => {
                     let entry = self.advance(key);
@@ -78,6 +79,10 @@ impl Lane {
                 }
             };
             trouble.failures = trouble.failures.saturating_add(1);
+            trouble.mingles = match outcome {
+                Outcome::Rejected(_) => self.isolation.retries_with_others,
+                other => trouble.mingles && *other == Outcome::NotTried,
+            };
             if timed_out {
                 trouble.company = Some(outcomes.len() as u32 / 8);
             }

@@ -42,8 +42,11 @@ struct KeyQueue {
 #[derive(Default)]
 struct Failures {
     failures: u32,
-    /// The batch in which it first came under suspicion. From then on it is sent alone.
+    /// The batch in which it first came under suspicion. From then on it is sent alone, unless it
+    /// `mingles`.
     suspected: Option<u64>,
+    /// Whether its next attempt goes with new events. See [`Isolation::retries_with_others`].
+    mingles: bool,
     /// Its latest failure that counted as an attempt.
     error: Option<Box<str>>,
     /// The most events that it may be sent with. It shrinks at each timeout, to part a key that hangs
@@ -73,7 +76,7 @@ pub(super) struct Lane {
     pub isolation: Isolation,
     limits: Limits,
     queues: HashMap<Key, KeyQueue>,
-    /// Keys whose first event has not failed, by its rank.
+    /// Keys whose first event has not failed, or mingles, by its rank.
     fresh: MinHeap<(u64, Key)>,
     /// The same for keys that work off a backlog. They get every second batch at most, and go
     /// round in turn, so that no backlog delays a key without one.
@@ -89,6 +92,8 @@ pub(super) struct Lane {
     barrier_is_out: bool,
     in_flight: usize,
     retries_in_flight: usize,
+    /// Keys past their back-off that wait, or are in flight, among new events.
+    mingling: usize,
     /// The latest answer, or the first call since.
     heard_at: Instant,
     pacing: Pacing,
@@ -115,6 +120,7 @@ impl Lane {
             barrier_is_out: false,
             in_flight: 0,
             retries_in_flight: 0,
+            mingling: 0,
             heard_at: Instant::ZERO,
             pacing: Pacing::default(),
             is_cramped: false,
@@ -192,6 +198,12 @@ impl Lane {
             let KeyQueue {
                 entries, trouble, ..
             } = &self.queues[&key];
+            if trouble.mingles {
+                let rank = entries[0].is_in_main_stream().then_some(entries[0].rank);
+                self.schedule(key, rank);
+                self.mingling += 1;
+                continue;
+            }
             self.retries.push(Reverse((
                 trouble.failures,
                 trouble.suspected.is_some(),
@@ -243,7 +255,7 @@ impl Lane {
 
     pub fn load(&self) -> (bool, bool) {
         let retrying = self.waiting.len() + self.retries.len() + self.retries_in_flight;
-        (!self.queues.is_empty(), retrying > 0)
+        (!self.queues.is_empty(), retrying + self.mingling > 0)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -368,6 +380,9 @@ impl Lane {
             queue.sent += 1;
             queue.run = queue.sent;
             size = size.min(queue.trouble.company.map_or(size, |most| most as usize + 1));
+            if queue.trouble.mingles {
+                continue;
+            }
             if queue.trouble.suspected.is_some() {
                 break;
             }

@@ -51,6 +51,7 @@ impl ModelSink {
             source_passes_keys: rng.bool(),
             window: rng.bool().then(|| rng.usize(1..10)),
             patience: Duration::ZERO,
+            retries_with_others: rng.bool(),
         };
         let fate = |_| {
             let poison = match rng.u8(..40) {

@@ -1,6 +1,6 @@
 //! Commands and their results, on one connection.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use commitpost::sql::{Error, ErrorKind, Row, Value, mysql::positional};
 use mysql_common::constants::{ColumnType, Command};
@@ -11,7 +11,10 @@ use super::{
     packets::{Incoming, frame, send, write},
     rows::{ResultColumn, binary_row, text_row},
 };
-use crate::db::net::{Meter, Wire};
+use crate::db::{
+    CallKind,
+    net::{Meter, Wire},
+};
 
 /// The server limits the prepared statements of all its clients together.
 const KEPT_STATEMENTS: usize = 96;
@@ -66,34 +69,74 @@ impl Client {
     /// error the server still runs the rest, so several belong in a transaction without autocommit.
     pub async fn run(
         &mut self,
-        calls: &[(&str, &[Value])],
+        calls: &[(CallKind, &str, &[Value])],
         max_bytes: usize,
-    ) -> Result<QueryResult, Error> {
+    ) -> Result<Vec<Result<QueryResult, Error>>, Error> {
         self.make_room().await?;
-        let mut packets = Vec::new();
-        for (sql, params) in calls {
-            let (sql, values) = positional(sql, params);
-            let message = execution(self.prepare(sql).await?, &values);
+        let (mut bound, mut texts) = (Vec::with_capacity(calls.len()), BTreeSet::new());
+        for &(kind, sql, params) in calls {
+            let (sql, values) = match kind {
+                CallKind::Script => (sql.to_owned(), Vec::new()),
+                CallKind::Execute | CallKind::Query | CallKind::Prepare => positional(sql, params),
+            };
+            if kind != CallKind::Script && !self.prepared.contains_key(&sql) {
+                texts.insert(sql.clone());
+            }
+            bound.push((kind, sql, values));
+        }
+        let refused = self.prepare_each(texts).await?;
+        // For each call, how to read its answer, or else its result without being sent.
+        let (mut packets, mut due) = (Vec::new(), Vec::with_capacity(calls.len()));
+        for (kind, sql, values) in bound {
+            let (message, read): (_, RowReader) = match (kind, refused.get(&sql)) {
+                (CallKind::Script, _) => (
+                    [&[Command::COM_QUERY as u8], sql.as_bytes()].concat(),
+                    text_row,
+                ),
+                (_, Some(error)) => {
+                    let mut copy = Error::new(error.kind, error);
+                    copy.code.clone_from(&error.code);
+                    due.push(Err(Err(copy)));
+                    continue;
+                }
+                (CallKind::Prepare, None) => {
+                    due.push(Err(Ok(QueryResult::default())));
+                    continue;
+                }
+                (CallKind::Execute | CallKind::Query, None) => {
+                    (execution(self.prepared[&sql], &values), binary_row)
+                }
+            };
             if message.len() >= self.longest {
-                return Err(too_long(message.len(), self.longest));
+                due.push(Err(Err(too_long(message.len(), self.longest))));
+                continue;
             }
             frame(&mut packets, 0, &message);
+            due.push(Ok((
+                read,
+                if kind == CallKind::Query {
+                    max_bytes
+                } else {
+                    0
+                },
+            )));
         }
         let incoming = &mut self.incoming;
         let answers = async {
-            let mut total = Ok((Vec::new(), 0));
-            for _ in calls {
-                match (results(incoming, binary_row, max_bytes).await, &mut total) {
-                    (Err(error), _) if error.code.is_none() => return Err(error),
-                    (Err(error), Ok(_)) => total = Err(error),
-                    (Ok((rows, changed)), Ok(total)) => *total = (rows, total.1 + changed),
-                    (Ok(_) | Err(_), Err(_)) => {}
-                }
+            let mut all = Vec::with_capacity(calls.len());
+            for call in due {
+                all.push(match call {
+                    Err(known) => known,
+                    Ok((read, max_bytes)) => match results(incoming, read, max_bytes).await {
+                        Err(error) if error.code.is_none() => return Err(error),
+                        answer => answer,
+                    },
+                });
             }
-            Ok(total)
+            Ok(all)
         };
-        let (total, ()) = tokio::try_join!(answers, write(&mut self.outgoing, &packets))?;
-        total
+        let (all, ()) = tokio::try_join!(answers, write(&mut self.outgoing, &packets))?;
+        Ok(all)
     }
 
     /// Starts a query whose rows are read one by one. The connection serves nothing else meanwhile.
@@ -115,18 +158,39 @@ impl Client {
         if let Some(&id) = self.prepared.get(&sql) {
             return Ok(id);
         }
-        let command = Command::COM_STMT_PREPARE;
-        self.command(command, sql.as_bytes()).await?;
-        let answer = self.incoming.next().await?;
-        let mut fields = ByteCursor(&answer);
-        let (_ok, id) = (fields.byte()?, fields.little(4)? as u32);
-        for definitions in [fields.little(2)?, fields.little(2)?] {
-            for _ in 0..definitions + u64::from(definitions > 0) {
-                self.incoming.next().await?;
-            }
+        let mut refused = self.prepare_each(BTreeSet::from([sql.clone()])).await?;
+        match refused.remove(&sql) {
+            Some(error) => Err(error),
+            None => Ok(self.prepared[&sql]),
         }
-        self.prepared.insert(sql, id);
-        Ok(id)
+    }
+
+    /// Prepares them in one round trip, and gives the errors of those that the server refuses.
+    async fn prepare_each(
+        &mut self,
+        texts: BTreeSet<String>,
+    ) -> Result<HashMap<String, Error>, Error> {
+        let (mut packets, mut refused) = (Vec::new(), HashMap::new());
+        if texts.is_empty() {
+            return Ok(refused);
+        }
+        for sql in &texts {
+            let message = [&[Command::COM_STMT_PREPARE as u8], sql.as_bytes()].concat();
+            frame(&mut packets, 0, &message);
+        }
+        let (incoming, prepared) = (&mut self.incoming, &mut self.prepared);
+        let answers = async {
+            for sql in texts {
+                match statement_id(incoming).await {
+                    Ok(id) => drop(prepared.insert(sql, id)),
+                    Err(error) if error.code.is_none() => return Err(error),
+                    Err(error) => drop(refused.insert(sql, error)),
+                }
+            }
+            Ok(())
+        };
+        tokio::try_join!(answers, write(&mut self.outgoing, &packets))?;
+        Ok(refused)
     }
 
     async fn make_room(&mut self) -> Result<(), Error> {
@@ -155,6 +219,19 @@ impl RowStream {
         }
         Ok(Some(binary_row(shapes, &message)?))
     }
+}
+
+/// The answer to a request to prepare a statement.
+async fn statement_id(incoming: &mut Incoming<ReadHalf<Wire>>) -> Result<u32, Error> {
+    let answer = incoming.next().await?;
+    let mut fields = ByteCursor(&answer);
+    let (_ok, id) = (fields.byte()?, fields.little(4)? as u32);
+    for definitions in [fields.little(2)?, fields.little(2)?] {
+        for _ in 0..definitions + u64::from(definitions > 0) {
+            incoming.next().await?;
+        }
+    }
+    Ok(id)
 }
 
 async fn shapes(

@@ -9,7 +9,7 @@ use super::{
     client::{Client, QueryResult},
 };
 use crate::db::{
-    Calls,
+    CallKind, Calls, Reply,
     net::Meter,
     savepoint::{RELEASE, SAVEPOINT, unreleased},
     surplus::FirstRows,
@@ -135,9 +135,10 @@ impl Session {
         params: &[Value],
         max_bytes: usize,
     ) -> Result<QueryResult, Error> {
-        let calls = &[(sql, params)];
+        let calls = &[(CallKind::Query, sql, params)];
         let work = |mut client: Client| async { (client.run(calls, max_bytes).await, client) };
-        self.with(work).await
+        let answer = self.with(work).await?.pop();
+        answer.expect("each call has an answer")
     }
 
     /// Has the server check a statement with this many parameters, without running it.
@@ -147,20 +148,23 @@ impl Session {
         self.with(work).await.map(drop)
     }
 
+    pub(crate) async fn call_each(&self, calls: &Calls) -> Result<Vec<Reply>, Error> {
+        let mut all = Vec::with_capacity(calls.list.len());
+        for call in &calls.list {
+            all.push((call.kind, &*call.sql, &call.params[..]));
+        }
+        let work = |mut client: Client| async { (client.run(&all, usize::MAX).await, client) };
+        let answers = self.with(work).await?.into_iter();
+        Ok(answers.map(|answer| Ok(answer?.0)).collect())
+    }
+
     /// A procedure can end its caller's transaction. The savepoint shows whether one has.
     pub(crate) async fn call_all(&self, calls: &Calls) -> Result<QueryResult, Error> {
-        let mut all = Vec::with_capacity(calls.calls.len());
-        for (index, params) in &calls.calls {
-            all.push((calls.statements[*index].as_str(), params.as_slice()));
-        }
         self.script(SAVEPOINT).await?;
-        let work = |mut client: Client| async { (client.run(&all, 0).await, client) };
-        match self.with(work).await {
-            Ok(outcome) => {
-                self.script(RELEASE).await.map_err(unreleased)?;
-                Ok(outcome)
-            }
-            Err(failure) => Err(self.explain(failure).await),
+        let replies = self.call_each(calls).await?;
+        match replies.into_iter().find_map(Result::err) {
+            None => self.script(RELEASE).await.map_err(unreleased),
+            Some(failure) => Err(self.explain(failure).await),
         }
     }
 

@@ -16,8 +16,8 @@ use commitpost_core::{Event, Fault, Finding, Settings};
 use commitpost_formats::cloudevents;
 use tokio_postgres::types::{Kind, Type};
 
-use super::{Effect, attribute, rehearsal, template::Template};
-use crate::db::{Calls, Conn, Database};
+use super::{Effect, Trial, TrialResult, attribute, rehearsal, template::Template};
+use crate::db::{Call, Calls, Conn, Database};
 
 pub(super) struct Handler {
     written: Program,
@@ -76,6 +76,17 @@ impl Handler {
     fn checked(&self) -> std::sync::MutexGuard<'_, Option<Arc<Program>>> {
         self.checked.lock().expect("no holder panics")
     }
+
+    fn program(&self) -> Result<Arc<Program>, Error> {
+        let again = || Error::new(ErrorKind::Contention, "the handler is being checked again");
+        self.checked().clone().ok_or_else(again)
+    }
+
+    fn note(&self, error: &Error) {
+        if matches!(error.kind, ErrorKind::Missing | ErrorKind::Statement) {
+            *self.checked() = None;
+        }
+    }
 }
 
 #[async_trait]
@@ -116,33 +127,59 @@ impl Effect for Handler {
     }
 
     async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error> {
-        let again = || Error::new(ErrorKind::Contention, "the handler is being checked again");
-        let program = self.checked().clone().ok_or_else(again)?;
-        let result = program.run(conn, events).await;
-        if let Err(error) = &result
-            && matches!(error.kind, ErrorKind::Missing | ErrorKind::Statement)
-        {
-            *self.checked() = None;
-        }
-        result
+        let program = self.program()?;
+        let work = async {
+            let mut list = Vec::new();
+            for own in program.calls(conn, events).await? {
+                list.extend(own?);
+            }
+            let plan_once = program.plans_once(events);
+            conn.call_all(Calls { list, plan_once }).await
+        };
+        work.await.inspect_err(|error| self.note(error))
+    }
+
+    fn has_trial(&self) -> bool {
+        true
+    }
+
+    async fn try_each(
+        &self,
+        conn: &mut Conn,
+        events: &[Arc<Event>],
+        trial: Trial,
+    ) -> Result<Vec<TrialResult>, Error> {
+        let program = self.program()?;
+        let work = async {
+            let calls = program.calls(conn, events).await?;
+            trial.run(conn, calls, program.plans_once(events)).await
+        };
+        work.await.inspect_err(|error| self.note(error))
     }
 }
 
 impl Program {
-    async fn run(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error> {
+    fn plans_once(&self, events: &[Arc<Event>]) -> bool {
+        self.builtin_types && events.len() > 2
+    }
+
+    /// Each event's statements, or why it does not fit them.
+    async fn calls(
+        &self,
+        conn: &mut Conn,
+        events: &[Arc<Event>],
+    ) -> Result<Vec<Result<Vec<Call>, Error>>, Error> {
         let dialect = conn.dialect();
-        let mut calls = Calls {
-            statements: self.statements.iter().map(|t| t.render(dialect)).collect(),
-            calls: Vec::new(),
-            plan_once: self.builtin_types && events.len() > 2,
-        };
+        let texts = self.statements.iter().map(|it| it.render(dialect).into());
+        let (texts, mut all) = (Vec::<Arc<str>>::from_iter(texts), Vec::new());
         for event in events {
             let event = self.upcast(conn, event.clone()).await?;
-            for (index, template) in self.statements.iter().enumerate() {
-                calls.calls.push((index, bind(dialect, template, &event)?));
-            }
+            let call = |(template, sql): (&Template, &Arc<str>)| {
+                Ok(Call::execute(sql.clone(), bind(dialect, template, &event)?))
+            };
+            all.push(self.statements.iter().zip(&texts).map(call).collect());
         }
-        conn.call_all(calls).await
+        Ok(all)
     }
 
     async fn upcast(&self, conn: &mut Conn, mut event: Arc<Event>) -> Result<Arc<Event>, Error> {

@@ -2,13 +2,16 @@
 
 pub mod admin;
 mod attribute;
+mod blame;
 mod handler;
 pub mod letters;
 pub mod recall;
 pub(crate) mod rehearsal;
 mod sink;
+mod suspects;
 mod sweep;
 mod template;
+mod trial;
 
 use std::{any::Any, sync::Arc, time::Duration};
 
@@ -20,6 +23,7 @@ use commitpost::{
 use commitpost_core::{Context, Event, Fault, Finding, Report, Settings, Sink};
 pub use sink::InboxSink;
 pub use template::check_statement;
+pub use trial::{Trial, TrialResult};
 
 use crate::db::{Conn, Database};
 
@@ -39,6 +43,21 @@ pub trait Effect: Any + Send + Sync {
     /// Applies events in order, in the open transaction. An error of the kind `Data` blames one of
     /// the events, `Contention` is retried at once, and any other is an outage.
     async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error>;
+
+    /// Whether it has [`Effect::try_each`].
+    fn has_trial(&self) -> bool {
+        false
+    }
+
+    /// Runs what [`Effect::apply`] would for each event as a trial, and gives each one's result.
+    async fn try_each(
+        &self,
+        _: &mut Conn,
+        _: &[Arc<Event>],
+        _: Trial,
+    ) -> Result<Vec<TrialResult>, Error> {
+        Ok(Vec::new())
+    }
 
     /// Under `latest`, takes a captured table's schema change in place of [`Effect::apply`].
     async fn reshape(&self, _: &mut Conn, _: &Event) -> Result<(), Error> {

@@ -11,61 +11,83 @@ use commitpost::{
 use commitpost_core::{Event, Finding};
 
 use super::InboxOptions;
-use crate::db::{Conn, mysql};
+use crate::db::{Call, CallKind, Calls, Conn, mysql};
 
 const SQL: Statements = Statements(include_str!("rehearsal.sql"));
 
-/// Why row security rules out a table whose every row must be in reach.
-pub(crate) async fn row_security(conn: &mut Conn, table: &str) -> Result<Option<String>, Error> {
-    if conn.dialect() != Dialect::Postgres {
-        return Ok(None);
+/// For each table whose every row must be in reach, why row security rules it out.
+pub(crate) async fn row_security(
+    conn: &mut Conn,
+    tables: &[&str],
+) -> Result<Vec<Option<String>>, Error> {
+    let mut causes = vec![None; tables.len()];
+    if conn.dialect() != Dialect::Postgres || tables.is_empty() {
+        return Ok(causes);
     }
-    let Some(row) = conn.rows(SQL, "row_security", &params![table]).await?.pop() else {
-        return Ok(None);
-    };
-    let user = row.text(0)?;
-    Ok(Some(format!(
-        "row security can hide rows of {table} from a write. Run ALTER ROLE {user} BYPASSRLS; or \
-         give that user a policy for all rows and no restrictive one"
-    )))
+    let listed = [Dialect::Postgres.list(tables.iter().copied())];
+    for row in conn.rows(SQL, "row_security", &listed).await? {
+        let (user, at) = (row.text(0)?, row.int(1)? as usize);
+        causes[at] = Some(format!(
+            "row security can hide rows of {} from a write. Run ALTER ROLE {user} BYPASSRLS; or \
+             give that user a policy for all rows and no restrictive one",
+            tables[at]
+        ));
+    }
+    Ok(causes)
 }
 
 /// Has the server plan a statement and check the user's rights, in the open transaction.
-pub(crate) async fn statement(conn: &mut Conn, sql: &str, params: usize) -> Result<(), Error> {
-    let nulls = vec![Value::Null; params];
-    match conn.dialect() {
-        Dialect::Mysql => conn.mysql().expect("it is MySQL").check(sql, params).await,
-        Dialect::Sqlite => conn
-            .execute(&format!("EXPLAIN {sql}"), &nulls)
-            .await
-            .map(drop),
-        Dialect::Postgres => {
-            conn.script("SAVEPOINT rehearsal").await?;
-            let plan = match conn
-                .query(&format!("EXPLAIN (VERBOSE) {sql}"), &nulls)
-                .await
-            {
-                // Such as a domain that refuses NULL, which says nothing about real values.
-                Err(error) if error.kind == ErrorKind::Data => {
-                    return conn.script("ROLLBACK TO rehearsal").await;
-                }
-                plan => plan?,
-            };
-            // The right to a sequence is checked only when a value is drawn.
-            for line in &plan {
-                for rest in line.text(0)?.split("nextval('").skip(1) {
-                    let name = rest.split_once("'::regclass)").map(|(name, _)| name);
-                    let Some(name) = name.filter(|name| !name.contains('\'')) else {
-                        continue;
-                    };
-                    if conn.row(SQL, "may_draw", &params![name]).await?.int(0)? == 0 {
-                        return Err(denied(format!("permission denied for sequence {name}")));
-                    }
-                }
-            }
-            Ok(())
+async fn statement(conn: &mut Conn, sql: &str, params: usize) -> Result<(), Error> {
+    let flaws = statements(conn, &[(sql.to_owned(), params)]).await?;
+    flaws.into_iter().flatten().next().map_or(Ok(()), Err)
+}
+
+/// The same for many, each with its number of parameters. Gives what is wrong with each.
+pub(crate) async fn statements(
+    conn: &mut Conn,
+    all: &[(String, usize)],
+) -> Result<Vec<Option<Error>>, Error> {
+    let (dialect, mut calls) = (conn.dialect(), Vec::new());
+    for (sql, params) in all {
+        let nulls = vec![Value::Null; *params];
+        match dialect {
+            Dialect::Mysql => calls.push(Call::new(CallKind::Prepare, sql.as_str(), nulls)),
+            Dialect::Sqlite => calls.push(Call::execute(format!("EXPLAIN {sql}"), nulls)),
+            // After a plan that fails, the third call fails too, and the fourth undoes both.
+            Dialect::Postgres => calls.extend([
+                Call::script("SAVEPOINT rehearsal"),
+                Call::query(format!("EXPLAIN (VERBOSE) {sql}"), nulls),
+                Call::script("RELEASE rehearsal; SAVEPOINT rehearsal"),
+                Call::script("ROLLBACK TO rehearsal; RELEASE rehearsal"),
+            ]),
         }
     }
+    let replies = conn.call_each(Calls::from_iter(calls)).await?.into_iter();
+    if dialect != Dialect::Postgres {
+        return Ok(replies.map(Result::err).collect());
+    }
+    let (mut flaws, mut sequences) = (Vec::new(), Vec::new());
+    for (at, plan) in replies.skip(1).step_by(4).enumerate() {
+        for line in plan.iter().flatten() {
+            for rest in line.text(0)?.split("nextval('").skip(1) {
+                let name = rest.split_once("'::regclass)").map(|(name, _)| name);
+                let name = name.filter(|name| !name.contains('\''));
+                sequences.extend(name.map(|name| (at, name.to_owned())));
+            }
+        }
+        // Such as a domain that refuses NULL, which says nothing about real values.
+        flaws.push(plan.err().filter(|error| error.kind != ErrorKind::Data));
+    }
+    // The right to a sequence is checked only when a value is drawn.
+    let may_draw = SQL.get(dialect, "may_draw");
+    let ask = |(_, name): &(usize, String)| Call::query(may_draw.as_str(), params![name]);
+    let asked = Vec::from_iter(sequences.iter().map(ask));
+    for (rows, (at, name)) in conn.query_all(asked).await?.iter().zip(sequences) {
+        if rows.iter().any(|row| matches!(row.int(0), Ok(0))) {
+            flaws[at].get_or_insert(denied(format!("permission denied for sequence {name}")));
+        }
+    }
+    Ok(flaws)
 }
 
 /// The same for a handler's statement, which may be of a kind that has no plan.
@@ -109,7 +131,7 @@ pub(super) async fn guarded_tables(conn: &mut Conn) -> Result<Vec<Finding>, Erro
                 "row security lets this user change no row of {table}. Run ALTER ROLE {user} \
                  BYPASSRLS; or give that user a policy"
             )));
-        } else if let Some(cause) = row_security(conn, table).await? {
+        } else if let Some(cause) = row_security(conn, &[table]).await?.remove(0) {
             findings.push(Finding::warn(cause));
         }
     }

@@ -1,13 +1,13 @@
--- The user, if row security keeps it from some rows of the table $1 for any command.
+-- The user and a place in $1, for each table in which row security keeps it from some rows for any command.
 -- name: row_security postgres
-SELECT quote_ident(current_user)
-WHERE row_security_active(to_regclass($1)::oid) AND EXISTS (
+SELECT quote_ident(current_user), n - 1 FROM unnest($1::text[]) WITH ORDINALITY given (wanted, n)
+WHERE row_security_active(to_regclass(wanted)::oid) AND EXISTS (
     SELECT FROM unnest(ARRAY['r', 'a', 'w', 'd']) command
     WHERE (SELECT bool_or(p.polpermissive AND x.open) AND bool_and(p.polpermissive OR x.open)
            FROM pg_catalog.pg_policy p, LATERAL (
                SELECT coalesce(pg_get_expr(p.polqual, p.polrelid), 'true') = 'true'
                   AND coalesce(pg_get_expr(p.polwithcheck, p.polrelid), 'true') = 'true' AS open) x
-           WHERE p.polrelid = to_regclass($1) AND p.polcmd::text IN (command, '*')
+           WHERE p.polrelid = to_regclass(wanted) AND p.polcmd::text IN (command, '*')
              AND EXISTS (SELECT FROM unnest(p.polroles) r
                          WHERE CASE WHEN r = 0 THEN true ELSE pg_has_role(r, 'USAGE') END)
           ) IS NOT TRUE);

@@ -3,16 +3,16 @@
 //! Once in effect: an event is answered `Durable` only after the commit that holds both its record
 //! and its effect. A lost answer, or a second relay, meets the record and applies nothing.
 //!
-//! A batch is applied whole or not at all, and one that fails is halved until the event at fault
-//! stands alone. Parked events are released in transactions of their own, so a successor that
-//! fails never takes its predecessor down. The relay was told long ago that such an event is safe,
-//! so it is the inbox that makes it a dead letter.
+//! A transaction is applied whole or not at all, and `blame` finds the events that make one fail.
+//! Parked events are released in transactions of their own, so a successor that fails never takes
+//! its predecessor down. The relay was told long ago that such an event is safe, so it is the inbox
+//! that makes it a dead letter.
 
 use std::{
     any::Any,
     collections::HashSet,
     sync::{
-        Arc, OnceLock,
+        Arc, MutexGuard, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -24,12 +24,11 @@ use commitpost::{
     sql::{Dialect, Error, ErrorKind},
 };
 use commitpost_core::{
-    Encoded, Event, Fault, Finding, Key, Level, Limits, Order, Outcome, Report, Sink, bisect,
-    change,
+    Encoded, Event, Fault, Finding, Key, Level, Limits, Order, Outcome, Report, Sink, change,
 };
 use tokio::sync::Mutex;
 
-use super::{Effect, InboxOptions, admin, rehearsal};
+use super::{Effect, InboxOptions, admin, rehearsal, suspects::Suspects};
 use crate::{
     db::{Conn, Database},
     schema,
@@ -44,7 +43,7 @@ const RELEASE_ATTEMPTS: u32 = 3;
 const CHORES_EVERY: Duration = Duration::from_secs(60);
 
 pub struct InboxSink {
-    database: Database,
+    pub(super) database: Database,
     pub(super) options: InboxOptions,
     effect: OnceLock<Arc<dyn Effect>>,
     /// The name under which an application gives the effect.
@@ -54,6 +53,7 @@ pub struct InboxSink {
     /// Whether a batch has made parked events ready.
     woke: AtomicBool,
     installed: AtomicBool,
+    suspects: std::sync::Mutex<Suspects>,
     /// Held while releasing. It counts the failures in a row of one event released alone.
     releasing: Mutex<u32>,
     last_chores: Mutex<Option<Instant>>,
@@ -69,6 +69,20 @@ pub(super) enum Failure {
     Outage(String),
 }
 
+/// Runs a transaction again, a few times, if it loses to another.
+pub(super) async fn persistently<T, F>(transaction: impl Fn() -> F) -> Result<T, Failure>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    for _ in 1..CONTENTION_TRIES {
+        match transaction().await {
+            Err(Failure::Contention(_)) => {}
+            other => return other,
+        }
+    }
+    transaction().await
+}
+
 impl InboxSink {
     pub(super) fn new(database: Database, options: InboxOptions, function: Option<String>) -> Self {
         database.allow_transactions(options.concurrency);
@@ -80,6 +94,7 @@ impl InboxSink {
             function,
             woke: AtomicBool::new(false),
             installed: AtomicBool::new(false),
+            suspects: Default::default(),
             releasing: Mutex::default(),
             last_chores: Mutex::default(),
             sweeping: Mutex::default(),
@@ -122,29 +137,32 @@ impl InboxSink {
         self.stride.load(Relaxed)
     }
 
-    async fn deliver(&self, events: Vec<Arc<Event>>) -> Outcome {
-        let mut tries = 0;
-        loop {
-            tries += 1;
-            return match self.try_deliver(&events).await {
-                Ok(outcome) => outcome,
-                Err(Failure::Events(_, cause)) => Outcome::Rejected(cause),
-                Err(Failure::Contention(_)) if tries < CONTENTION_TRIES => continue,
-                Err(Failure::Contention(cause) | Failure::Outage(cause)) => {
-                    Outcome::unavailable(cause)
-                }
-            };
+    pub(super) fn suspects(&self) -> MutexGuard<'_, Suspects> {
+        self.suspects.lock().expect("no holder panics")
+    }
+
+    /// Applies all the events or none.
+    pub(super) async fn deliver(&self, events: Vec<Arc<Event>>) -> Outcome {
+        match persistently(|| self.try_deliver(&events)).await {
+            Ok(outcome) => outcome,
+            Err(Failure::Events(_, cause)) => Outcome::Rejected(cause),
+            Err(Failure::Contention(cause) | Failure::Outage(cause)) => Outcome::unavailable(cause),
+        }
+    }
+
+    /// A failure to admit events.
+    pub(super) fn unadmitted(&self, error: Error) -> Failure {
+        match error.kind {
+            // Such as a key that the database's encoding cannot hold.
+            ErrorKind::Data => Failure::Events(Vec::new(), error.message),
+            _ => self.ours(error),
         }
     }
 
     async fn try_deliver(&self, events: &[Arc<Event>]) -> Result<Outcome, Failure> {
         let mut conn = self.begin().await?;
         let admitted = self.options.inbox.admit(&mut conn, events).await;
-        let admitted = admitted.map_err(|error| match error.kind {
-            // Such as a key that the database's encoding cannot hold.
-            ErrorKind::Data => Failure::Events(Vec::new(), error.message),
-            _ => self.ours(error),
-        })?;
+        let admitted = admitted.map_err(|error| self.unadmitted(error))?;
         self.finish(conn, admitted.events).await?;
         if let Some((id, cause)) = admitted.refused.first() {
             tracing::warn!(
@@ -238,7 +256,9 @@ impl InboxSink {
                     schema => self.effect().reshape(&mut conn, schema).await?,
                 }
             }
-            conn.commit().await
+            conn.commit().await.inspect_err(|error| {
+                self.suspects().fail_at_commit |= error.kind == ErrorKind::Data;
+            })
         };
         let Err(error) = work.await else {
             let took = started.elapsed();
@@ -372,7 +392,7 @@ impl Sink for InboxSink {
                 break;
             }
             let batch: Vec<_> = members.iter().map(|&i| events[i].clone()).collect();
-            let answers = bisect(&batch, |part| self.deliver(part)).await;
+            let answers = Box::pin(self.sift(batch, started)).await;
             for (index, answer) in members.into_iter().zip(answers) {
                 match answer {
                     Outcome::Durable | Outcome::Filtered => {}

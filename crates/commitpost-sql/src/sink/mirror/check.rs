@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use commitpost::sql::{Dialect, Error, ErrorKind, Executor, Row, Value};
+use commitpost::sql::{Dialect, Error, ErrorKind, Row, Value};
 
 use super::{
     change::{MirrorAction, MirrorChange},
@@ -13,7 +13,10 @@ use super::{
     table::{Key, MOST_ROWS, MirrorTable},
     value::ValueKind,
 };
-use crate::db::Conn;
+use crate::db::{Call, Conn};
+
+/// The changes of one table.
+pub(super) type TableChanges<'a> = Vec<&'a MirrorChange<'a>>;
 
 /// A row as the batch should leave it.
 struct Expected<'a> {
@@ -28,12 +31,33 @@ enum Mismatch {
     Altered(usize),
 }
 
-/// `changes` are all of this table.
-pub(super) async fn written(
-    conn: &mut Conn,
-    copy: &MirrorTable,
-    changes: &[&MirrorChange<'_>],
-) -> Result<(), Error> {
+pub(super) async fn written(conn: &mut Conn, tables: &[TableChanges<'_>]) -> Result<(), Error> {
+    let (mut expected, mut lookups, mut asked) = (Vec::new(), Vec::new(), Vec::new());
+    for changes in tables {
+        expected.push((changes[0].copy, expect(changes[0].copy, changes)));
+    }
+    for (copy, rows) in &expected {
+        for rows in rows.chunks(MOST_ROWS) {
+            let (query, columns) = lookup(copy, rows);
+            lookups.push((*copy, rows, columns));
+            asked.push(query);
+        }
+    }
+    let found = conn.query_all(asked).await?;
+    for ((copy, rows, columns), found) in lookups.into_iter().zip(found) {
+        if let Some(flaw) = find_flaw(copy, rows, &columns, &found)? {
+            let interceptors = MirrorTable::interceptors(conn, &[copy]).await?;
+            return Err(explain(
+                copy,
+                &flaw,
+                interceptors.into_iter().flatten().next(),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn expect<'a>(copy: &MirrorTable, changes: &[&'a MirrorChange<'a>]) -> Vec<(Key, Expected<'a>)> {
     let mut rows = HashMap::<Key, Expected<'_>>::new();
     for change in changes {
         let row = rows.entry(copy.key_of(&change.key)).or_insert(Expected {
@@ -48,19 +72,11 @@ pub(super) async fn written(
         let values = change.values.iter().map(|(at, value)| (*at, value));
         row.values.extend(values);
     }
-    for rows in Vec::from_iter(rows).chunks(MOST_ROWS) {
-        if let Some(flaw) = find_flaw(conn, copy, rows).await? {
-            return Err(explain(copy, &flaw, copy.interceptors(conn).await?));
-        }
-    }
-    Ok(())
+    Vec::from_iter(rows)
 }
 
-async fn find_flaw(
-    conn: &mut Conn,
-    copy: &MirrorTable,
-    rows: &[(Key, Expected<'_>)],
-) -> Result<Option<Mismatch>, Error> {
+/// The query that reads these rows back, and the columns that follow the key in it.
+fn lookup(copy: &MirrorTable, rows: &[(Key, Expected<'_>)]) -> (Call, Vec<usize>) {
     let is_sent = |at: &usize| rows.iter().any(|(_, row)| row.values.contains_key(at));
     let columns = Vec::from_iter((0..copy.columns.len()).filter(is_sent));
     let all = copy.key.iter().chain(&columns);
@@ -72,7 +88,15 @@ async fn find_flaw(
     });
     let keys = Vec::from_iter(rows.iter().map(|(_, row)| row.key));
     let (query, params) = copy.lookup(&selected.join(", "), &keys);
-    let found = conn.query(&query, &params).await?;
+    (Call::query(query, params), columns)
+}
+
+fn find_flaw(
+    copy: &MirrorTable,
+    rows: &[(Key, Expected<'_>)],
+    columns: &[usize],
+    found: &[Row],
+) -> Result<Option<Mismatch>, Error> {
     let mut found: HashMap<Key, &Row> =
         found.iter().map(|row| (copy.key_of(&row.0), row)).collect();
     let mut absent = 0;
@@ -86,7 +110,7 @@ async fn find_flaw(
             (Some(_), MirrorAction::Delete) => return Ok(Some(Mismatch::Remains)),
             (Some(held), MirrorAction::Upsert | MirrorAction::Update) => held,
         };
-        let is_ours = held.int(selected.len() - 1)? != 0;
+        let is_ours = held.int(copy.key.len() + columns.len())? != 0;
         for (&at, held) in columns.iter().zip(&held.0[copy.key.len()..]) {
             let Some(&sent) = row.values.get(&at) else {
                 continue;
@@ -150,24 +174,29 @@ fn explain(copy: &MirrorTable, flaw: &Mismatch, interceptors: Option<String>) ->
 /// known where the changes come straight from PostgreSQL, in which text has one spelling.
 pub(super) async fn keys_stay_apart(
     conn: &mut Conn,
-    copy: &MirrorTable,
-    changes: &[&MirrorChange<'_>],
+    tables: &[TableChanges<'_>],
 ) -> Result<(), Error> {
-    let is_at_risk = |change: &MirrorChange<'_>| {
-        let source = change.event.origin.as_ref().map(|origin| &origin.table);
-        change.action == MirrorAction::Upsert
-            && source.is_some_and(|source| copy.merges_keys_of(source))
-    };
-    let keys = changes.iter().filter(|change| is_at_risk(change));
-    let keys = Vec::from_iter(keys.map(|change| &change.key[..]));
-    if keys.is_empty() {
-        return Ok(());
+    let (mut owners, mut asked) = (Vec::new(), Vec::new());
+    for changes in tables {
+        let (copy, mut keys) = (changes[0].copy, Vec::new());
+        for change in changes {
+            let source = change.event.origin.as_ref().map(|origin| &origin.table);
+            if change.action == MirrorAction::Upsert
+                && source.is_some_and(|source| copy.merges_keys_of(source))
+            {
+                keys.push(&change.key[..]);
+            }
+        }
+        for keys in keys.chunks(MOST_ROWS) {
+            let selected = Vec::from_iter(copy.key.iter().map(|&at| copy.selected(at)));
+            let (query, params) = copy.lookup(&selected.join(", "), keys);
+            asked.push(Call::query(query, params));
+            owners.push(changes);
+        }
     }
-    let own = Vec::from_iter(changes.iter().map(|change| copy.key_of(&change.key)));
-    let selected = Vec::from_iter(copy.key.iter().map(|&at| copy.selected(at))).join(", ");
-    for keys in keys.chunks(MOST_ROWS) {
-        let (query, params) = copy.lookup(&selected, keys);
-        let found = conn.query(&query, &params).await?;
+    for (changes, found) in owners.into_iter().zip(conn.query_all(asked).await?) {
+        let copy = changes[0].copy;
+        let own = Vec::from_iter(changes.iter().map(|change| copy.key_of(&change.key)));
         if found.iter().any(|row| !own.contains(&copy.key_of(&row.0))) {
             return Err(Error::new(ErrorKind::Data, copy.merging()));
         }

@@ -2,13 +2,13 @@
 
 use commitpost::{
     params,
-    sql::{Dialect, Error, ErrorKind, Executor},
+    sql::{Dialect, Error, ErrorKind, Executor, Row},
 };
 use commitpost_core::Event;
 
-use super::{SQL, foreign, table::MirrorTable, unreadable};
+use super::{SQL, foreign, table::MirrorTable, table_of, unreadable};
 use crate::{
-    db::Conn,
+    db::{Call, Conn},
     schema,
     sink::inbox::rehearsal,
     source::capture::{ChangeData, Outline, split_table_name},
@@ -19,43 +19,29 @@ pub(super) fn pause(text: String) -> Error {
 }
 
 impl MirrorTable {
-    pub async fn copy_for(conn: &mut Conn, event: &Event) -> Result<Self, Error> {
-        let (dialect, source) = (
-            conn.dialect(),
-            event.aggregate_type.as_deref().unwrap_or_default(),
-        );
-        let [schema, table] =
-            split_table_name(source).ok_or_else(|| unreadable("it names no table"))?;
-        let Some(found) = conn
-            .rows(SQL, "find", &params![&schema, &table])
-            .await?
-            .pop()
-        else {
-            let exact = match dialect {
-                Dialect::Mysql => Some(conn.row(SQL, "exact_collation", &[]).await?),
-                Dialect::Postgres | Dialect::Sqlite => None,
-            };
-            let exact = exact.as_ref().map(|row| row.text(0)).transpose()?;
-            let create = creation(dialect, event, [&schema, &table], exact);
-            let hidden = match dialect {
-                Dialect::Mysql => ", or this user has no GRANT on it",
-                Dialect::Postgres | Dialect::Sqlite => "",
-            };
-            return Err(pause(format!(
-                "it has no table for {source}{hidden}. Run {create}"
-            )));
+    /// The copy of each event's table, or why it has none. The round trips do not grow with the events.
+    pub async fn copies_for(
+        conn: &mut Conn,
+        events: &[&Event],
+    ) -> Result<Vec<Result<Self, Error>>, Error> {
+        let names = find(conn, events).await?;
+        let found = Vec::from_iter(names.iter().flatten().cloned());
+        let listed = Vec::from_iter(found.iter().map(String::as_str));
+        let hindrances = rehearsal::row_security(conn, &listed).await?;
+        let described = Self::describe_all(conn, found).await?;
+        let mut described = described.into_iter().zip(hindrances);
+        let copy = |(name, event): (Result<String, Error>, &&Event)| {
+            name?;
+            match described.next().expect("each name was described") {
+                (_, Some(cause)) => Err(pause(cause)),
+                (copy, None) => copy.keyed_for(event),
+            }
         };
-        let name = found.text(0)?.to_owned();
-        if found.int(1)? != 0 && schema::source(conn).await? == event.source {
-            let text =
-                format!("{name} is the captured table itself. Point the sink at another database");
-            return Err(pause(text));
-        }
-        if let Some(cause) = rehearsal::row_security(conn, &name).await? {
-            return Err(pause(cause));
-        }
-        let mut copy = Self::describe(conn, name).await?;
+        Ok(names.into_iter().zip(events).map(copy).collect())
+    }
 
+    fn keyed_for(self, event: &Event) -> Result<Self, Error> {
+        let (dialect, mut copy) = (self.dialect, self);
         // Through a broker a row's event does not name its key, and the copy's own must do.
         let wanted = outline(event)
             .map(|outline| outline.key)
@@ -122,6 +108,53 @@ impl MirrorTable {
         }
         Ok(places.into_iter().flatten().collect())
     }
+}
+
+/// The name of the copy of each event's table, or why it has none.
+async fn find(conn: &mut Conn, events: &[&Event]) -> Result<Vec<Result<String, Error>>, Error> {
+    let (dialect, mut sources, mut asked) = (conn.dialect(), Vec::new(), Vec::new());
+    let sql = SQL.get(dialect, "find");
+    for event in events {
+        let source = split_table_name(table_of(event));
+        if let Some([schema, table]) = &source {
+            asked.push(Call::query(sql.as_str(), params![schema, table]));
+        }
+        sources.push(source);
+    }
+    let found = conn.query_all(asked).await?;
+    let is_source = |row: &Row| !matches!(row.int(1), Ok(0));
+    let own_source = match found.iter().flatten().any(is_source) {
+        true => Some(schema::source(conn).await?),
+        false => None,
+    };
+    let exact = match dialect == Dialect::Mysql && found.iter().any(Vec::is_empty) {
+        true => Some(conn.row(SQL, "exact_collation", &[]).await?),
+        false => None,
+    };
+    let exact = exact.as_ref().map(|row| row.text(0)).transpose()?;
+    let mut found = found.into_iter();
+    let name = |(event, source): (&&Event, Option<[String; 2]>)| {
+        let [schema, table] = source.ok_or_else(|| unreadable("it names no table"))?;
+        let Some(found) = found.next().and_then(|mut rows| rows.pop()) else {
+            let create = creation(dialect, event, [&schema, &table], exact);
+            let hidden = match dialect {
+                Dialect::Mysql => ", or this user has no GRANT on it",
+                Dialect::Postgres | Dialect::Sqlite => "",
+            };
+            let source = table_of(event);
+            return Err(pause(format!(
+                "it has no table for {source}{hidden}. Run {create}"
+            )));
+        };
+        let name = found.text(0)?.to_owned();
+        if is_source(&found) && own_source.as_ref() == Some(&event.source) {
+            let text =
+                format!("{name} is the captured table itself. Point the sink at another database");
+            return Err(pause(text));
+        }
+        Ok(name)
+    };
+    Ok(events.iter().zip(sources).map(name).collect())
 }
 
 /// The source's columns, where the event says them.

@@ -19,7 +19,7 @@ mod value;
 mod verdict;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Mutex},
 };
 
@@ -35,9 +35,9 @@ use table::MirrorTable;
 use value::ValueKind;
 use verdict::{Verdict, Verdicts};
 
-use super::inbox::{Effect, InboxOptions};
+use super::inbox::{Effect, InboxOptions, Trial, TrialResult};
 use crate::{
-    db::{Conn, Database},
+    db::{Calls, Conn, Database},
     source::capture::Outline,
 };
 
@@ -77,7 +77,33 @@ impl Mirror {
     }
 
     async fn copy(&self, conn: &mut Conn, event: &Event) -> Result<MirrorTable, Error> {
-        let (copy, table) = (MirrorTable::copy_for(conn, event).await?, table_of(event));
+        let copy = MirrorTable::copies_for(conn, &[event]).await?.remove(0);
+        self.claim(copy?, event)
+    }
+
+    /// The copies that these changes of rows go to, by their source tables.
+    async fn copies<'a>(
+        &self,
+        conn: &mut Conn,
+        events: &'a [Arc<Event>],
+    ) -> Result<HashMap<&'a str, MirrorTable>, Error> {
+        let (mut met, mut firsts) = (HashSet::new(), Vec::new());
+        for event in events.iter().filter(|event| is_about_row(event)) {
+            firsts.extend(met.insert(table_of(event)).then_some(&**event));
+        }
+        let (found, mut copies) = (
+            MirrorTable::copies_for(conn, &firsts).await?,
+            HashMap::new(),
+        );
+        for (event, copy) in firsts.into_iter().zip(found) {
+            copies.insert(table_of(event), self.claim(copy?, event)?);
+        }
+        Ok(copies)
+    }
+
+    /// Refuses a copy that is another table's.
+    fn claim(&self, copy: MirrorTable, event: &Event) -> Result<MirrorTable, Error> {
+        let table = table_of(event);
         let mut owners = self.owners.lock().expect("no holder panics");
         let owner = owners
             .entry(copy.name.clone())
@@ -114,6 +140,24 @@ fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Data, text)
 }
 
+fn change_of<'a>(
+    copies: &'a HashMap<&str, MirrorTable>,
+    event: &'a Event,
+) -> Result<MirrorChange<'a>, Error> {
+    match is_about_row(event) {
+        true => MirrorChange::of(&copies[table_of(event)], event),
+        false => Err(unreadable(format!("its type is {:?}", event.event_type))),
+    }
+}
+
+fn has_empty_label(change: &MirrorChange<'_>) -> bool {
+    change.values.iter().any(|(at, value)| {
+        change.copy.columns[*at].kind == ValueKind::Label
+            && *value != Value::Null
+            && value.is_empty()
+    })
+}
+
 async fn write(conn: &mut Conn, changes: &[MirrorChange<'_>]) -> Result<(), Error> {
     let mut statements = WriteBatch::new(conn.dialect());
     let mut tables = BTreeMap::<&str, Vec<&MirrorChange<'_>>>::new();
@@ -121,51 +165,66 @@ async fn write(conn: &mut Conn, changes: &[MirrorChange<'_>]) -> Result<(), Erro
         statements.add(change);
         tables.entry(&change.copy.name).or_default().push(change);
     }
-    for changes in tables.values() {
-        check::keys_stay_apart(conn, changes[0].copy, changes).await?;
+    let tables = Vec::from_iter(tables.into_values());
+    check::keys_stay_apart(conn, &tables).await?;
+    conn.call_all(Calls::from_iter(statements.take())).await?;
+    check::written(conn, &tables).await
+}
+
+async fn pin_settings(conn: &mut Conn, is_lenient: bool) -> Result<(), Error> {
+    table::pin_settings(conn).await?;
+    match is_lenient {
+        true => conn.script(&SQL.get(Dialect::Mysql, "lenient")).await,
+        false => Ok(()),
     }
-    let has_empty_label = |change: &MirrorChange<'_>| {
-        change.values.iter().any(|(at, value)| {
-            change.copy.columns[*at].kind == ValueKind::Label
-                && *value != Value::Null
-                && value.is_empty()
-        })
-    };
-    if changes.iter().any(has_empty_label) {
-        conn.script(&SQL.get(Dialect::Mysql, "lenient")).await?;
+}
+
+/// Follows the work that gave `result`, unless that lost the connection.
+async fn restore_settings<T>(conn: &mut Conn, result: Result<T, Error>) -> Result<T, Error> {
+    if (result.as_ref()).is_err_and(|error| error.kind == ErrorKind::Unavailable) {
+        return result;
     }
-    conn.call_all(statements.take()).await?;
-    for changes in tables.values() {
-        check::written(conn, changes[0].copy, changes).await?;
-    }
-    Ok(())
+    let restored = table::restore_settings(conn).await;
+    result.and_then(|value| restored.map(|()| value))
 }
 
 #[async_trait]
 impl Effect for Mirror {
     async fn apply(&self, conn: &mut Conn, events: &[Arc<Event>]) -> Result<(), Error> {
-        let mut copies = HashMap::new();
-        for event in events {
-            if !is_about_row(event) {
-                return Err(unreadable(format!("its type is {:?}", event.event_type)));
-            }
-            if !copies.contains_key(&event.aggregate_type) {
-                copies.insert(&event.aggregate_type, self.copy(conn, event).await?);
-            }
-        }
+        let copies = self.copies(conn, events).await?;
         let mut changes = Vec::with_capacity(events.len());
         for event in events {
-            changes.push(MirrorChange::of(&copies[&event.aggregate_type], event)?);
+            changes.push(change_of(&copies, event)?);
         }
-        table::pin_settings(conn).await?;
+        pin_settings(conn, changes.iter().any(has_empty_label)).await?;
         let written = write(conn, &changes).await;
-        if written
-            .as_ref()
-            .is_err_and(|error| error.kind == ErrorKind::Unavailable)
-        {
-            return written;
+        restore_settings(conn, written).await
+    }
+
+    fn has_trial(&self) -> bool {
+        true
+    }
+
+    /// It does not read the rows back.
+    async fn try_each(
+        &self,
+        conn: &mut Conn,
+        events: &[Arc<Event>],
+        trial: Trial,
+    ) -> Result<Vec<TrialResult>, Error> {
+        let copies = self.copies(conn, events).await?;
+        let mut statements = WriteBatch::new(conn.dialect());
+        let (mut calls, mut is_lenient) = (Vec::with_capacity(events.len()), false);
+        for event in events {
+            calls.push(change_of(&copies, event).map(|change| {
+                is_lenient |= has_empty_label(&change);
+                statements.add(&change);
+                statements.take()
+            }));
         }
-        written.and(table::restore_settings(conn).await)
+        pin_settings(conn, is_lenient).await?;
+        let results = trial.run(conn, calls, false).await;
+        restore_settings(conn, results).await
     }
 
     async fn reshape(&self, conn: &mut Conn, event: &Event) -> Result<(), Error> {

@@ -9,11 +9,11 @@ use super::{
     table::{MOST_PARAMS, MOST_ROWS, MirrorTable},
     value::ValueKind,
 };
-use crate::db::Calls;
+use crate::db::Call;
 
 pub(super) struct WriteBatch<'a> {
     dialect: Dialect,
-    calls: Calls,
+    calls: Vec<Call>,
     run: Option<StatementRun<'a>>,
 }
 
@@ -28,7 +28,7 @@ struct StatementRun<'a> {
 
 impl<'a> WriteBatch<'a> {
     pub fn new(dialect: Dialect) -> Self {
-        let (calls, run) = (Calls::default(), None);
+        let (calls, run) = (Vec::new(), None);
         Self {
             dialect,
             calls,
@@ -58,15 +58,14 @@ impl<'a> WriteBatch<'a> {
         }
     }
 
-    pub fn take(&mut self) -> Calls {
+    pub fn take(&mut self) -> Vec<Call> {
         self.end_run();
         std::mem::take(&mut self.calls)
     }
 
     fn push(&mut self, statement: String, params: Vec<Value>) {
         self.end_run();
-        self.calls.calls.push((self.calls.statements.len(), params));
-        self.calls.statements.push(statement);
+        self.calls.push(Call::execute(statement, params));
     }
 
     /// One upsert cannot change a row twice.

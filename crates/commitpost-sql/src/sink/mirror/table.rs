@@ -7,7 +7,7 @@ use commitpost::{
 };
 
 use super::{SQL, value::ValueKind};
-use crate::db::{Conn, mysql};
+use crate::db::{Call, Conn, mysql};
 
 /// Of one statement. SQLite limits both the depth of an expression and its parameters.
 pub(super) const MOST_ROWS: usize = 250;
@@ -45,7 +45,20 @@ pub(super) type Key = Vec<Option<Vec<u8>>>;
 
 impl MirrorTable {
     pub async fn describe(conn: &mut Conn, name: String) -> Result<Self, Error> {
-        let dialect = conn.dialect();
+        let mut described = Self::describe_all(conn, vec![name]).await?;
+        Ok(described.remove(0))
+    }
+
+    pub async fn describe_all(conn: &mut Conn, names: Vec<String>) -> Result<Vec<Self>, Error> {
+        let (dialect, mut tables) = (conn.dialect(), Vec::new());
+        let asked = ask_each(dialect, "columns", names.iter());
+        for (name, rows) in names.into_iter().zip(conn.query_all(asked).await?) {
+            tables.push(Self::with_columns(dialect, name, &rows)?);
+        }
+        Ok(tables)
+    }
+
+    fn with_columns(dialect: Dialect, name: String, rows: &[Row]) -> Result<Self, Error> {
         let column = |row: &Row| {
             Ok(MirrorColumn {
                 name: row.text(0)?.to_owned(),
@@ -61,7 +74,6 @@ impl MirrorTable {
                 cast: row.opt_text(10)?.map(str::to_owned),
             })
         };
-        let rows = conn.rows(SQL, "columns", &naming(dialect, &name)).await?;
         let columns = rows.iter().map(column).collect::<Result<Vec<_>, Error>>()?;
         let mut key = Vec::from_iter((0..columns.len()).filter(|&at| columns[at].place_in_key > 0));
         key.sort_by_key(|&at| columns[at].place_in_key);
@@ -73,11 +85,18 @@ impl MirrorTable {
         })
     }
 
-    /// Names the triggers and rules that can change or drop a write, if there are any.
-    pub async fn interceptors(&self, conn: &mut Conn) -> Result<Option<String>, Error> {
-        let name = naming(self.dialect, &self.name);
-        let row = conn.row(SQL, "interceptors", &name).await?;
-        Ok(row.opt_text(0)?.map(str::to_owned))
+    /// For each table, names the triggers and rules that can change or drop a write, if there are any.
+    pub async fn interceptors(
+        conn: &mut Conn,
+        tables: &[&Self],
+    ) -> Result<Vec<Option<String>>, Error> {
+        let names = Vec::from_iter(tables.iter().map(|table| &table.name));
+        let asked = ask_each(conn.dialect(), "interceptors", names.into_iter());
+        let mut all = Vec::new();
+        for row in conn.query_all(asked).await?.iter().flatten() {
+            all.push(row.opt_text(0)?.map(str::to_owned));
+        }
+        Ok(all)
     }
 
     pub fn place(&self, name: &str) -> Option<usize> {
@@ -155,14 +174,21 @@ impl MirrorTable {
     }
 }
 
-fn naming(dialect: Dialect, name: &str) -> Vec<Value> {
-    match dialect {
+/// A query of the catalog for each table.
+fn ask_each<'a>(
+    dialect: Dialect,
+    query: &str,
+    tables: impl Iterator<Item = &'a String>,
+) -> Vec<Call> {
+    let sql = SQL.get(dialect, query);
+    let ask = |name: &String| match dialect {
         Dialect::Mysql => {
             let (database, table) = mysql::names::table(name);
-            params![table, database].into()
+            Call::query(sql.as_str(), params![table, database])
         }
-        Dialect::Postgres | Dialect::Sqlite => params![name].into(),
-    }
+        Dialect::Postgres | Dialect::Sqlite => Call::query(sql.as_str(), params![name]),
+    };
+    tables.map(ask).collect()
 }
 
 /// Sets the session up to read and write any value exactly. PostgreSQL must be in a transaction.

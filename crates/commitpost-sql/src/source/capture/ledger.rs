@@ -150,6 +150,11 @@ impl Ledger {
         Some(&known.outline.key)
     }
 
+    /// The tables whose rows are due, in order.
+    pub fn due(&self) -> impl Iterator<Item = &str> {
+        self.plan.loads.iter().map(|load| load.table.as_str())
+    }
+
     pub fn generations(&self) -> Generations {
         self.plan.generations.clone()
     }

@@ -63,7 +63,8 @@ pub trait Snapshot: Send {
     /// That place, with the ordinal 0.
     fn stamp(&self) -> ChangeStamp;
 
-    /// The table's next rows in the key's order. One table is read to its end before the next.
+    /// The table's next rows in the key's order. Tables come in the order of [`Ledger::due`], each
+    /// to its end.
     async fn next(&mut self, table: &str, room: Room) -> Result<RowChunk, Fault>;
 }
 

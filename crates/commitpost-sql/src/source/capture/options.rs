@@ -57,18 +57,25 @@ impl CaptureOptions {
         })
     }
 
+    /// Says what a start is busy with, if that may take a while.
+    pub fn announce(&self) {
+        if self.tables.len() >= 10 {
+            tracing::info!("checking the {} captured tables", self.tables.len());
+        }
+    }
+
     /// Whether the lists let a column through. A key's columns are captured whatever this says.
     pub fn captures(&self, schema: &str, table: &str, column: &str) -> bool {
         let listed = |name: &DottedName| name.is(&[schema, table, column]);
         let mut included = self.include.iter();
-        let is_limited = included.any(|name| name.owner().is(&[schema, table]));
+        let is_limited = included.any(|name| name.is_column_of(&[schema, table]));
         (!is_limited || self.include.iter().any(listed)) && !self.exclude.iter().any(listed)
     }
 
     /// The names that `exclude_columns` gives for a table's columns, as they are written.
     pub fn excluded(&self, schema: &str, table: &str) -> Vec<&str> {
         let names = self.exclude.iter();
-        let names = names.filter(|name| name.owner().is(&[schema, table]));
+        let names = names.filter(|name| name.is_column_of(&[schema, table]));
         Vec::from_iter(names.filter_map(|name| Some(name.parts.last()?.0.as_str())))
     }
 
@@ -132,18 +139,20 @@ impl DottedName {
 
     /// Whether it can mean this fully qualified thing.
     fn is(&self, full: &[&str]) -> bool {
-        let fits = |((text, quoted), actual): (&(String, bool), &&str)| {
-            text == actual || (!quoted && text.to_ascii_lowercase() == *actual)
-        };
-        self.parts.iter().rev().zip(full.iter().rev()).all(fits)
+        can_mean(&self.parts, full)
     }
 
-    /// A column's table.
-    fn owner(&self) -> Self {
-        let mut owner = self.clone();
-        owner.parts.pop();
-        owner
+    fn is_column_of(&self, table: &[&str]) -> bool {
+        can_mean(&self.parts[..self.parts.len() - 1], table)
     }
+}
+
+fn can_mean(parts: &[(String, bool)], full: &[&str]) -> bool {
+    let fits = |((text, quoted), actual): (&(String, bool), &&str)| {
+        let folded = text.bytes().map(|byte| byte.to_ascii_lowercase());
+        text == actual || (!quoted && folded.eq(actual.bytes()))
+    };
+    parts.iter().rev().zip(full.iter().rev()).all(fits)
 }
 
 impl fmt::Display for DottedName {

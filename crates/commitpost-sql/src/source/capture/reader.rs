@@ -316,11 +316,12 @@ impl ReadState {
         let shape = &rows.shape;
         self.compare(shape.source(), &shape.name, &shape.table, stamp);
         let mut plan = LoadPlan::clone(&self.plan);
+        let later = plan.loads.len() - 1;
         let load = &mut plan.loads[0];
         let (version, time) = *load.floor.get_or_insert((low.version, low.time));
         load.rows += rows.events.len() as u64;
         (load.estimate, load.after) = (rows.estimate, rows.next);
-        self.progress.show(load, load.after.is_none());
+        self.progress.show(load, load.after.is_none(), later);
         self.ready.extend(rows.events.into_iter().map(|mut event| {
             stamp.apply(&mut event);
             QueuedItem::Event(Arc::new(event))

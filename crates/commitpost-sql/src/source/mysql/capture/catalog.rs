@@ -8,12 +8,15 @@ use commitpost_core::Fault;
 
 use super::SQL;
 use crate::{
-    db::Conn,
+    db::{Call, Calls, Conn, Reply},
     source::{
         capture::{CaptureOptions, DottedName, table_name},
         mysql::binlog::Charset,
     },
 };
+
+/// So many are asked about in one round trip, which must end within a statement's deadline.
+pub(super) const TABLES_AT_ONCE: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Definition {
@@ -46,23 +49,28 @@ pub(super) fn refusal(text: String) -> Error {
 }
 
 impl Definition {
-    /// A name without a database is in the URL's.
+    /// A name without a database is in the URL's. It is tried as it is written, and then folded.
     pub async fn find(
         conn: &mut Conn,
         home: &str,
-        name: &DottedName,
-    ) -> Result<Option<Self>, Error> {
-        for parts in name.readings().iter().rev() {
-            let found = match &parts[..] {
-                [table] => Self::read(conn, home, table).await?,
-                [database, table] => Self::read(conn, database, table).await?,
-                _ => None,
-            };
-            if let Some((definition, _)) = found {
-                return Ok(Some(definition));
+        names: &[DottedName],
+    ) -> Result<Vec<Option<Self>>, Error> {
+        let mut found = vec![None; names.len()];
+        for reading in [1, 0] {
+            let (mut places, mut wanted) = (Vec::new(), Vec::new());
+            for at in (0..names.len()).filter(|&at| found[at].is_none()) {
+                wanted.push(match &names[at].readings()[reading][..] {
+                    [table] => [home.to_owned(), table.clone()],
+                    [database, table] => [database.clone(), table.clone()],
+                    _ => continue,
+                });
+                places.push(at);
+            }
+            for (at, read) in places.into_iter().zip(Self::read_all(conn, &wanted).await?) {
+                found[at] = read.map(|(definition, _)| definition);
             }
         }
-        Ok(None)
+        Ok(found)
     }
 
     /// With about how many rows it has.
@@ -71,11 +79,42 @@ impl Definition {
         database: &str,
         name: &str,
     ) -> Result<Option<(Self, u64)>, Error> {
-        let named = &params![database, name];
-        let Some(table) = conn.rows(SQL, "table", named).await?.pop() else {
+        let wanted = [[database.to_owned(), name.to_owned()]];
+        Ok(Self::read_all(conn, &wanted).await?.remove(0))
+    }
+
+    /// Each table is asked about by itself, as MariaDB would otherwise open all that it has.
+    async fn read_all(
+        conn: &mut Conn,
+        tables: &[[String; 2]],
+    ) -> Result<Vec<Option<(Self, u64)>>, Error> {
+        let queries = ["table", "columns", "key"].map(|name| SQL.get(Dialect::Mysql, name));
+        let mut all = Vec::new();
+        for tables in tables.chunks(TABLES_AT_ONCE) {
+            let mut calls = Calls::default();
+            for [database, name] in tables {
+                let ask = |sql: &String| Call::query(sql.as_str(), params![database, name]);
+                calls.list.extend(queries.iter().map(ask));
+                // This takes a right on the table as a whole.
+                let quoted = [database, name].map(|part| Dialect::Mysql.quote(part));
+                let show = format!("SHOW CREATE TABLE {}", quoted.join("."));
+                calls.list.push(Call::script(show));
+            }
+            let mut replies = conn.call_each(calls).await?.into_iter();
+            for _ in tables {
+                let next = |_| replies.next().expect("each call has a reply");
+                all.push(Self::new(std::array::from_fn(next))?);
+            }
+        }
+        Ok(all)
+    }
+
+    fn new([table, columns, key, shown]: [Reply; 4]) -> Result<Option<(Self, u64)>, Error> {
+        let Some(table) = table?.pop() else {
             return Ok(None);
         };
         if table.text(2)? != "BASE TABLE" {
+            let (database, name) = (table.text(0)?, table.text(1)?);
             let kind = table.text(2)?.to_lowercase();
             return Err(refusal(format!(
                 "{database}.{name} cannot be captured, as its type is {kind}. Name a plain table"
@@ -93,10 +132,7 @@ impl Definition {
                 default_is_expression: row.text(6)?.contains("DEFAULT_GENERATED"),
             })
         };
-        let (mut columns, key) = (
-            conn.rows(SQL, "columns", named).await?,
-            conn.rows(SQL, "key", named).await?,
-        );
+        let (mut columns, key) = (columns?, key?);
         let listed = columns.len();
         columns.retain(|row| matches!(row.int(8), Ok(1)));
         let mut definition = Self {
@@ -109,12 +145,10 @@ impl Definition {
                 .map(|row| row.text(0).map(str::to_owned))
                 .collect::<Result<_, _>>()?,
         };
-        // This takes a right on the table as a whole.
-        let show = format!("SHOW CREATE TABLE {}", definition.quoted());
-        match conn.script(&show).await {
+        match shown {
             Err(error) if error.kind == ErrorKind::Denied => definition.is_partial = true,
             Err(error) if error.kind == ErrorKind::Missing => return Ok(None),
-            shown => shown?,
+            shown => drop(shown?),
         }
         Ok(Some((definition, table.int(3)?.max(0) as u64)))
     }
@@ -205,8 +239,9 @@ pub(super) async fn find_all(
     options: &CaptureOptions,
 ) -> Result<Vec<Definition>, Error> {
     let mut tables = Vec::new();
-    for name in &options.tables {
-        let Some(table) = Definition::find(conn, home, name).await? else {
+    let found = Definition::find(conn, home, &options.tables).await?;
+    for (name, table) in options.tables.iter().zip(found) {
+        let Some(table) = table else {
             return Err(refusal(format!(
                 "the table {name} does not exist, or this user may not see it. Correct `capture`, or \
                  GRANT SELECT on it"

@@ -5,20 +5,20 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use commitpost::{
     params,
-    sql::{Dialect, Error},
+    sql::{Dialect, Error, Row},
 };
 use commitpost_core::{Context, Fault, Finding, Report, Request, Settings, Source, Store, Term};
 use tokio::sync::OnceCell;
 
 use super::{
     SQL,
-    catalog::{self, Definition},
+    catalog::{self, Definition, TABLES_AT_ONCE},
     changes::{Changes, Followed},
     chunks::BinlogChanges,
     setup::TermSetup,
 };
 use crate::{
-    db::{Conn, Database},
+    db::{Call, Conn, Database},
     schema,
     source::{
         capture::{
@@ -95,20 +95,38 @@ impl BinlogCapture {
         Ok(readings.filter_map(watch).collect())
     }
 
-    /// Reads a row as a snapshot would, and warns of what the table's events will lack.
-    async fn inspect_table(
+    /// Reads a row of each as a snapshot would.
+    async fn inspect_tables(
         &self,
-        conn: &mut Conn,
-        table: &Definition,
+        mut conn: Conn,
+        tables: &[Definition],
     ) -> Result<Vec<Finding>, Error> {
-        let (name, key) = (table.quoted(), table.key.join(", "));
+        let (cascades, mut calls) = (SQL.get(Dialect::Mysql, "cascades"), Vec::new());
+        for table in tables {
+            let (name, columns) = (table.quoted(), self.column_list(table));
+            let read = format!("SELECT {columns} FROM {name} FORCE INDEX (PRIMARY) LIMIT 1");
+            let named = params![&table.database, &table.name];
+            calls.extend([Call::script(read), Call::query(cascades.as_str(), named)]);
+        }
+        let (found, mut findings) = (conn.query_all(calls).await?, Vec::new());
+        for (table, cascades) in tables.iter().zip(found.iter().skip(1).step_by(2)) {
+            findings.extend(self.findings(table, cascades)?);
+        }
+        Ok(findings)
+    }
+
+    fn column_list(&self, table: &Definition) -> String {
         let columns = table.captured(&self.options).into_iter();
-        let columns = Vec::from_iter(columns.map(|column| Dialect::Mysql.quote(&column.name)));
-        let columns = columns.join(", ");
-        conn.script(&format!(
-            "SELECT {columns} FROM {name} FORCE INDEX (PRIMARY) LIMIT 1"
-        ))
-        .await?;
+        Vec::from_iter(columns.map(|column| Dialect::Mysql.quote(&column.name))).join(", ")
+    }
+
+    /// Warns of what the table's events will lack.
+    fn findings(&self, table: &Definition, cascades: &[Row]) -> Result<Vec<Finding>, Error> {
+        let (name, key, columns) = (
+            table.quoted(),
+            table.key.join(", "),
+            self.column_list(table),
+        );
         let mut findings = vec![Finding::ok(format!(
             "{name} can be captured, by its key ({key})"
         ))];
@@ -118,8 +136,7 @@ impl BinlogCapture {
                  exclude_columns goes unnoticed. Its events have {columns}"
             )));
         }
-        let named = &params![&table.database, &table.name];
-        for row in conn.rows(SQL, "cascades", named).await? {
+        for row in cascades {
             findings.push(Finding::warn(format!(
                 "the foreign key {} changes rows of {name} by a cascade, which the binlog does not \
                  show. Have the application change those rows itself, or run `commitpost rebuild` \
@@ -177,6 +194,7 @@ impl CaptureLog for BinlogCapture {
         ledger: &mut Ledger,
     ) -> Result<(BinlogChanges, Option<Box<dyn Snapshot>>), Fault> {
         let (database, store) = (&self.database, &*term.store);
+        self.options.announce();
         let (setup, tables) = self.survey().await?;
         let (server, watched) = (&setup.server, setup.watched(&tables));
         server.require(&watched).await?;
@@ -249,7 +267,10 @@ impl CaptureLog for BinlogCapture {
     async fn find(&self, name: &DottedName) -> Result<Option<String>, Fault> {
         let find = |mut conn: Conn| async move {
             let home = conn.row(SQL, "database", &[]).await?;
-            Definition::find(&mut conn, home.text(0)?, name).await
+            let names = std::slice::from_ref(name);
+            Ok(Definition::find(&mut conn, home.text(0)?, names)
+                .await?
+                .remove(0))
         };
         Ok(self.database.with(find).await?.map(|table| table.label()))
     }
@@ -275,8 +296,8 @@ impl CaptureLog for BinlogCapture {
         let mut findings = server
             .inspect(&watched, &*self.store, &self.remedy())
             .await?;
-        for table in &tables {
-            let work = |mut conn: Conn| async move { self.inspect_table(&mut conn, table).await };
+        for tables in tables.chunks(TABLES_AT_ONCE) {
+            let work = |conn| self.inspect_tables(conn, tables);
             findings.extend(self.database.with(work).await?);
         }
         Ok(findings)

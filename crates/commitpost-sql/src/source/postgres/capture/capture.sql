@@ -1,47 +1,50 @@
+-- A row for each name in $1, or else for its other reading in $2. It is NULL if there is no such table.
 -- name: find
-SELECT c.oid, n.nspname, c.relname, format('%I.%I', n.nspname, c.relname), current_database()
-FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-WHERE c.oid = to_regclass($1);
-
--- name: table
-WITH leaves AS (
-    SELECT * FROM pg_catalog.pg_class
-    WHERE relkind <> 'p' AND oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree($1::oid)) || $1::oid)
+WITH found AS MATERIALIZED (
+    SELECT n, coalesce(to_regclass(folded), to_regclass(written))::oid AS oid
+    FROM unnest($1::text[], $2::text[]) WITH ORDINALITY given (folded, written, n)
 )
-SELECT c.relkind::text, c.relreplident::text,
-       (SELECT coalesce(sum(CASE WHEN reltuples > 0 THEN reltuples
-                                 ELSE pg_stat_get_live_tuples(oid) END), 0)::bigint FROM leaves),
-       NOT EXISTS (SELECT FROM leaves WHERE relreplident <> 'f'),
-       has_table_privilege(c.oid, 'SELECT'),
-       EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped),
-       (SELECT coalesce(json_agg(relid::oid::bigint), '[]') FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid),
-       row_security_active(c.oid), quote_ident(current_user)
-FROM pg_catalog.pg_class c WHERE c.oid = $1::oid;
+SELECT c.oid, s.nspname, c.relname, quote_ident(s.nspname) || '.' || quote_ident(c.relname), current_database()
+FROM found LEFT JOIN pg_catalog.pg_class c USING (oid)
+LEFT JOIN pg_catalog.pg_namespace s ON s.oid = c.relnamespace ORDER BY n;
 
--- The parts of a table on which PostgreSQL would refuse an update once they are published, or log
--- too little of it. $2 says whether the key is the primary key.
--- name: unidentified
-SELECT string_agg(format('ALTER TABLE %s REPLICA IDENTITY FULL;', c.oid::regclass), ' ' ORDER BY c.oid)
-FROM pg_catalog.pg_class c
-WHERE c.oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree($1::oid) WHERE isleaf) || $1::oid)
-  AND CASE c.relreplident WHEN 'f' THEN false WHEN 'd' THEN NOT $2::boolean WHEN 'n' THEN true
-      ELSE NOT EXISTS (
-          SELECT FROM pg_catalog.pg_index i, pg_catalog.pg_index own
-          WHERE i.indrelid = c.oid AND i.indisreplident AND own.indrelid = $1::oid AND own.indisreplident
-            AND own.indexrelid IN (i.indexrelid, pg_partition_root(i.indexrelid))) END;
+-- `tables`, `keys` and `columns` take a list of tables, and end each row with its table.
+--
+-- Before that come the parts of the table on which PostgreSQL would refuse an update once they are
+-- published, or log too little of it: if its key is the primary key, and if it is not.
+-- name: tables
+SELECT c.relkind::text, c.relreplident::text, parts.estimate, parts.are_full,
+       has_table_privilege(c.oid, 'SELECT'),
+       EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped OFFSET 0),
+       to_json(ARRAY(SELECT relid::oid::bigint FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)),
+       row_security_active(c.oid), quote_ident(current_user), parts.by_primary, parts.by_other, c.oid
+FROM pg_catalog.pg_class c, LATERAL (
+    SELECT coalesce(sum(CASE WHEN p.reltuples > 0 THEN p.reltuples ELSE pg_stat_get_live_tuples(p.oid) END)
+                        FILTER (WHERE p.relkind <> 'p'), 0)::bigint AS estimate,
+           bool_and(p.relkind = 'p' OR p.relreplident = 'f') AS are_full,
+           string_agg(fix, ' ' ORDER BY p.oid) FILTER (WHERE p.relreplident <> 'd') AS by_primary,
+           string_agg(fix, ' ' ORDER BY p.oid) AS by_other
+    FROM pg_catalog.pg_class p, LATERAL (
+        SELECT CASE WHEN CASE p.relreplident WHEN 'f' THEN false WHEN 'i' THEN NOT EXISTS (
+            SELECT FROM pg_catalog.pg_index i, pg_catalog.pg_index own
+            WHERE i.indrelid = p.oid AND i.indisreplident AND own.indrelid = c.oid AND own.indisreplident
+              AND own.indexrelid IN (i.indexrelid, pg_partition_root(i.indexrelid))) ELSE true END
+        THEN format('ALTER TABLE %s REPLICA IDENTITY FULL;', p.oid::regclass) END AS fix OFFSET 0) unidentified
+    WHERE p.oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid) WHERE isleaf) || c.oid)) parts
+WHERE c.oid = ANY ($1::oid[]);
 
 -- The index that names a row: the replica identity's, the primary key, or another unique one.
--- name: key
-SELECT k.names, i.indisprimary, i.indimmediate, quote_ident(c.relname)
+-- name: keys
+SELECT DISTINCT ON (i.indrelid) k.names, i.indisprimary, i.indimmediate, quote_ident(c.relname), i.indrelid
 FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class c ON c.oid = i.indexrelid, LATERAL (
     SELECT json_agg(a.attname ORDER BY part.n) AS names,
            bool_and(a.attnotnull AND a.attgenerated = '') AS sound
     FROM unnest(i.indkey::smallint[]) WITH ORDINALITY part (attnum, n)
     JOIN pg_catalog.pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = part.attnum
     WHERE part.n <= i.indnkeyatts) k
-WHERE i.indrelid = $1::oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
+WHERE i.indrelid = ANY ($1::oid[]) AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
   AND i.indexprs IS NULL AND k.sound
-ORDER BY i.indisreplident DESC, i.indimmediate DESC, i.indisprimary DESC, i.indexrelid LIMIT 1;
+ORDER BY i.indrelid, i.indisreplident DESC, i.indimmediate DESC, i.indisprimary DESC, i.indexrelid;
 
 -- ORDER BY finds a type's own ordering anywhere, but `>` finds it only on the search path. This adds
 -- the schemas of the columns $2 for the transaction, and gives the grant if one would be passed over.
@@ -61,10 +64,10 @@ WHERE i.indrelid = $1::oid AND i.indisunique AND a.attname::text = ANY ($2::text
 SELECT a.attname, a.atttypid, a.atttypmod, a.attnotnull, pg_get_expr(d.adbin, d.adrelid),
        a.attgenerated <> '', a.attstorage <> 'p' AND a.atttypmod NOT BETWEEN 0 AND 500
            AND a.atttypid <> 'numeric'::regtype,
-       has_column_privilege(a.attrelid, a.attnum, 'SELECT'), a.attcollation
+       has_column_privilege(a.attrelid, a.attnum, 'SELECT'), a.attcollation, a.attrelid
 FROM pg_catalog.pg_attribute a
 LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
-WHERE a.attrelid = $1::oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum;
+WHERE a.attrelid = ANY ($1::oid[]) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attrelid, a.attnum;
 
 -- Follows each type through its domains and one array. A type that has since been dropped is text.
 -- name: types
@@ -90,10 +93,11 @@ SET enable_sort = off; SET jit = off; SET max_parallel_workers_per_gather = 0;
 
 -- A table that was rewritten after a snapshot looks empty to it. The function reads today's catalog.
 -- name: rewritten
-SELECT EXISTS (
+SELECT given::regclass::text FROM unnest($1::oid[]) given
+WHERE EXISTS (
     SELECT FROM pg_catalog.pg_class
-    WHERE oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree($1::oid)) || $1::oid)
-      AND relfilenode <> pg_relation_filenode(oid));
+    WHERE oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree(given)) || given)
+      AND relfilenode <> pg_relation_filenode(oid) OFFSET 0);
 
 -- name: backend
 SELECT pg_backend_pid(), clock_timestamp();

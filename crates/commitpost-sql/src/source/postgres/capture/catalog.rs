@@ -1,11 +1,8 @@
 //! Finds the captured tables, refuses those that cannot be captured, and describes their columns.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use commitpost::{
-    params,
-    sql::{self, Dialect, Error, ErrorKind, Row, Value},
-};
+use commitpost::sql::{self, Dialect, Error, ErrorKind, Row, Value};
 use commitpost_core::{Field, Table};
 use serde::de::DeserializeOwned;
 use tokio_postgres::{Client, types::Type};
@@ -65,6 +62,12 @@ pub(super) struct CatalogColumn {
     collation: i64,
 }
 
+/// A type and its modifier.
+pub(super) type TypeId = (u32, i32);
+
+/// What the catalog says of some columns' types.
+pub(super) struct Types(HashMap<TypeId, Row>);
+
 /// What one term knows of its source.
 pub(super) struct Catalog {
     pub options: Arc<CaptureOptions>,
@@ -87,8 +90,29 @@ pub(super) async fn query(
 }
 
 pub(super) async fn query_one(client: &Client, name: &str, params: &[Value]) -> Result<Row, Error> {
-    let gone = || Error::new(ErrorKind::Unavailable, "a captured table has gone");
     query(client, name, params).await?.pop().ok_or_else(gone)
+}
+
+/// The rows of a query about these tables, by the table that ends each row.
+async fn by_table(
+    client: &Client,
+    name: &str,
+    tables: &[Captured],
+) -> Result<HashMap<u32, Vec<Row>>, Error> {
+    let (oids, mut all) = ([oids(tables)], HashMap::<u32, Vec<Row>>::new());
+    for row in query(client, name, &oids).await? {
+        let oid = row.int(row.0.len() - 1)? as u32;
+        all.entry(oid).or_default().push(row);
+    }
+    Ok(all)
+}
+
+pub(super) fn oids(tables: &[Captured]) -> Value {
+    Dialect::Postgres.list(tables.iter().map(|table| table.oid))
+}
+
+fn gone() -> Error {
+    Error::new(ErrorKind::Unavailable, "a captured table has gone")
 }
 
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T, Error> {
@@ -103,24 +127,31 @@ pub(super) fn quoted(names: &[String]) -> String {
     Vec::from_iter(names.iter().map(|name| Dialect::Postgres.quote(name))).join(", ")
 }
 
-pub(super) async fn find(client: &Client, name: &DottedName) -> Result<Option<Captured>, Error> {
-    for parts in name.readings() {
-        let parts = Vec::from_iter(parts.iter().map(|part| Dialect::Postgres.quote(part)));
-        if let Some(row) = query(client, "find", &params![parts.join(".")])
-            .await?
-            .pop()
-        {
-            return Ok(Some(Captured {
-                oid: row.int(0)? as u32,
-                schema: row.text(1)?.to_owned(),
-                table: row.text(2)?.to_owned(),
-                quoted: row.text(3)?.to_owned(),
-                database: row.text(4)?.to_owned(),
-                name: table_name(row.text(1)?, row.text(2)?),
-            }));
-        }
-    }
-    Ok(None)
+pub(super) async fn find(
+    client: &Client,
+    names: &[DottedName],
+) -> Result<Vec<Option<Captured>>, Error> {
+    let readings = [0, 1].map(|reading| {
+        Dialect::Postgres.list(names.iter().map(|name| {
+            let parts = &name.readings()[reading];
+            Vec::from_iter(parts.iter().map(|part| Dialect::Postgres.quote(part))).join(".")
+        }))
+    });
+    let captured = |row: &Row| {
+        let Some(oid) = row.opt_int(0)? else {
+            return Ok(None);
+        };
+        Ok(Some(Captured {
+            oid: oid as u32,
+            schema: row.text(1)?.to_owned(),
+            table: row.text(2)?.to_owned(),
+            quoted: row.text(3)?.to_owned(),
+            database: row.text(4)?.to_owned(),
+            name: table_name(row.text(1)?, row.text(2)?),
+        }))
+    };
+    let rows = query(client, "find", &readings).await?;
+    rows.iter().map(captured).collect()
 }
 
 /// The config's tables, each once.
@@ -128,14 +159,14 @@ pub(super) async fn find_all(
     client: &Client,
     options: &CaptureOptions,
 ) -> Result<Vec<Captured>, Error> {
-    let mut tables = Vec::<Captured>::new();
-    for name in &options.tables {
+    let (names, mut tables) = (&options.tables, Vec::<Captured>::new());
+    for (name, found) in names.iter().zip(find(client, names).await?) {
         let absent = || {
             refusal(format!(
                 "there is no table {name}. Create it, or correct `capture`"
             ))
         };
-        let found = find(client, name).await?.ok_or_else(absent)?;
+        let found = found.ok_or_else(absent)?;
         if tables.iter().all(|other| other.oid != found.oid) {
             tables.push(found);
         }
@@ -143,14 +174,52 @@ pub(super) async fn find_all(
     Ok(tables)
 }
 
+impl Types {
+    pub async fn read(client: &Client, mut types: Vec<TypeId>) -> Result<Self, Error> {
+        types.sort_unstable();
+        types.dedup();
+        let given = [
+            Dialect::Postgres.list(types.iter().map(|&(type_id, _)| type_id)),
+            Dialect::Postgres.list(types.iter().map(|&(_, modifier)| modifier)),
+        ];
+        let rows = query(client, "types", &given).await?;
+        Ok(Self(types.into_iter().zip(rows).collect()))
+    }
+
+    /// Those of all these tables' columns.
+    pub async fn of(client: &Client, tables: &[Definition]) -> Result<Self, Error> {
+        let columns = tables.iter().flat_map(|table| &table.columns);
+        let types = Vec::from_iter(columns.map(|column| (column.type_id, column.modifier)));
+        Self::read(client, types).await
+    }
+
+    pub fn has(&self, id: &TypeId) -> bool {
+        self.0.contains_key(id)
+    }
+}
+
 impl Definition {
-    pub async fn read(client: &Client, captured: &Captured) -> Result<Self, Error> {
-        let oid = params![captured.oid];
-        let (facts, mut index, columns) = tokio::try_join!(
-            query_one(client, "table", &oid),
-            query(client, "key", &oid),
-            query(client, "columns", &oid),
+    /// In one round trip, however many they are.
+    pub async fn read(client: &Client, tables: &[Captured]) -> Result<Vec<Self>, Error> {
+        let (mut facts, mut keys, mut columns) = tokio::try_join!(
+            by_table(client, "tables", tables),
+            by_table(client, "keys", tables),
+            by_table(client, "columns", tables),
         )?;
+        let definition = |table: &Captured| {
+            let [mut facts, mut key, columns] = [&mut facts, &mut keys, &mut columns]
+                .map(|all| all.remove(&table.oid).unwrap_or_default());
+            Self::new(table, facts.pop().ok_or_else(gone)?, key.pop(), &columns)
+        };
+        tables.iter().map(definition).collect()
+    }
+
+    fn new(
+        captured: &Captured,
+        facts: Row,
+        index: Option<Row>,
+        columns: &[Row],
+    ) -> Result<Self, Error> {
         let column = |row: &Row| {
             Ok(CatalogColumn {
                 name: row.text(0)?.to_owned(),
@@ -164,7 +233,6 @@ impl Definition {
                 collation: row.int(8)?,
             })
         };
-        let index = index.pop();
         Ok(Self {
             captured: captured.clone(),
             columns: columns.iter().map(column).collect::<Result<_, Error>>()?,
@@ -194,7 +262,7 @@ impl Definition {
     }
 
     /// Why the table must not be published: publishing it could break the application's updates.
-    async fn flaw(&self, client: &Client, catalog: &Catalog) -> Result<Option<String>, Error> {
+    fn flaw(&self, catalog: &Catalog) -> Result<Option<String>, Error> {
         let (table, facts) = (&self.captured.quoted, &self.facts);
         let flaw = |text: String| Ok(Some(text));
         if !matches!(facts.text(0)?, "r" | "p") || self.captured.schema == "commitpost" {
@@ -226,11 +294,7 @@ impl Definition {
                  {table} DROP CONSTRAINT {name}, ADD {kind} ({columns});"
             ));
         }
-        let about = params![self.captured.oid, is_primary];
-        if let Some(fix) = query_one(client, "unidentified", &about)
-            .await?
-            .opt_text(0)?
-        {
+        if let Some(fix) = facts.opt_text(if is_primary { 9 } else { 10 })? {
             return flaw(format!(
                 "it has no usable replica identity, so the application's updates and deletes \
                  would fail once it is published. Run {fix}"
@@ -282,14 +346,12 @@ impl Catalog {
         client: &Client,
         hazards: &[Hazard],
     ) -> Result<Vec<Definition>, Error> {
-        let (mut definitions, mut flaws) = (Vec::new(), Vec::new());
-        for table in &self.tables {
-            let definition = Definition::read(client, table).await?;
+        let (definitions, mut flaws) = (Definition::read(client, &self.tables).await?, Vec::new());
+        for (table, definition) in self.tables.iter().zip(&definitions) {
             let hazard = hazards.iter().find(|hazard| hazard.table == table.quoted);
-            let flaw = definition.flaw(client, self).await?;
+            let flaw = definition.flaw(self)?;
             let flaw = flaw.or(hazard.map(|hazard| hazard.flaw.clone()));
             flaws.extend(flaw.map(|flaw| format!("cannot capture {}: {flaw}", table.quoted)));
-            definitions.push(definition);
         }
         if !flaws.is_empty() {
             return Err(refusal(flaws.join("\n")));
@@ -321,23 +383,18 @@ impl Catalog {
     }
 
     /// For rows that have the cells of [`Catalog::columns`].
-    pub async fn snapshot_shape(
-        &self,
-        client: &Client,
-        table: &Definition,
-    ) -> Result<TableEncoder, Error> {
+    pub fn snapshot_shape(&self, types: &Types, table: &Definition) -> Result<TableEncoder, Error> {
         let columns = self
             .columns(table)
             .map(|c| (&*c.name, c.type_id, c.modifier));
-        self.shape(client, table, &table.key, columns.enumerate().collect())
-            .await
+        self.shape(types, table, &table.key, columns.enumerate().collect())
     }
 
     /// For the rows that follow a relation in the log, which may be older than the definition.
     /// `former` is the key as it was last seen.
-    pub async fn stream_shape(
+    pub fn stream_shape(
         &self,
-        client: &Client,
+        types: &Types,
         table: &Definition,
         relation: &Relation,
         former: &[String],
@@ -368,7 +425,7 @@ impl Catalog {
         let columns = columns.enumerate().filter(|&(_, (name, ..))| {
             self.wants(table, key, name) && (is_sent(name) || key.iter().any(|k| k == name))
         });
-        self.shape(client, table, key, columns.collect()).await
+        self.shape(types, table, key, columns.collect())
     }
 
     fn wants(&self, table: &Definition, key: &[String], column: &str) -> bool {
@@ -376,21 +433,17 @@ impl Catalog {
         key.iter().any(|name| name == column) || self.options.captures(schema, table, column)
     }
 
-    /// `columns` has each one's cell, name, type and type modifier.
-    async fn shape(
+    /// `columns` has each one's cell, name, type and type modifier, which `types` must have.
+    fn shape(
         &self,
-        client: &Client,
+        types: &Types,
         table: &Definition,
         key: &[String],
         columns: Vec<(usize, (&str, u32, i32))>,
     ) -> Result<TableEncoder, Error> {
-        let given = [
-            Dialect::Postgres.list(columns.iter().map(|&(_, (_, type_id, _))| type_id)),
-            Dialect::Postgres.list(columns.iter().map(|&(_, (.., modifier))| modifier)),
-        ];
-        let types = query(client, "types", &given).await?;
         let (mut fields, mut cells) = (Vec::new(), Vec::new());
-        for (&(cell, (name, ..)), row) in columns.iter().zip(&types) {
+        for (cell, (name, type_id, modifier)) in columns {
+            let row = &types.0[&(type_id, modifier)];
             let (column, array) = (table.column(name), row.int(4)? != 0);
             fields.push(Field {
                 name: name.to_owned(),

@@ -11,7 +11,7 @@ use commitpost_core::{Event, Fault};
 use jiff::Timestamp;
 
 use super::{
-    catalog::{Catalog, Definition},
+    catalog::{Catalog, Definition, Types},
     garbled,
     unseen::Unseen,
 };
@@ -41,6 +41,8 @@ pub(super) struct Changes {
     pub keys: HashMap<String, Vec<String>>,
     /// None for a table that is published and not captured.
     pub relations: HashMap<u32, Option<Described>>,
+    /// Every table's definition, while that is newer than the changes.
+    pub surveyed: Option<(Vec<Definition>, Types)>,
     /// The transaction under way, and how many changes it has had.
     pub counted: (Lsn, u32),
 }
@@ -96,26 +98,57 @@ fn as_old<'a>((cells, whole): &'a (Vec<Cell<'a>>, bool)) -> OldRow<'a> {
 
 #[async_trait]
 impl WalDecoder for Changes {
+    async fn survey(&mut self) -> Result<(), Fault> {
+        let tables = &self.catalog.tables;
+        let work = |conn: Conn| async move {
+            let client = conn.postgres().expect("the source is PostgreSQL");
+            let tables = Definition::read(client, tables).await?;
+            let types = Types::of(client, &tables).await?;
+            Ok((tables, types))
+        };
+        self.surveyed = Some(self.database.with(work).await?);
+        Ok(())
+    }
+
+    fn forget_survey(&mut self) {
+        self.surveyed = None;
+    }
+
     async fn describe(&mut self, relation: Relation) -> Result<(), Fault> {
         let catalog = &*self.catalog;
-        let Some(captured) = catalog.tables.iter().find(|table| table.oid == relation.id) else {
+        let Some(at) = (catalog.tables.iter()).position(|table| table.oid == relation.id) else {
             self.relations.insert(relation.id, None);
             return Ok(());
         };
+        let captured = &catalog.tables[at];
         let former = self.keys.get(&captured.name).map_or(&[][..], Vec::as_slice);
-        let relation = &relation;
-        let work = |conn: Conn| async move {
-            let client = conn.postgres().expect("the source is PostgreSQL");
-            let table = Definition::read(client, captured).await?;
+        let logged = Vec::from_iter(
+            relation
+                .columns
+                .iter()
+                .map(|c| (c.type_id, c.type_modifier)),
+        );
+        let describe = |table: &Definition, types: &Types| {
             Ok(Described {
-                shape: catalog
-                    .stream_shape(client, &table, relation, former)
-                    .await?,
+                shape: catalog.stream_shape(types, table, &relation, former)?,
                 width: relation.columns.len(),
                 trusts_old_rows: table.full || !table.partitioned,
             })
         };
-        let described = self.database.with(work).await?;
+        let described = match &self.surveyed {
+            Some((tables, types)) if logged.iter().all(|id| types.has(id)) => {
+                describe(&tables[at], types).map_err(|error| self.database.fault(error))?
+            }
+            Some(_) | None => {
+                let work = |conn: Conn| async move {
+                    let client = conn.postgres().expect("the source is PostgreSQL");
+                    let table = Definition::read(client, std::slice::from_ref(captured));
+                    let (table, types) = tokio::try_join!(table, Types::read(client, logged))?;
+                    describe(&table[0], &types)
+                };
+                self.database.with(work).await?
+            }
+        };
         let key = Outline::of(&described.shape.table).key;
         self.keys.insert(captured.name.clone(), key);
         self.relations.insert(relation.id, Some(described));

@@ -7,12 +7,12 @@ use commitpost::{
     sql::{Dialect, Error, ErrorKind},
 };
 use commitpost_core::Room;
-use futures_util::{StreamExt, TryStreamExt, stream::Fuse};
+use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream::Fuse};
 use tokio_postgres::{Client, CopyOutStream};
 
 use super::{
     SQL,
-    catalog::{Captured, Catalog, Definition, query_one, quoted},
+    catalog::{Captured, Catalog, Definition, Types, query_one, quoted},
     garbled,
 };
 use crate::{
@@ -46,11 +46,16 @@ pub(super) async fn script(client: &Client, sql: &str) -> Result<(), Error> {
 pub(super) async fn try_reading(
     client: &Client,
     catalog: &Catalog,
-    table: &Definition,
+    tables: &[Definition],
 ) -> Result<(), Error> {
-    let (select, key) = (select(catalog, table), quoted(&table.key));
-    script(client, &format!("{select} ORDER BY {key} LIMIT 0")).await?;
-    find_operators(client, table).await
+    let (mut reads, mut comparisons) = (String::new(), Vec::new());
+    for table in tables {
+        let (select, key) = (select(catalog, table), quoted(&table.key));
+        reads += &format!("{select} ORDER BY {key} LIMIT 0;");
+        comparisons.push(find_operators(client, table));
+    }
+    script(client, &reads).await?;
+    try_join_all(comparisons).await.map(drop)
 }
 
 fn select(catalog: &Catalog, table: &Definition) -> String {
@@ -78,35 +83,57 @@ pub(super) struct Locked {
 }
 
 impl Locked {
-    pub async fn new(client: &Client, catalog: &Catalog, table: &Captured) -> Result<Self, Error> {
+    /// In three round trips, however many they are.
+    pub async fn all(
+        client: &Client,
+        catalog: &Catalog,
+        tables: &[Captured],
+    ) -> Result<Vec<Self>, Error> {
         // Unlike LOCK TABLE, this is allowed to a user who may read only some columns.
-        script(client, &format!("SELECT FROM {} LIMIT 0", table.quoted)).await?;
-        let table = Definition::read(client, table).await?;
-        let name = &table.captured.quoted;
-        let keyless = || format!("{name} has lost its key. Add a primary key to it");
-        if let Some(flaw) = table
-            .barrier(catalog)?
-            .or(table.key.is_empty().then(keyless))
-        {
-            return Err(Error::new(ErrorKind::Statement, flaw));
-        }
-        Ok(Self {
-            shape: Arc::new(catalog.snapshot_shape(client, &table).await?),
-            select: select(catalog, &table),
-            table,
-        })
+        let lock = |table: &Captured| format!("SELECT FROM {} LIMIT 0;", table.quoted);
+        let locks = String::from_iter(tables.iter().map(lock));
+        script(client, &locks).await?;
+        let tables = Definition::read(client, tables).await?;
+        let types = Types::of(client, &tables).await?;
+        let locked = |table: Definition| {
+            let name = &table.captured.quoted;
+            let keyless = || format!("{name} has lost its key. Add a primary key to it");
+            if let Some(flaw) = table
+                .barrier(catalog)?
+                .or(table.key.is_empty().then(keyless))
+            {
+                return Err(Error::new(ErrorKind::Statement, flaw));
+            }
+            Ok(Self {
+                shape: Arc::new(catalog.snapshot_shape(&types, &table)?),
+                select: select(catalog, &table),
+                table,
+            })
+        };
+        tables.into_iter().map(locked).collect()
     }
 
     /// Fails if a column has gone since the transaction's snapshot.
-    pub async fn try_columns(&self, client: &Client) -> Result<(), Error> {
-        script(client, &format!("{} LIMIT 0", self.select)).await
+    pub async fn try_columns(client: &Client, tables: &[Self]) -> Result<(), Error> {
+        let reads = String::from_iter(tables.iter().map(|it| format!("{} LIMIT 0;", it.select)));
+        script(client, &reads).await
     }
 
-    pub async fn scan(
+    /// The statement that reads every row.
+    pub fn copy_all(&self) -> String {
+        self.copy("", "ALL")
+    }
+
+    fn copy(&self, condition: &str, limit: &str) -> String {
+        let (select, key) = (&self.select, quoted(&self.table.key));
+        format!("COPY ({select} {condition} ORDER BY {key} LIMIT {limit}) TO STDOUT")
+    }
+
+    pub async fn chunk(
         self,
         session: &Session,
         after: Option<&KeyCursor>,
-        limit: Option<usize>,
+        limit: usize,
     ) -> Result<Scan, Error> {
         let client = &session.client;
         let (key, order) = (quoted(&self.table.key), self.table.order());
@@ -117,14 +144,21 @@ impl Locked {
         if condition.is_some() {
             find_operators(client, &self.table).await?;
         }
-        let (select, condition) = (&self.select, condition.unwrap_or_default());
-        let most = limit.map_or("ALL".to_owned(), |limit| limit.to_string());
-        let copy = format!("COPY ({select} {condition} ORDER BY {key} LIMIT {most}) TO STDOUT");
-        let lines = within(DEADLINE, async { Ok(client.copy_out(&copy).await?) }).await?;
+        let copy = self.copy(&condition.unwrap_or_default(), &limit.to_string());
+        self.scan(session, client.copy_out(&copy)).await
+    }
+
+    /// `copy` is the driver's request for this table's rows.
+    pub async fn scan(
+        self,
+        session: &Session,
+        copy: impl Future<Output = Result<CopyOutStream, tokio_postgres::Error>>,
+    ) -> Result<Scan, Error> {
+        let lines = within(DEADLINE, async { Ok(copy.await?) }).await?;
         Ok(Scan {
+            order: self.table.order(),
             shape: self.shape,
             estimate: self.table.estimate,
-            order,
             lines: Box::pin(lines.fuse()),
             meter: session.meter.clone(),
         })

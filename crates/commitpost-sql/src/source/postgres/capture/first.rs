@@ -4,7 +4,7 @@
 //! up as soon as someone waits for it or the sinks stall, and the next term goes on in chunks.
 
 use std::{
-    collections::HashMap,
+    collections::VecDeque,
     sync::{Arc, Mutex, Weak},
     time::{Duration, Instant},
 };
@@ -15,16 +15,25 @@ use commitpost::{
     sql::{Error, ErrorKind},
 };
 use commitpost_core::{Fault, Room};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, try_join_all},
+};
 use jiff::Timestamp;
 use postgres_protocol::escape::escape_literal;
+use tokio_postgres::CopyOutStream;
 
 use super::{
     SQL,
-    catalog::{Catalog, query_one},
+    catalog::{Captured, Catalog, oids, query, query_one},
     copy::{self, Locked, Scan},
 };
 use crate::{
-    db::{Database, postgres::Session},
+    db::{
+        Database,
+        postgres::{Sent, Session, replication::PATIENCE, send_in_order},
+        within,
+    },
     source::{
         capture::{ChangeStamp, RowChunk, Snapshot},
         postgres::log::Slot,
@@ -34,12 +43,14 @@ use crate::{
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
+type CopyRequest = BoxFuture<'static, Result<CopyOutStream, tokio_postgres::Error>>;
+
 pub(super) struct SlotSnapshot {
     database: Database,
-    session: Session,
+    session: Arc<Session>,
     stamp: ChangeStamp,
-    /// Those not begun, by name.
-    tables: HashMap<String, Locked>,
+    /// Those not begun, in order. All have been asked for, so that none waits for a round trip.
+    tables: VecDeque<(Locked, Sent<CopyRequest>)>,
     scan: Option<Scan>,
     pub usage: Arc<Usage>,
 }
@@ -50,34 +61,36 @@ pub(super) struct Usage {
 }
 
 impl SlotSnapshot {
-    /// `stamp` is the slot's starting point. This fails if a table was altered since then.
+    /// `stamp` is the slot's starting point. This fails if a table was altered since then. `due` are
+    /// the tables in the order in which they will be read.
     pub async fn open(
         slot: &Slot,
-        catalog: &Catalog,
+        (catalog, due): (&Catalog, &[Captured]),
         snapshot: &str,
         stamp: ChangeStamp,
     ) -> Result<Self, Error> {
-        let session = copy::connect(slot.target()).await?;
+        let session = Arc::new(copy::connect(slot.target()).await?);
         let (client, snapshot) = (&session.client, escape_literal(snapshot));
         let import =
             format!("BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT {snapshot}");
         copy::script(client, &import).await?;
-        let mut tables = HashMap::new();
-        for table in &catalog.tables {
-            let locked = Locked::new(client, catalog, table).await?;
-            locked.try_columns(client).await?;
-            if query_one(client, "rewritten", &params![table.oid])
-                .await?
-                .int(0)?
-                != 0
-            {
-                let text = format!("{} has just been rewritten", table.name);
-                return Err(Error::new(ErrorKind::Contention, text));
-            }
-            tables.insert(table.name.clone(), locked);
+        let tables = Locked::all(client, catalog, due).await?;
+        Locked::try_columns(client, &tables).await?;
+        if let Some(table) = query(client, "rewritten", &[oids(due)]).await?.pop() {
+            let text = format!("{} has just been rewritten", table.text(0)?);
+            return Err(Error::new(ErrorKind::Contention, text));
         }
         let backend = query_one(client, "backend", &[]).await?;
         let time = Timestamp::from_microsecond(backend.int(1)?).ok();
+        let (copies, mut requests) = (
+            Vec::from_iter(tables.iter().map(Locked::copy_all)),
+            Vec::new(),
+        );
+        let plans = Vec::from_iter(copies.iter().map(|copy| client.prepare(copy)));
+        for plan in within(PATIENCE, async { Ok(try_join_all(plans).await?) }).await? {
+            let session = session.clone();
+            requests.push(async move { session.client.copy_out(&plan).await }.boxed());
+        }
         Ok(Self {
             database: slot.database.clone(),
             usage: Arc::new(Usage {
@@ -86,17 +99,23 @@ impl SlotSnapshot {
             }),
             stamp: ChangeStamp { time, ..stamp },
             session,
-            tables,
+            tables: tables.into_iter().zip(send_in_order(requests)).collect(),
             scan: None,
         })
     }
 
     async fn read(&mut self, table: &str, room: Room) -> Result<RowChunk, Error> {
-        if let Some(locked) = self.tables.remove(table) {
-            self.scan = Some(locked.scan(&self.session, None, None).await?);
+        if let Some((locked, copy)) = self.tables.pop_front_if(|(it, _)| it.shape.name == table) {
+            // The end of the last table's answer must not be in the way.
+            self.scan = None;
+            self.scan = Some(locked.scan(&self.session, copy.answer()).await?);
         }
-        let scan = self.scan.as_mut().expect("each table is read once");
+        let scan = self.scan.as_mut().expect("a table has been begun");
         let rows = scan.next(room).await?;
+        assert_eq!(
+            rows.shape.name, table,
+            "tables are read in the plan's order"
+        );
         *self.usage.last_read.lock().expect("no holder panics") = Instant::now();
         Ok(rows)
     }

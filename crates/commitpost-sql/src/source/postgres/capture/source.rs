@@ -8,7 +8,7 @@ use commitpost_core::{Context, Fault, Finding, Report, Request, Settings, Source
 
 use super::{
     SQL,
-    catalog::{self, Catalog, CatalogColumn, Definition},
+    catalog::{self, Catalog, CatalogColumn, Definition, Types},
     changes::Changes,
     copy,
     first::SlotSnapshot,
@@ -82,7 +82,7 @@ impl SlotCapture {
             let hazards = Hazard::find(&mut conn, &tables, true).await?;
             let client = conn.postgres().expect("the source is PostgreSQL");
             let definitions = catalog.check(client, &hazards).await?;
-            let mut shapes = Vec::new();
+            let (types, mut shapes) = (Types::of(client, &definitions).await?, Vec::new());
             for table in &definitions {
                 let flaw = match loads(&table.captured.name) {
                     true => table.barrier(&catalog)?,
@@ -91,7 +91,7 @@ impl SlotCapture {
                 if let Some(flaw) = flaw {
                     return Err(Error::new(ErrorKind::Statement, flaw));
                 }
-                shapes.push(Arc::new(catalog.snapshot_shape(client, table).await?));
+                shapes.push(Arc::new(catalog.snapshot_shape(&types, table)?));
             }
             Ok(TableSurvey {
                 catalog,
@@ -106,8 +106,9 @@ impl SlotCapture {
     fn needs(&self, catalog: &Catalog, definitions: &[Definition], rebuilds: bool) -> Needs {
         let mut unread = Vec::new();
         for table in definitions {
+            let read = Vec::from_iter(catalog.columns(table).map(|column| &column.name));
             for CatalogColumn { name, .. } in &table.columns {
-                if catalog.columns(table).all(|read| read.name != *name) {
+                if !read.contains(&name) {
                     unread.push((table.captured.quoted.clone(), name.clone()));
                 }
             }
@@ -133,7 +134,8 @@ impl SlotCapture {
         Lsn(start): Lsn,
     ) -> Option<SlotSnapshot> {
         let stamp = ChangeStamp::new(ledger.generations().at(start), start, 0, None);
-        let first = SlotSnapshot::open(&self.slot, catalog, snapshot, stamp).await;
+        let due = Vec::from_iter(ledger.due().map(|name| catalog.table(name).clone()));
+        let first = SlotSnapshot::open(&self.slot, (catalog, &due), snapshot, stamp).await;
         first
             .inspect_err(|error| tracing::info!("the snapshot is read in chunks: {error}"))
             .ok()
@@ -142,10 +144,7 @@ impl SlotCapture {
     /// For `doctor`: makes the calls of a snapshot, for no row.
     async fn try_snapshots(&self, survey: &TableSurvey) -> Result<(), Error> {
         let session = copy::connect(self.slot.target()).await?;
-        for table in &survey.definitions {
-            copy::try_reading(&session.client, &survey.catalog, table).await?;
-        }
-        Ok(())
+        copy::try_reading(&session.client, &survey.catalog, &survey.definitions).await
     }
 
     async fn start(
@@ -157,6 +156,7 @@ impl SlotCapture {
         let (is_new, rebuilds) = (ledger.is_new(), ledger.wants_rebuild());
         let is_added = |table: &str| ledger.key_of(table).is_none();
         let loads = |table: &str| rebuilds || (self.options.snapshot && is_added(table));
+        self.options.announce();
         let catalog = self.catalog().await?;
         (slot.contain_hazards(store, &self.needs(&catalog, &[], rebuilds))).await?;
         let TableSurvey {
@@ -196,6 +196,7 @@ impl SlotCapture {
             generations: ledger.generations(),
             unseen: unseen.clone(),
             relations: HashMap::new(),
+            surveyed: None,
             counted: Default::default(),
         };
         let endless = Term {
@@ -258,7 +259,10 @@ impl CaptureLog for SlotCapture {
 
     async fn find(&self, name: &DottedName) -> Result<Option<String>, Fault> {
         let find = |conn: Conn| async move {
-            catalog::find(conn.postgres().expect("the source is PostgreSQL"), name).await
+            let client = conn.postgres().expect("the source is PostgreSQL");
+            Ok(catalog::find(client, std::slice::from_ref(name))
+                .await?
+                .remove(0))
         };
         Ok(self.slot.database.with(find).await?.map(|found| found.name))
     }

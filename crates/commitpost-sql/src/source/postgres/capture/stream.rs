@@ -72,8 +72,9 @@ impl WalChanges {
         };
         let client = &session.client;
         copy::script(client, "BEGIN ISOLATION LEVEL READ COMMITTED").await?;
-        let locked = Locked::new(client, &self.catalog, self.catalog.table(table)).await?;
-        let mut scan = locked.scan(&session, after, Some(events)).await?;
+        let table = std::slice::from_ref(self.catalog.table(table));
+        let locked = Locked::all(client, &self.catalog, table).await?.remove(0);
+        let mut scan = locked.chunk(&session, after, events).await?;
         let rows = scan.next(Room { events, ..CHUNK }).await?;
         if scan.finish().await? {
             copy::script(client, "COMMIT").await?;

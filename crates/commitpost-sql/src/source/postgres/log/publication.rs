@@ -26,6 +26,14 @@ pub struct PublicationStamp {
 }
 
 impl PublicationStamp {
+    /// The name of the table that had this id.
+    pub fn table(&self, oid: u32) -> Option<&str> {
+        let oid = oid.to_string();
+        let mut tables = self.tables.iter();
+        let found = tables.find(|(_, stamp)| stamp.split('/').next() == Some(&oid));
+        found.map(|(table, _)| table.as_str())
+    }
+
     /// Whether each table that both know has been published without a break since `earlier`.
     pub fn continues(&self, earlier: &Self) -> bool {
         let kept = |(table, now)| earlier.tables.get(table).is_none_or(|then| then == now);

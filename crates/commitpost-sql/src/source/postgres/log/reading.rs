@@ -45,6 +45,14 @@ pub trait WalDecoder: Send {
         Ok(None)
     }
 
+    /// Reads what [`WalDecoder::describe`] needs of the catalog, for all tables at once.
+    async fn survey(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// The stream has reached changes that are newer than the survey.
+    fn forget_survey(&mut self) {}
+
     /// A table's columns, for the changes that follow.
     async fn describe(&mut self, relation: Relation) -> Result<(), Fault>;
 
@@ -55,6 +63,10 @@ pub(super) struct WalReader<F> {
     pub inbound: Inbound,
     pub feed: F,
     pub in_backlog: bool,
+    /// Where the log ended before all tables were last looked up.
+    pub surveyed: Lsn,
+    /// How many tables have been looked up singly since then.
+    pub lookups: usize,
     slot: Arc<Slot>,
     from: Lsn,
     transaction: Option<Transaction>,
@@ -100,6 +112,8 @@ impl<F: WalDecoder> WalReader<F> {
             inbound,
             feed,
             in_backlog: stored.backlog.is_some(),
+            surveyed: Lsn::default(),
+            lookups: 0,
             slot,
             from: stored.lsn.unwrap_or_default(),
             transaction: None,
@@ -108,6 +122,11 @@ impl<F: WalDecoder> WalReader<F> {
             catching_up: false,
             buffer_was_full: false,
         }
+    }
+
+    /// Whether the last survey came after the transaction under way.
+    pub fn is_surveyed(&self) -> bool {
+        (self.transaction).is_some_and(|open| open.commit < self.surveyed)
     }
 
     /// Adds rows from before the slot, and gives the place that follows them.

@@ -28,7 +28,10 @@ use super::{
     publication::{self, PublicationStamp, PublicationStatus},
     reading::{Pause, RecordBatch, WalReader},
 };
-use crate::db::{Conn, postgres::replication::Feedback};
+use crate::db::{
+    Conn,
+    postgres::replication::{Feedback, pgoutput::Relation},
+};
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -95,19 +98,45 @@ impl<F: WalDecoder> SlotTail<F> {
 
     /// Ends the term if the log may be leaving out changes, or the publication refusing them.
     pub async fn check_tables(&self) -> Result<(), Fault> {
-        self.check_publication().await?;
+        self.check_publication(&self.needs).await?;
         match self.slot.hazards(&self.needs).await?.first() {
             Some(hazard) => Err(Fault::outage(hazard)),
             None => Ok(()),
         }
     }
 
-    /// Ends the term if a table has been out of the publication.
-    async fn check_publication(&self) -> Result<(), Fault> {
+    /// A table that comes back to the publication is described again before its rows, so checking it
+    /// here keeps them from getting ahead of those that the log left out.
+    ///
+    /// The catalog must be read after the table's change was committed. Each table is described in
+    /// each term, so once several have been looked up, all are, for all changes up to that moment.
+    async fn describe(&self, reading: &mut WalReader<F>, relation: Relation) -> Result<(), Fault> {
+        if reading.is_surveyed() {
+            return reading.feed.describe(relation).await;
+        }
+        reading.feed.forget_survey();
+        reading.lookups += 1;
+        if reading.lookups > 4 + self.needs.tables.len() / 32
+            && let Some(state) = self.slot.state().await?
+        {
+            self.check_publication(&self.needs).await?;
+            reading.feed.survey().await?;
+            (reading.surveyed, reading.lookups) = (state.end, 0);
+        } else {
+            let mut needs = self.needs.clone();
+            if let Some(table) = self.stamp.table(relation.id) {
+                needs.tables = vec![table.to_owned()];
+            }
+            self.check_publication(&needs).await?;
+        }
+        reading.feed.describe(relation).await
+    }
+
+    /// Ends the term if one of these tables has been out of the publication.
+    async fn check_publication(&self, needs: &Needs) -> Result<(), Fault> {
         let name = &self.slot.publication;
-        let work = |mut conn: Conn| async move {
-            publication::examine(&mut conn, name, &self.needs).await
-        };
+        let work =
+            |mut conn: Conn| async move { publication::examine(&mut conn, name, needs).await };
         match self.slot.database.with(work).await? {
             PublicationStatus::Ready(stamp) if stamp.continues(&self.stamp) => Ok(()),
             PublicationStatus::Ready(_) | PublicationStatus::Lacking { .. } => {
@@ -169,12 +198,7 @@ impl<F: WalDecoder> Reader for SlotTail<F> {
                 match pause {
                     Pause::Starved if batch.records.is_empty() => reading.receive().await?,
                     Pause::Starved | Pause::Enough => {}
-                    // A table that comes back to the publication is described again first, so no
-                    // row gets ahead of those that the log left out.
-                    Pause::Relation(relation) => {
-                        self.check_publication().await?;
-                        reading.feed.describe(relation).await?;
-                    }
+                    Pause::Relation(relation) => Box::pin(self.describe(reading, relation)).await?,
                     Pause::Ping => {
                         let received = self.progress().received;
                         let sent = self.feedback.lock().await.reply(received).await;

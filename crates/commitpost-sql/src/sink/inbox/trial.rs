@@ -1,0 +1,104 @@
+//! Runs many events' statements in one round trip, and says which of the events fail.
+
+use commitpost::sql::{Dialect, Error, ErrorKind, Executor};
+
+use crate::db::{Call, Calls, Conn, unreleased};
+
+const MARK: &str = "SAVEPOINT commitpost_trial";
+const UNDO: &str = "ROLLBACK TO SAVEPOINT commitpost_trial";
+
+/// PostgreSQL refuses this after a failure, so an [`UNDO`] behind it undoes only a group with one.
+const KEEP: &str = "RELEASE SAVEPOINT commitpost_trial; SAVEPOINT commitpost_trial";
+
+const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED";
+
+/// On PostgreSQL a savepoint costs as much as a small statement, so many events share one in groups.
+const LARGEST_GROUP: usize = 8;
+const FEWEST_GROUPS: usize = 32;
+
+/// How to try events on PostgreSQL or MySQL, in a transaction that is then rolled back.
+#[derive(Clone, Copy, Default)]
+pub struct Trial {
+    /// How many of the first events are each undone at once. The others build on each other.
+    pub alone: usize,
+    /// Whether each event must also pass the constraints that a commit would check.
+    pub checks_deferred: bool,
+}
+
+/// What a trial shows of one event.
+pub enum TrialResult<E = Error> {
+    Passed,
+    Failed(E),
+    /// It was not run, since an event before it in its group failed.
+    Unknown,
+}
+
+impl Trial {
+    /// Takes each event's statements, or why it has none. An error that blames no event is the
+    /// whole trial's.
+    pub(crate) async fn run(
+        self,
+        conn: &mut Conn,
+        events: Vec<Result<Vec<Call>, Error>>,
+        plan_once: bool,
+    ) -> Result<Vec<TrialResult>, Error> {
+        let is_postgres = conn.dialect() == Dialect::Postgres;
+        let group = (events.len() / FEWEST_GROUPS).clamp(1, LARGEST_GROUP);
+        // Each call, with what it is for.
+        let (mut calls, mut results) = (vec![(Call::script(MARK), Part::Undo)], Vec::new());
+        for (index, event) in events.into_iter().enumerate() {
+            let mut own = match event {
+                Ok(own) => own,
+                Err(error) if error.kind == ErrorKind::Data => {
+                    results.push(TrialResult::Failed(error));
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            results.push(TrialResult::Passed);
+            own.extend((is_postgres && self.checks_deferred).then(|| Call::script(CHECK_DEFERRED)));
+            calls.extend(own.into_iter().map(|call| (call, Part::Event(index))));
+            // MySQL undoes a statement that fails, and goes on. PostgreSQL needs to be told.
+            if index < self.alone {
+                calls.push((Call::script(UNDO), Part::Undo));
+            } else if is_postgres && index % group == 0 {
+                calls.push((Call::script(KEEP), Part::Keep));
+                calls.push((Call::script(UNDO), Part::Undo));
+            }
+        }
+        // This fails if a MySQL procedure has ended the transaction.
+        calls.push((Call::script(UNDO), Part::Undo));
+
+        let (list, parts): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
+        let replies = conn.call_each(Calls { list, plan_once }).await?;
+        // The event whose failure makes PostgreSQL refuse all until the next undo.
+        let mut failed = None;
+        for (reply, part) in replies.into_iter().zip(parts) {
+            match (reply, part) {
+                (Ok(_), Part::Undo) => failed = None,
+                (Ok(_), Part::Event(_) | Part::Keep) => {}
+                (Err(_), Part::Keep) if failed.is_some() => {}
+                (Err(error), Part::Undo | Part::Keep) => return Err(unreleased(error)),
+                (Err(_), Part::Event(index)) if failed == Some(index) => {}
+                (Err(_), Part::Event(index)) if failed.is_some() => {
+                    results[index] = TrialResult::Unknown;
+                }
+                (Err(error), Part::Event(index)) if error.kind == ErrorKind::Data => {
+                    failed = is_postgres.then_some(index);
+                    if matches!(results[index], TrialResult::Passed) {
+                        results[index] = TrialResult::Failed(error);
+                    }
+                }
+                (Err(error), Part::Event(_)) => return Err(error),
+            }
+        }
+        Ok(results)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Event(usize),
+    Keep,
+    Undo,
+}
