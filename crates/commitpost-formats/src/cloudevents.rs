@@ -2,13 +2,16 @@
 //!
 //! A payload is never parsed into values, so no digit of a number is lost.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, fmt::Display, io::Write};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use commitpost_core::{Event, change};
+use commitpost_core::{Event, Version, change};
+use jiff::Timestamp;
 use percent_encoding::percent_decode;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
+
+use crate::scan;
 
 pub const JSON: &str = "application/json";
 
@@ -258,42 +261,92 @@ pub fn json_data(event: &Event) -> Option<&str> {
 /// Appends the event as one JSON object with no line break in it. Valid JSON has raw line breaks
 /// only between tokens, and those become spaces. Any other payload goes in `data_base64`.
 pub fn write_json(event: &Event, out: &mut Vec<u8>) {
-    let content_type = event
-        .content_type
-        .as_deref()
-        .map(|value| ("datacontenttype", value.into()));
-    let mut separator = b'{';
-    for (name, value) in attributes(event).chain(content_type) {
-        out.extend_from_slice(&[separator, b'"']);
-        out.extend_from_slice(name.as_bytes());
-        out.extend_from_slice(b"\":");
-        match name {
-            "tombstone" | "schemaversion" => out.extend_from_slice(value.as_bytes()),
-            _ => write_string(&value, out),
-        }
-        separator = b',';
-    }
-    if let Some(json) = json_data(event) {
-        out.extend_from_slice(b",\"data\":");
-        out.extend(json.bytes().map(|byte| {
-            if matches!(byte, b'\n' | b'\r') {
-                b' '
-            } else {
-                byte
-            }
-        }));
-    } else if !event.data.is_empty() {
-        out.extend_from_slice(b",\"data_base64\":\"");
-        out.extend_from_slice(BASE64_STANDARD.encode(&event.data).as_bytes());
-        out.push(b'"');
-    }
-    out.push(b'}');
+    JsonWriter::default().write(event, out);
 }
 
-/// Nearly every value needs no escapes, and a test with no early exit finds that out fastest.
+/// [`write_json`] for many events. The rows of a snapshot share a time and a version, and the
+/// changes of a transaction a time, so those are formatted only when they change.
+#[derive(Default)]
+pub(crate) struct JsonWriter {
+    time: Formatted<Timestamp>,
+    version: Formatted<Version>,
+    previous: Formatted<Version>,
+}
+
+#[derive(Default)]
+struct Formatted<T> {
+    value: Option<T>,
+    text: Vec<u8>,
+}
+
+impl<T: Copy + Display + PartialEq> Formatted<T> {
+    /// The value's text must need no escapes.
+    fn write(&mut self, start: &str, value: Option<T>, out: &mut Vec<u8>) {
+        let Some(value) = value else { return };
+        if self.value.replace(value) != Some(value) {
+            self.text.clear();
+            write!(self.text, "{start}\"{value}\"").expect("a vector takes any write");
+        }
+        out.extend_from_slice(&self.text);
+    }
+}
+
+impl JsonWriter {
+    /// Writes the [`attributes`] in their order, without the cost of listing them.
+    pub fn write(&mut self, event: &Event, out: &mut Vec<u8>) {
+        let subject = event.subject.as_ref().filter(|subject| !subject.is_empty());
+        write_member(r#"{"specversion":"1.0","id":"#, Some(&event.id), out);
+        write_member(r#","source":"#, Some(&event.source), out);
+        write_member(r#","type":"#, Some(&event.event_type), out);
+        write_member(r#","subject":"#, subject, out);
+        self.time.write(r#","time":"#, event.time, out);
+        write_member(r#","aggregatetype":"#, event.aggregate_type.as_ref(), out);
+        self.version
+            .write(r#","aggregateversion":"#, event.version, out);
+        self.previous
+            .write(r#","previousversion":"#, event.previous, out);
+        write_member(r#","partitionkey":"#, event.key(), out);
+        if let Some(version) = event.schema_version {
+            write!(out, r#","schemaversion":{version}"#).expect("a vector takes any write");
+        }
+        if event.tombstone {
+            out.extend_from_slice(br#","tombstone":true"#);
+        }
+        for (name, value) in &event.extensions {
+            out.extend_from_slice(b",\"");
+            out.extend_from_slice(name.as_bytes());
+            write_member("\":", Some(value), out);
+        }
+        write_member(r#","datacontenttype":"#, event.content_type.as_ref(), out);
+        if let Some(json) = json_data(event) {
+            out.extend_from_slice(b",\"data\":");
+            match scan::has_line_break(json) {
+                true => out.extend(json.bytes().map(|byte| match byte {
+                    b'\n' | b'\r' => b' ',
+                    other => other,
+                })),
+                false => out.extend_from_slice(json.as_bytes()),
+            }
+        } else if !event.data.is_empty() {
+            out.extend_from_slice(b",\"data_base64\":\"");
+            out.extend_from_slice(BASE64_STANDARD.encode(&event.data).as_bytes());
+            out.push(b'"');
+        }
+        out.push(b'}');
+    }
+}
+
+/// Inlined, since copying a `start` whose length is known takes no call.
+#[inline(always)]
+fn write_member(start: &str, value: Option<&String>, out: &mut Vec<u8>) {
+    if let Some(value) = value {
+        out.extend_from_slice(start.as_bytes());
+        write_string(value, out);
+    }
+}
+
 fn write_string(text: &str, out: &mut Vec<u8>) {
-    let special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
-    if text.bytes().fold(false, |any, byte| any | special(byte)) {
+    if scan::needs_escapes(text) {
         return serde_json::to_writer(out, text).expect("a vector takes any write");
     }
     out.push(b'"');

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use commitpost_core::{Event, Fault, Format, Message, Outcome, Settings};
+use commitpost_core::{Encoded, Event, Fault, Format, Message, Outcome, Settings};
 
 use crate::{
-    Binding, Decoder, cloudevents,
+    Binding, Decoder,
+    cloudevents::{self, JsonWriter},
     debezium::{self, Debezium},
     topic::{self, Naming, Template},
 };
@@ -16,11 +17,20 @@ enum WireFormat {
     Debezium(Box<Debezium>),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Framing {
+    Messages,
+    Lines,
+    Block,
+}
+
+/// About the bytes that a line has beside its payload.
+const ATTRIBUTES: usize = 512;
+
 /// A sink's `format` and `topic`.
 pub struct Encoder {
     format: WireFormat,
-    /// Whether an event becomes one message whose body is its lines of JSON.
-    as_lines: bool,
+    framing: Framing,
     binding: Binding,
     pub topic: Template,
 }
@@ -49,7 +59,7 @@ impl Encoder {
         };
         Ok(Self {
             format,
-            as_lines: false,
+            framing: Framing::Messages,
             binding,
             topic: Template::parse(topic.as_deref().unwrap_or(default), naming)?,
         })
@@ -59,21 +69,50 @@ impl Encoder {
     #[must_use]
     pub fn in_lines(self) -> Self {
         Self {
-            as_lines: true,
+            framing: Framing::Lines,
             ..self
         }
     }
 
+    /// For a sink that writes a whole batch's lines at once, and takes them from [`Encoder::block`].
+    #[must_use]
+    pub fn in_blocks(self) -> Self {
+        Self {
+            framing: Framing::Block,
+            ..self
+        }
+    }
+
+    /// The batch's lines. Any event can be a CloudEvent, so those are made only here, in their place.
+    pub fn block(&self, batch: &[Encoded<'_>]) -> Vec<u8> {
+        if let WireFormat::Debezium(_) = self.format {
+            let messages = batch.iter().flat_map(|encoded| &encoded.messages);
+            return Vec::from_iter(messages.map(|message| message.bytes())).concat();
+        }
+        let size = batch.iter().map(|it| it.event.data.len() + ATTRIBUTES);
+        let (mut block, mut json) = (Vec::with_capacity(size.sum()), JsonWriter::default());
+        for Encoded { event, .. } in batch {
+            json.write(event, &mut block);
+            block.push(b'\n');
+        }
+        block
+    }
+
     /// The event's messages, in order. A format may make none or several of one event, which is
     /// durable when all of them are.
-    fn messages<'a>(&self, event: &'a Event) -> Result<Vec<Message<'a>>, String> {
+    fn messages<'a>(
+        &self,
+        event: &'a Event,
+        json: &mut JsonWriter,
+    ) -> Result<Vec<Message<'a>>, String> {
         match &self.format {
             // Consumers of Debezium records check no versions, and would take a stub for an empty
             // event.
             WireFormat::Debezium(_) if event.is_stub() => Ok(Vec::new()),
-            _ if self.as_lines => {
-                let mut lines = Vec::with_capacity(event.data.len() + 512);
-                self.lines(event, &mut lines)?;
+            WireFormat::CloudEvents if self.framing == Framing::Block => Ok(Vec::new()),
+            _ if self.framing != Framing::Messages => {
+                let mut lines = Vec::with_capacity(event.data.len() + ATTRIBUTES);
+                self.lines(event, json, &mut lines)?;
                 Ok(vec![Message {
                     body: Some(lines.into()),
                     ..Message::default()
@@ -109,11 +148,11 @@ impl Encoder {
         }
     }
 
-    fn lines(&self, event: &Event, out: &mut Vec<u8>) -> Result<(), String> {
+    fn lines(&self, event: &Event, json: &mut JsonWriter, out: &mut Vec<u8>) -> Result<(), String> {
         match &self.format {
             WireFormat::Debezium(format) => format.lines(event, &self.topic, out),
             WireFormat::CloudEvents => {
-                cloudevents::write_json(event, out);
+                json.write(event, out);
                 out.push(b'\n');
                 Ok(())
             }
@@ -147,9 +186,9 @@ impl Encoder {
 #[async_trait]
 impl Format for Encoder {
     async fn encode<'a>(&self, events: &'a [Arc<Event>]) -> Vec<Result<Vec<Message<'a>>, Outcome>> {
-        let mut encoded = Vec::with_capacity(events.len());
+        let (mut encoded, mut json) = (Vec::with_capacity(events.len()), JsonWriter::default());
         for event in events {
-            encoded.push(self.messages(event).map_err(Outcome::Rejected));
+            encoded.push(self.messages(event, &mut json).map_err(Outcome::Rejected));
         }
         encoded
     }

@@ -7,6 +7,7 @@ pub mod cloudevents;
 mod debezium;
 mod decoder;
 mod encoder;
+pub mod scan;
 pub mod topic;
 
 pub use binding::Binding;

@@ -27,6 +27,22 @@ fn line(event: &Event) -> Vec<u8> {
 }
 
 #[test]
+fn json_has_the_attributes_of_the_binary_mode_in_their_order() {
+    let mut keyed = order();
+    (keyed.subject, keyed.partition_key) = (Some(String::new()), Some("k\\".into()));
+    keyed.extensions = vec![("tenant".into(), "\"é\"".into())];
+    for mut event in [order(), keyed, Event::new("", "", "")] {
+        (event.content_type, event.data) = (None, Vec::new());
+        let members = attributes(&event).map(|(name, value)| match name {
+            "tombstone" | "schemaversion" => format!("\"{name}\":{value}"),
+            _ => format!("\"{name}\":{}", serde_json::Value::from(&*value)),
+        });
+        let expected = format!("{{{}}}", Vec::from_iter(members).join(","));
+        assert_eq!(String::from_utf8(line(&event)).unwrap(), expected);
+    }
+}
+
+#[test]
 fn the_cloudevents_sdk_reads_our_json() {
     let line = line(&order());
     assert!(line.ends_with(b"\"data\":{\"n\":  9007199254740993}}"));

@@ -29,22 +29,19 @@ const LIMITS: Limits = Limits {
 };
 
 fn encoder(settings: &mut Settings) -> Result<Encoder, Fault> {
-    Encoder::new(settings, Binding::Bytes, Naming::ANY).map(Encoder::in_lines)
+    Encoder::new(settings, Binding::Bytes, Naming::ANY).map(Encoder::in_blocks)
 }
 
 /// Gives all of a batch's lines to one call of `write`, off the runtime's threads.
 async fn send_lines(
+    encoder: &Encoder,
     batch: Vec<Encoded<'_>>,
     write: impl FnOnce(&[u8]) -> Result<(), Fault> + Send + 'static,
 ) -> Vec<Outcome> {
-    let (count, lines) = (batch.len(), joined(batch));
+    let (count, lines) = (batch.len(), encoder.block(&batch));
+    drop(batch);
     let written = blocking(move || write(&lines)).await;
     vec![written.map_or_else(Outcome::unavailable, |()| Outcome::Durable); count]
-}
-
-fn joined(batch: Vec<Encoded<'_>>) -> Vec<u8> {
-    let messages = batch.iter().flat_map(|encoded| &encoded.messages);
-    Vec::from_iter(messages.map(|message| message.bytes())).concat()
 }
 
 async fn blocking<T: Send + 'static>(

@@ -44,7 +44,7 @@ impl Sink for FileSink {
 
     async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
         let (path, inode) = (self.path.clone(), self.inode.clone());
-        super::send_lines(batch, move |lines| {
+        super::send_lines(&self.encoder, batch, move |lines| {
             append(&path, lines, &mut locked(&inode)).map_err(|error| unwritable(&path, &error))
         })
         .await

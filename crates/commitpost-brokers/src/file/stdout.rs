@@ -41,7 +41,7 @@ impl Sink for Stdout {
     }
 
     async fn write(&self, batch: Vec<Encoded<'_>>) -> Vec<Outcome> {
-        super::send_lines(batch, |lines| {
+        super::send_lines(&self.0, batch, |lines| {
             write(lines).map_err(|error| match error.kind() {
                 io::ErrorKind::BrokenPipe => {
                     BROKEN.store(true, Relaxed);

@@ -6,6 +6,7 @@ mod spill;
 use std::{
     cmp::Reverse,
     collections::{BinaryHeap, HashMap, VecDeque, hash_map},
+    hash::{BuildHasherDefault, Hasher},
     sync::Arc,
 };
 
@@ -69,13 +70,33 @@ enum Turn {
     Retry,
 }
 
+/// A [`Key`] is a hash already, and each event looks its queue up four times.
+#[derive(Default)]
+struct KeyHasher(u64);
+
+impl Hasher for KeyHasher {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a key is one number");
+    }
+
+    fn write_u128(&mut self, key: u128) {
+        self.0 = key as u64;
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 type MinHeap<T> = BinaryHeap<Reverse<T>>;
 
 pub(super) struct Lane {
     policy: Policy,
     pub isolation: Isolation,
     limits: Limits,
-    queues: HashMap<Key, KeyQueue>,
+    queues: HashMap<Key, KeyQueue, BuildHasherDefault<KeyHasher>>,
+    /// Emptied queues with room for one event, which save each new key an allocation.
+    spare: Vec<VecDeque<QueuedEvent>>,
     /// Keys whose first event has not failed, or mingles, by its rank.
     fresh: MinHeap<(u64, Key)>,
     /// The same for keys that work off a backlog. They get every second batch at most, and go
@@ -109,7 +130,8 @@ impl Lane {
             policy,
             isolation: Isolation::default(),
             limits,
-            queues: HashMap::new(),
+            queues: HashMap::default(),
+            spare: Vec::new(),
             fresh: MinHeap::new(),
             backlogged: MinHeap::new(),
             turns: 0,
@@ -301,8 +323,10 @@ impl Lane {
             hash_map::Entry::Vacant(place) => {
                 let (key, rank) = (entry.key, entry.is_in_main_stream().then_some(entry.rank));
                 // Most keys have only one event here at a time.
+                let mut entries = (self.spare.pop()).unwrap_or_else(|| VecDeque::with_capacity(1));
+                entries.push_back(entry);
                 place.insert(KeyQueue {
-                    entries: VecDeque::from([entry]),
+                    entries,
                     ..KeyQueue::default()
                 });
                 self.schedule(key, rank);

@@ -3,6 +3,8 @@
 //! Nothing is parsed into a number, so no digit is lost. Where the JSON alone would not give the
 //! value back, the converter says so, and the event carries the text as well.
 
+use commitpost_formats::scan;
+
 /// How a column's text becomes JSON.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JsonForm {
@@ -41,7 +43,7 @@ impl JsonForm {
                 out.push_str(text);
                 // A line of a file cannot keep line breaks, and `null` is also SQL's NULL.
                 let bare = text.starts_with(['{', '[']) && text.ends_with(['}', ']']);
-                if !bare || has(text, |byte| byte == b'\n' || byte == b'\r') {
+                if !bare || scan::has_line_break(text) {
                     return Fidelity::Ambiguous;
                 }
             }
@@ -57,15 +59,8 @@ impl JsonForm {
     }
 }
 
-/// It does not stop at the first, which lets the compiler test many bytes at once.
-fn has(text: &str, test: impl Fn(u8) -> bool) -> bool {
-    text.bytes().fold(false, |found, byte| found | test(byte))
-}
-
 pub(super) fn write_string(text: &str, out: &mut String) {
-    if has(text, |byte| {
-        (byte < b' ') | (byte == b'"') | (byte == b'\\')
-    }) {
+    if scan::needs_escapes(text) {
         // In pieces, so that a huge value is not copied once more.
         let mut rest = text;
         out.push('"');
@@ -89,7 +84,11 @@ fn write_timestamp(text: &str, out: &mut String) {
     };
     let (time, era) = rest.split_at(rest.strip_suffix(" BC").unwrap_or(rest).len());
     let minutes = if time.ends_with("+00") { ":00" } else { "" };
-    out.extend(["\"", date, "T", time, minutes, era, "\""]);
+    out.push('"');
+    out.push_str(date);
+    out.push('T');
+    out.extend([time, minutes, era]);
+    out.push('"');
 }
 
 fn write_array(item: &JsonForm, delimiter: u8, literal: &str, out: &mut String) {

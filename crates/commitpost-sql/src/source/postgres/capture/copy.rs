@@ -7,6 +7,7 @@ use commitpost::{
     sql::{Dialect, Error, ErrorKind},
 };
 use commitpost_core::Room;
+use commitpost_formats::scan;
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream::Fuse};
 use tokio_postgres::{Client, CopyOutStream};
 
@@ -233,26 +234,44 @@ impl Scan {
 /// Splits a line of `COPY`'s text format.
 fn cells<'a>(line: &'a str, width: usize, unescaped: &'a mut String) -> Vec<Cell<'a>> {
     let mut cells = Vec::with_capacity(width);
-    let is_escaped = |field: &str| field != "\\N" && field.contains('\\');
     let mut ends = Vec::new();
     unescaped.clear();
-    let has_escapes = line.contains('\\');
-    for field in line.split('\t') {
-        if has_escapes && is_escaped(field) {
+    let has_escapes = scan::has(line, |byte| byte == b'\\');
+    for field in fields(line) {
+        if has_escapes && field == "\\N" {
+            cells.push(Cell::Null);
+            continue;
+        }
+        if has_escapes && scan::has(field, |byte| byte == b'\\') {
             unescape(field, unescaped);
             ends.push((cells.len(), unescaped.len()));
         }
-        cells.push(if field == "\\N" {
-            Cell::Null
-        } else {
-            Cell::Text(field)
-        });
+        cells.push(Cell::Text(field));
     }
     let mut start = 0;
     for (index, end) in ends {
         cells[index] = Cell::Text(&unescaped[std::mem::replace(&mut start, end)..end]);
     }
     cells
+}
+
+/// As `split('\t')`, whose search costs more to start than a short field takes to read.
+fn fields(line: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(line);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let (words, tail) = text.as_bytes().as_chunks::<8>();
+        let in_words = words.iter().enumerate().find_map(|(index, word)| {
+            // The lowest byte that is zero here gets its top bit set, and no lower one does.
+            let other = u64::from_le_bytes(*word) ^ 0x0909_0909_0909_0909;
+            let tabs = other.wrapping_sub(0x0101_0101_0101_0101) & !other & 0x8080_8080_8080_8080;
+            (tabs != 0).then(|| index * 8 + tabs.trailing_zeros() as usize / 8)
+        });
+        let in_tail = || Some(words.len() * 8 + tail.iter().position(|&byte| byte == b'\t')?);
+        let end = in_words.or_else(in_tail);
+        rest = end.map(|end| &text[end + 1..]);
+        Some(&text[..end.unwrap_or(text.len())])
+    })
 }
 
 fn unescape(mut field: &str, out: &mut String) {
@@ -271,4 +290,14 @@ fn unescape(mut field: &str, out: &mut String) {
         field = rest.as_str();
     }
     out.push_str(field);
+}
+
+#[cfg(test)]
+mod tests {
+    proptest::proptest! {
+        #[test]
+        fn fields_lie_between_tabs(line in "[a\t\x08\né\u{89}]{0,40}") {
+            assert!(super::fields(&line).eq(line.split('\t')));
+        }
+    }
 }
