@@ -432,7 +432,8 @@ impl Lane {
         let entry = queue.entries.pop_front().expect("a queue is never empty");
         queue.trouble = Failures::default();
         if queue.entries.is_empty() {
-            place.remove();
+            let emptied = Some(place.remove().entries);
+            self.spare.extend(emptied.filter(|it| it.capacity() == 1));
         } else if queue.sent == 0 {
             self.reschedule(key);
         }

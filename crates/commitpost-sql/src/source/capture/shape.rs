@@ -54,6 +54,8 @@ struct ColumnEncoder {
     form: JsonForm,
     /// Its name in JSON.
     label: String,
+    /// The label between a comma and a colon.
+    member: String,
 }
 
 /// The members of one event's `data`, before they are written.
@@ -72,7 +74,13 @@ impl TableEncoder {
         let columns = table.fields.iter().zip(cells).map(|(field, (cell, form))| {
             let mut label = String::new();
             write_string(&field.name, &mut label);
-            ColumnEncoder { cell, form, label }
+            let member = format!(",{label}:");
+            ColumnEncoder {
+                cell,
+                form,
+                label,
+                member,
+            }
         });
         Self {
             name: table_name(&table.schema, &table.name),
@@ -189,7 +197,9 @@ impl TableEncoder {
         let mut data =
             String::with_capacity(self.size(before.map(OldRow::cells)) + self.size(after));
         let mut verbatim = Vec::new();
-        data.extend([r#"{"op":""#, op, r#"","before":"#]);
+        data.push_str(r#"{"op":""#);
+        data.push_str(op);
+        data.push_str(r#"","before":"#);
         match before {
             None => data.push_str("null"),
             Some(OldRow::Key(cells)) => verbatim = write_row(self.key(), cells, &mut data),
@@ -223,7 +233,8 @@ impl TableEncoder {
         }
         data.push('}');
 
-        let mut event = Event::new(String::new(), &self.source, [ROW, op].concat());
+        let event_type = String::with_capacity(ROW.len() + op.len()) + ROW + op;
+        let mut event = Event::new(String::new(), &self.source, event_type);
         event.aggregate_type = Some(self.name.clone());
         event.subject = self.subject(after.or(before.map(OldRow::cells)).unwrap_or_default());
         event.tombstone = after.is_none();
@@ -320,16 +331,14 @@ fn write_row<'a>(
     cells: &[Cell<'a>],
     out: &mut String,
 ) -> Vec<(&'a str, &'a str)> {
-    let (mut ambiguous, mut separator) = (Vec::new(), "");
+    let (mut ambiguous, mut is_first) = (Vec::new(), true);
     out.push('{');
     for column in columns {
         let cell = cells[column.cell];
         if cell == Cell::Unchanged {
             continue;
         }
-        out.push_str(std::mem::replace(&mut separator, ","));
-        out.push_str(&column.label);
-        out.push(':');
+        out.push_str(&column.member[usize::from(std::mem::take(&mut is_first))..]);
         match cell {
             Cell::Text(text) if column.form.write(text, out) == Fidelity::Ambiguous => {
                 ambiguous.push((column.label.as_str(), text));

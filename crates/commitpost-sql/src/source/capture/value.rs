@@ -79,9 +79,10 @@ pub(super) fn write_string(text: &str, out: &mut String) {
 }
 
 fn write_timestamp(text: &str, out: &mut String) {
-    let Some((date, rest)) = text.split_once(' ') else {
+    let Some(space) = text.bytes().position(|byte| byte == b' ') else {
         return write_string(text, out);
     };
+    let (date, rest) = (&text[..space], &text[space + 1..]);
     let (time, era) = rest.split_at(rest.strip_suffix(" BC").unwrap_or(rest).len());
     let minutes = if time.ends_with("+00") { ":00" } else { "" };
     out.push('"');
