@@ -215,11 +215,17 @@ impl Lane {
 }
 
 impl KeyQueue {
-    /// How many of the first entries have a home of their key's own. A skipped event that is retried
-    /// has one too, and may stand anywhere behind them.
+    /// How many of the first entries stay out of the key's backlog, as they have a home of their
+    /// key's own. A skipped event that is retried has one, and may stand behind others. Then all
+    /// stay: it would lose its row if it failed again, and those behind it would overtake the rest.
     fn stored(&self) -> usize {
         let entries = self.entries.iter();
-        entries.take_while(|it| !it.is_in_main_stream()).count()
+        let stored = entries.take_while(|it| !it.is_in_main_stream()).count();
+        let mut rest = self.entries.range(stored..);
+        match rest.all(QueuedEvent::is_in_main_stream) {
+            true => stored,
+            false => self.entries.len(),
+        }
     }
 }
 

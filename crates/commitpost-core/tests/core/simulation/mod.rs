@@ -19,10 +19,13 @@ use spooled::Spool;
 
 const SCHEDULES: u64 = 5000;
 
+/// It spools a key while a skipped event of that key is retried and fails again.
+const RARE_SCHEDULE: u64 = 9730;
+
 #[test]
 fn no_schedule_loses_reorders_or_changes_an_event() {
     let mut seen = Coverage::default();
-    for seed in 0..SCHEDULES {
+    for seed in (0..SCHEDULES).chain([RARE_SCHEDULE]) {
         let outcome = std::panic::catch_unwind(|| World::new(seed).run());
         let coverage = outcome.unwrap_or_else(|_| panic!("the schedule with seed {seed} failed"));
         seen.crashes += coverage.crashes;
