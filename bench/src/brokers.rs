@@ -144,7 +144,7 @@ async fn into_nats(report: &mut Report, load: Load) {
         let made = nats.api(&format!("STREAM.CREATE.{name}"), config).await;
         assert!(
             made.is_some_and(|made| made["config"]["allow_atomic"] == true),
-            "set COMMITPOST_TEST_NATS to NATS 2.12 or later, as scripts/bench does"
+            "set COMMITPOST_TEST_NATS to NATS 2.14.6 or later, as scripts/bench does"
         );
     }
     let (port, _link) = load.reach(nats.port()).await;

@@ -5,7 +5,7 @@
 use std::{
     io::{self, BufReader, Read, Write},
     net::TcpStream,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use commitpost_testkit::PATIENCE;
@@ -38,6 +38,10 @@ pub fn rate(port: u16, slot: &str, publication: &str, inserts: usize) -> io::Res
     send(&mut stream, b"Q", start.as_bytes())?;
     let (mut first, mut seen) = (None, 0);
     while seen < inserts {
+        // A reader that is woken for each message slows the server down.
+        if reader.buffer().is_empty() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         if receive(&mut reader, &mut body)? == b'd' && body[0] == b'w' && body[TAG] == b'I' {
             first.get_or_insert_with(Instant::now);
             seen += 1;

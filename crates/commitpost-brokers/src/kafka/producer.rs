@@ -14,7 +14,7 @@ use rdkafka::{
     ClientConfig, ClientContext,
     config::RDKafkaLogLevel,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
-    message::{Header, OwnedHeaders},
+    message::{Header, Message as _, OwnedHeaders},
     producer::{
         BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig,
     },
@@ -45,6 +45,7 @@ struct PendingResults {
     all: Mutex<(Vec<SendResult>, usize)>,
     complete: Notify,
     has_failed: AtomicBool,
+    is_gapless: bool,
 }
 
 impl PendingResults {
@@ -79,7 +80,10 @@ impl Producer {
     /// A producer that sends nothing after a record that failed. The client would give up on a late
     /// record and go on with the next, so the timeout is ours. It serves one call at a time, and
     /// must be dropped after a call in which anything failed.
-    pub fn gapless(config: &ClientConfig) -> Result<Self, Fault> {
+    ///
+    /// The client sends a partition one request a round trip. So one for `bulk` waits longer before
+    /// it sends, until it has been given the whole batch.
+    pub fn gapless(config: &ClientConfig, bulk: bool) -> Result<Self, Fault> {
         let patience = match config.get("message.timeout.ms").map(|ms| ms.trim().parse()) {
             Some(Ok(ms @ 1..)) => Duration::from_millis(ms),
             _ => Duration::MAX,
@@ -87,6 +91,9 @@ impl Producer {
         let mut config = config.clone();
         config.set("enable.gapless.guarantee", "true");
         config.set("message.timeout.ms", "0");
+        if bulk && config.get("queue.buffering.max.ms") == Some("1") {
+            config.set("queue.buffering.max.ms", "5");
+        }
         config.set("message.send.max.retries", i32::MAX.to_string());
         let mut producer = Self::new(&config)?;
         producer.patience = Some(patience);
@@ -151,6 +158,7 @@ impl Producer {
             all: Mutex::new((late, messages.len())),
             complete: Notify::new(),
             has_failed: AtomicBool::new(false),
+            is_gapless: self.patience.is_some(),
         });
         let all = async {
             self.enqueue_all(messages, &answers).await;
@@ -178,7 +186,7 @@ impl Producer {
         for (index, message) in messages.iter().enumerate() {
             // A full queue is waited out in place: a retry at the back would change the order.
             let refused = loop {
-                if self.patience.is_some() && answers.has_failed.load(Relaxed) {
+                if answers.is_gapless && answers.has_failed.load(Relaxed) {
                     break Err(Code::PurgeQueue);
                 }
                 let idle = self.client.in_flight_count() == 0;
@@ -252,7 +260,13 @@ impl ProducerContext for ProducerCallbacks {
     type DeliveryOpaque = Box<(Arc<PendingResults>, usize)>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, slot: Self::DeliveryOpaque) {
-        let answer = result.as_ref().map(drop).map_err(|(error, _)| code(error));
+        let answer = match result {
+            // The client takes a record as stored once a later one is, and then knows no offset.
+            // That is wrong if the leader did not know this producer.
+            Ok(record) if slot.0.is_gapless && record.offset() < 0 => Err(Code::Fail),
+            Ok(_) => Ok(()),
+            Err((error, _)) => Err(code(error)),
+        };
         slot.0.set(slot.1, answer);
     }
 }

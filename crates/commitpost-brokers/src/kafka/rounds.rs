@@ -6,14 +6,14 @@
 //! of what it was sent, and a key may have many records in flight, with these exceptions:
 //!
 //! - A leader that knows nothing of a producer accepts any number, so the second request would be
-//!   stored when the first is refused. A partition therefore gets one record alone, unless it has
-//!   lately acknowledged one from this producer.
+//!   stored when the first is refused. A key therefore has one record in flight, unless its
+//!   partition has lately acknowledged one from this producer.
 //! - A leader forgets a producer by the timestamp of its last record, by default after a day. So a
 //!   key has one record in flight where the format gives old timestamps.
 //! - Partitions know nothing of each other, so a key waits where its records change partition.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     time::{Duration, Instant},
 };
 
@@ -101,15 +101,12 @@ impl<'a> Rounds<'a> {
 
     /// What a gapless producer may send now, and whether some partition gets its first record.
     pub fn next_in_runs(&self, known: &Acquainted) -> (Vec<Pick<'a>>, bool) {
-        let (mut round, mut introduced) = (Vec::new(), HashSet::new());
+        let (mut round, mut introduces) = (Vec::new(), false);
         for Pick { event, message } in self.next_of_each_key() {
-            let at = place(message);
-            let last = at.and_then(|at| known.0.get(&at));
-            if last.is_none() && at.is_some_and(|at| !introduced.insert(at)) {
-                continue;
-            }
+            let last = place(message).map(|at| known.0.get(&at));
+            introduces |= matches!(last, Some(None));
             round.push(Pick { event, message });
-            if last.is_none_or(|last| last.is_old) || is_old(message) {
+            if last.flatten().is_none_or(|last| last.is_old) || is_old(message) {
                 continue;
             }
             let joins = |next: &&Message<'_>| {
@@ -127,7 +124,7 @@ impl<'a> Rounds<'a> {
         }
         // Different keys have no order, but readers are used to that of the source.
         round.sort_by_key(|pick| pick.event);
-        (round, !introduced.is_empty())
+        (round, introduces)
     }
 
     /// What any producer may send now.
@@ -153,22 +150,6 @@ impl<'a> Rounds<'a> {
             if self.unsent(pick.event).is_empty() {
                 self.outcomes[pick.event] = Outcome::Durable;
             }
-        }
-    }
-
-    /// Answers the open events that wait for the partitions of these records.
-    pub fn give_up(&mut self, unanswered: &[&Pick<'_>], outcome: &Outcome) {
-        let places = unanswered.iter().filter_map(|pick| place(pick.message));
-        let places = HashSet::<Place>::from_iter(places);
-        let is_there = |message| place(message).is_some_and(|at| places.contains(&at));
-        for event in 0..self.batch.len() {
-            if self.outcomes[event] == Outcome::NotTried && self.unsent(event).iter().any(is_there)
-            {
-                self.outcomes[event] = outcome.clone();
-            }
-        }
-        for pick in unanswered {
-            self.outcomes[pick.event] = outcome.clone();
         }
     }
 

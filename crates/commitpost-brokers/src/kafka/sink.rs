@@ -30,6 +30,9 @@ use super::{
 };
 use crate::link::{Link, locked};
 
+/// A batch of this many events takes over a millisecond to hand to the client.
+const BULK: usize = 512;
+
 pub struct KafkaSink {
     connection: Connection,
     cluster: Cluster,
@@ -38,7 +41,8 @@ pub struct KafkaSink {
     routing: Option<Routing>,
     null_tombstones: bool,
     /// Gapless producers. Each call has one to itself, so that a failure ends no other call's.
-    idle: Mutex<Vec<(Producer, Acquainted)>>,
+    /// The first are for small batches, and the second for bulk.
+    idle: Mutex<[Vec<(Producer, Acquainted)>; 2]>,
     /// Takes over a call in which something failed.
     single: Link<Producer>,
     topics: Topics,
@@ -72,11 +76,12 @@ impl KafkaSink {
     }
 
     async fn attempt(&self, mut batch: Vec<Encoded<'_>>) -> Result<Vec<Outcome>, Fault> {
-        let idle = locked(&self.idle).pop();
+        let is_bulk = batch.len() >= BULK;
+        let idle = locked(&self.idle)[usize::from(is_bulk)].pop();
         let (producer, mut known) = match idle.filter(|(producer, _)| !producer.is_broken()) {
             Some(idle) => idle,
             None => (
-                Producer::gapless(&self.connection.config)?,
+                Producer::gapless(&self.connection.config, is_bulk)?,
                 Acquainted::default(),
             ),
         };
@@ -98,7 +103,7 @@ impl KafkaSink {
 
         let mut rounds = Rounds::new(&batch, outcomes);
         if self.send_in_runs(&producer, &mut known, &mut rounds).await {
-            locked(&self.idle).push((producer, known));
+            locked(&self.idle)[usize::from(is_bulk)].push((producer, known));
         } else {
             drop(producer);
             self.send_singly(&mut rounds).await?;
@@ -134,18 +139,17 @@ impl KafkaSink {
             known.forget_the_past();
             let ((round, introduces), sent_at) = (rounds.next_in_runs(known), Instant::now());
             let answers = producer.publish(&records(&round)).await;
-            let mut late = Vec::new();
+            let mut late = None;
             for (pick, answer) in round.iter().zip(&answers) {
                 match answer {
                     Ok(()) => rounds.acknowledge(pick),
-                    Err(Code::MessageTimedOut) => late.push(pick),
+                    Err(code @ Code::MessageTimedOut) => {
+                        self.topics.doubt(&pick.message.topic);
+                        let explain = || Outcome::unavailable(producer.watch().explain(code));
+                        rounds.outcomes[pick.event] = late.get_or_insert_with(explain).clone();
+                    }
                     Err(_) => {}
                 }
-            }
-            if !late.is_empty() {
-                (late.iter()).for_each(|pick| self.topics.doubt(&pick.message.topic));
-                let cause = producer.watch().explain(&Code::MessageTimedOut);
-                rounds.give_up(&late, &Outcome::unavailable(cause));
             }
             if answers.iter().any(Result::is_err) {
                 return false;
@@ -161,11 +165,8 @@ impl KafkaSink {
 
     /// Gives each key's next record an answer that is its own.
     async fn send_singly(&self, rounds: &mut Rounds<'_>) -> Result<(), Fault> {
-        loop {
+        while rounds.is_unfinished() {
             let round = rounds.next_of_each_key();
-            if round.is_empty() {
-                return Ok(());
-            }
             let connect = async || Producer::single(&self.connection.config);
             let single = self.single.get(connect).await?;
             for (pick, answer) in round.iter().zip(single.publish(&records(&round)).await) {
@@ -179,10 +180,8 @@ impl KafkaSink {
                     }
                 }
             }
-            if !rounds.is_unfinished() {
-                return Ok(());
-            }
         }
+        Ok(())
     }
 
     /// Decides where each topic's records go. An inner error is the outcome for all of that topic's
@@ -369,7 +368,7 @@ impl Sink for KafkaSink {
     }
 
     fn reset(&self) {
-        locked(&self.idle).clear();
+        *locked(&self.idle) = Default::default();
         self.single.reset();
     }
 

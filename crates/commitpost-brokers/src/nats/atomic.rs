@@ -96,10 +96,6 @@ impl AtomicStream {
         self.subjects.iter().any(|filter| matches(filter, subject))
     }
 
-    pub fn rest(&self) {
-        *locked(&self.refused_at) = Some(Instant::now());
-    }
-
     pub fn is_resting(&self) -> bool {
         locked(&self.refused_at).is_some_and(|at| at.elapsed() < REST)
     }
@@ -108,7 +104,7 @@ impl AtomicStream {
     pub async fn publish(&self, connection: &Connection, messages: Vec<Outgoing>) -> bool {
         let is_stored = commit(connection, messages).await.is_some();
         if !is_stored {
-            self.rest();
+            *locked(&self.refused_at) = Some(Instant::now());
         }
         is_stored
     }

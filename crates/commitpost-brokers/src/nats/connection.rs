@@ -122,9 +122,10 @@ impl NatsServer {
 }
 
 impl Connection {
-    /// Version 2.12.0 has them too, but refuses `Nats-Msg-Id` in them.
+    /// They came with 2.12. But before 2.14.6 a stream with one replica can fail to store a message
+    /// of a batch, as at its account's limit, and acknowledge the whole all the same.
     pub fn has_atomic_batches(&self) -> bool {
-        self.client.is_server_compatible(2, 12, 1)
+        self.client.is_server_compatible(2, 14, 6)
     }
 
     pub fn is_troubled(&self) -> bool {

@@ -30,6 +30,9 @@ use crate::{link::Link, runs::Runs};
 /// JetStream's codes for a message, and for headers, above a limit.
 const TOO_LARGE: [u32; 2] = [10054, 10097];
 
+/// Leaves half of a call's deadline for sending the events one by one.
+const ATOMIC_PATIENCE: Duration = Duration::from_secs(5);
+
 /// How the subjects of the server's own requests, and of all replies, begin.
 const RESERVED: [&str; 2] = ["$", "_INBOX"];
 
@@ -213,9 +216,9 @@ impl NatsSink {
         connection: &Connection,
         (events, runs): (&[Encoded<'_>], &Runs),
         outcomes: &mut [Outcome],
-    ) -> Result<(), Fault> {
+    ) {
         if runs.firsts().count() == events.len() || !connection.has_atomic_batches() {
-            return Ok(());
+            return;
         }
         let changes = self.encoder.topic.pattern_of_changes();
         let streams = self
@@ -232,16 +235,14 @@ impl NatsSink {
         let stored = tokio::select! {
             biased;
             stored = join_all(batches) => stored,
-            fault = connection.failure() => {
-                // It may concern one subject, which must not hold up the others.
-                streams.iter().for_each(AtomicStream::rest);
-                return Err(fault);
-            }
+            // It may concern one subject, so each key still gets its own try.
+            _ = connection.failure() => Vec::new(),
+            // A server that fails in the middle of a batch may not answer.
+            () = tokio::time::sleep(ATOMIC_PATIENCE) => Vec::new(),
         };
         for index in stored.into_iter().flatten().flatten() {
             outcomes[index] = Outcome::Durable;
         }
-        Ok(())
     }
 
     /// Publishes the first event of each key that is not tried yet, and returns those that found no
@@ -282,8 +283,7 @@ impl NatsSink {
             connection = self.link.get(|| self.server.connect()).await?;
         }
         let batch = (events, &Runs::of(events));
-        self.publish_atomically(&connection, batch, outcomes)
-            .await?;
+        self.publish_atomically(&connection, batch, outcomes).await;
         let mut homeless = self.round(&connection, batch, outcomes).await?;
         if self.create && !homeless.is_empty() {
             let filters = homeless

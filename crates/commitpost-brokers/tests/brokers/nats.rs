@@ -630,7 +630,7 @@ async fn a_token_and_a_list_of_hosts_are_read_from_the_url() {
 }
 
 #[tokio::test]
-#[ignore = "needs NATS 2.12: scripts/test-brokers runs it"]
+#[ignore = "needs NATS 2.14: scripts/test-brokers runs it"]
 async fn a_busy_key_goes_in_one_atomic_batch_where_the_stream_allows_it() {
     let nats = Nats::new().await;
     nats.create_stream("PLAIN", &["plain"]).await;

@@ -202,6 +202,8 @@ async fn the_trigger_neither_uses_nor_changes_the_writers_settings(db: Db) {
     for (column, value, words) in [
         ("aggregate_version", "2", "version conflict"),
         ("schema_version", "-1", "negative"),
+        ("headers", "'[]'", "JSON object"),
+        ("payload, payload_bytes", "'1', ''", "not both"),
     ] {
         let refusal = writer
             .attempt(&insert(&db, column, value))

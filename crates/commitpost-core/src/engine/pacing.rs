@@ -28,6 +28,8 @@ pub(super) struct Pacing {
     /// The latest batch that showed trouble beyond the events already suspected.
     last_trouble: u64,
     took_at: Option<Instant>,
+    /// When it first took something in this term. Events that waited until then waited for a connection.
+    pub started_at: Option<Instant>,
     /// Whether its latest answer was more than "unavailable". A timeout is no answer.
     answers: Option<bool>,
 }
@@ -61,6 +63,7 @@ impl Pacing {
         }
         if took {
             self.took_at = Some(now);
+            self.started_at.get_or_insert(now);
             self.last_success = self.last_success.max(batch);
             (self.failed_rounds, self.fresh_at, self.retry_at) = (0, now, now);
         } else if !refused && outcomes.iter().any(|outcome| *outcome != Outcome::Filtered) {

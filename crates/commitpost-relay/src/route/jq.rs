@@ -8,11 +8,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use commitpost_core::{Event, Fault};
 use commitpost_formats::cloudevents;
 use jaq_core::{
-    Compiler, Ctx, Filter, Vars,
+    Compiler, Ctx, Filter, RunPtr, Vars,
     data::JustLut,
     load::{self, Arena, File, Loader},
+    native,
 };
-use jaq_json::Val;
+use jaq_json::{Rc, Val};
 use serde::de::IgnoredAny;
 
 /// What would make a result depend on when and where it is computed, or have an effect.
@@ -31,8 +32,11 @@ const FORBIDDEN: [&str; 10] = [
 
 /// As jq's, which passes over a path that leads through null. jaq's own fails there, so that a
 /// missing customer would make a dead letter of `del(.customer.email)`.
-const DELETE: &str = "def del(f): reduce ([path(f)] | unique | reverse[]) as $path (.;
-    if getpath($path[:-1]) == null then . else delpaths([$path]) end);";
+/// Members of objects, which is what nearly every transform deletes, are deleted natively.
+const DELETE: &str =
+    "def del(f): [path(f)] as $paths | if _are_members($paths) then _del_members($paths)
+    else reduce ($paths | unique | reverse[]) as $path (.;
+        if getpath($path[:-1]) == null then . else delpaths([$path]) end) end;";
 
 /// The parser recurses, and a deeper payload could overflow the stack.
 const DEPTH: usize = 128;
@@ -71,7 +75,8 @@ impl Expression {
             .chain(jaq_json::defs());
         let funs = jaq_core::funs()
             .chain(jaq_std::funs())
-            .chain(jaq_json::funs());
+            .chain(jaq_json::funs())
+            .chain(deletion().map(native::run::<JustLut<Val>>));
         let defs = defs.chain(load::parse(DELETE, |parser| parser.defs()).expect("it is jq"));
         let (arena, code) = (Arena::default(), text.as_str());
         let loader = Loader::new(defs.filter(|def| !FORBIDDEN.contains(&def.name)));
@@ -186,7 +191,54 @@ impl JqInput {
     }
 }
 
+/// The functions that [`DELETE`] calls.
+fn deletion() -> [native::Filter<RunPtr<JustLut<Val>>>; 2] {
+    fn items(list: &Val) -> &[Val] {
+        match list {
+            Val::Arr(items) => items,
+            _ => &[],
+        }
+    }
+    fn is_member(path: &Val) -> bool {
+        let steps = items(path);
+        !steps.is_empty() && steps.iter().all(|step| matches!(step, Val::TStr(_)))
+    }
+    fn delete(value: &mut Val, path: &[Val]) {
+        match (value, path) {
+            (Val::Obj(members), [name]) => drop(Rc::make_mut(members).shift_remove(name)),
+            (Val::Obj(members), [name, rest @ ..]) => {
+                if let Some(member) = Rc::make_mut(members).get_mut(name) {
+                    delete(member, rest);
+                }
+            }
+            _ => {}
+        }
+    }
+    [
+        ("_are_members", native::v(1), |call| {
+            native::unary(call, |_, paths| {
+                Ok(items(&paths).iter().all(is_member).into())
+            })
+        }),
+        ("_del_members", native::v(1), |call| {
+            native::unary(call, |mut value, paths| {
+                (items(&paths).iter()).for_each(|path| delete(&mut value, items(path)));
+                Ok(value)
+            })
+        }),
+    ]
+}
+
 fn is_too_deep(json: &[u8]) -> bool {
+    // Counting is much faster than following quotes, and few payloads have so many brackets.
+    if json
+        .iter()
+        .filter(|&&byte| matches!(byte, b'[' | b'{'))
+        .count()
+        <= DEPTH
+    {
+        return false;
+    }
     let (mut depth, mut quoted, mut escaped) = (0_usize, false, false);
     json.iter().any(|&byte| {
         match byte {
@@ -235,6 +287,16 @@ mod tests {
             ("del(.[] | select(. > 1))", "[2, 1, 3]", "[1]"),
             ("del(.[].a)", r#"[{"a": 1}, null]"#, "[{},null]"),
             ("del(.[1:])", "[1, 2, 3]", "[1]"),
+            (
+                "del(.a, .a.b)",
+                r#"{"a": {"b": 1}, "c": 2, "d": 3}"#,
+                r#"{"c":2,"d":3}"#,
+            ),
+            (
+                "[del(.a.b), .]",
+                r#"{"a": {"b": 1}}"#,
+                r#"[{"a":{}},{"a":{"b":1}}]"#,
+            ),
         ] {
             assert_eq!(
                 produce(&format!(".data | {text}"), data).unwrap(),

@@ -18,12 +18,17 @@ use commitpost_sql::{
     sink::{inbox::InboxSink, mirror::Mirror},
     timeout_between_transfers,
 };
+use futures_util::future::join_all;
 pub use identity::Identity;
 pub(crate) use identity::address;
 pub use rules::Rules;
 use tracing::Span;
 
 use crate::{app_sink::AppSink, contracts::Contracts};
+
+/// A batch's expressions run on up to so many threads, each with at least so many events.
+const SHAPING_THREADS: usize = 4;
+const SHAPED_TOGETHER: usize = 256;
 
 /// A sink, with the rules and checks that events pass on their way to it.
 pub struct Route {
@@ -82,20 +87,19 @@ impl Route {
         if !self.rules.has_work() {
             return events.iter().cloned().map(Ok).collect();
         }
-        let (rules, limit, batch) = (
-            self.rules.clone(),
-            self.checks.max_event_size,
-            events.to_vec(),
-        );
-        // A slow expression must not keep the relay from renewing its lease.
-        let work = tokio::task::spawn_blocking(move || {
-            batch
-                .iter()
-                .map(|event| rules.apply(event, limit))
-                .collect()
-        });
-        work.await
-            .unwrap_or_else(|error| vec![Err(Outcome::unavailable(error)); events.len()])
+        let shape = |part: &[Arc<Event>]| {
+            let (rules, limit) = (self.rules.clone(), self.checks.max_event_size);
+            let (part, count) = (part.to_vec(), part.len());
+            // A slow expression must not keep the relay from renewing its lease.
+            let work = tokio::task::spawn_blocking(move || {
+                Vec::from_iter(part.iter().map(|event| rules.apply(event, limit)))
+            });
+            let failed = move |error| vec![Err(Outcome::unavailable(error)); count];
+            async move { work.await.unwrap_or_else(failed) }
+        };
+        let size = events.len().div_ceil(SHAPING_THREADS).max(SHAPED_TOGETHER);
+        let parts = join_all(Vec::from_iter(events.chunks(size).map(shape))).await;
+        parts.into_iter().flatten().collect()
     }
 
     /// Answers each event, in the order given.

@@ -118,7 +118,10 @@ impl Lane {
             let movable = queue.entries.range(queue.stored()..);
             let (count, first) = (movable.len(), movable.clone().next());
             let is_failing = queue.trouble.failures > 0;
-            let is_late = |first: &&QueuedEvent| around.now >= first.since + self.late(is_failing);
+            let started = (self.pacing.started_at).filter(|_| !is_failing);
+            let is_late = |first: &&QueuedEvent| {
+                around.now >= first.since.max(started.unwrap_or_default()) + self.late(is_failing)
+            };
             // In a key's backlog, a barrier would keep nothing behind it.
             let Some(first) = first.filter(is_late).filter(|first| !first.event.barrier) else {
                 continue;

@@ -8,10 +8,14 @@ use std::{
 
 use commitpost::sql::Value;
 use commitpost_core::Position;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// One key's share of the engine's buffer, so that a stuck key leaves room for the others.
 const KEY_EVENTS: usize = 1024;
 const KEY_BYTES: usize = 2 << 20;
+
+/// The share of the one key that has most of the rows: a scan's worth can be read while one is marked.
+const BUSIEST_KEY_EVENTS: usize = 4096;
 
 /// For each row that was marked since the last scan started, by a hash of its ids: how many signs
 /// there are that its mark has no effect, should the row be found pending.
@@ -53,6 +57,7 @@ struct KeyLoad {
     bytes: usize,
     /// From when the key used up its share until it is down to half of it.
     saturated: Option<Instant>,
+    share: usize,
 }
 
 impl InFlight {
@@ -64,7 +69,13 @@ impl InFlight {
         }
         load.events += 1;
         load.bytes += row.bytes;
-        if load.events >= KEY_EVENTS || load.bytes >= KEY_BYTES {
+        let is_busiest = load.events * 2 > self.rows.len() + 1;
+        load.share = if is_busiest {
+            BUSIEST_KEY_EVENTS
+        } else {
+            KEY_EVENTS
+        };
+        if load.events >= load.share || load.bytes >= KEY_BYTES {
             load.saturated = Some(Instant::now());
         }
         self.issued += 1;
@@ -89,13 +100,19 @@ impl InFlight {
         load.bytes -= row.bytes;
         if load.events == 0 {
             self.keys.remove(&row.label);
-        } else if load.events <= KEY_EVENTS / 2 && load.bytes <= KEY_BYTES / 2 {
+        } else if load.events <= load.share / 2 && load.bytes <= KEY_BYTES / 2 {
             load.saturated = None;
         }
     }
 
-    pub fn id(&self, position: Position) -> Option<Value> {
-        self.rows.get(&position).map(|row| row.id.clone())
+    /// The rows' ids, in at most `parts` lists. Each key's are all in one.
+    pub fn ids(&self, positions: &[Position], parts: usize) -> Vec<Vec<Value>> {
+        let mut lists = vec![Vec::new(); parts];
+        for row in positions.iter().filter_map(|at| self.rows.get(at)) {
+            lists[xxh3_64(row.label.as_bytes()) as usize % parts].push(row.id.clone());
+        }
+        lists.retain(|ids| !ids.is_empty());
+        lists
     }
 
     /// The row's id, if it has been marked before.

@@ -24,6 +24,7 @@ use commitpost::{
     sql::{Error, Executor, Row, Value},
 };
 use commitpost_core::{Fault, Lease, Position, Read, Reader, Record, Room};
+use futures_util::future::try_join_all;
 use tokio::{sync::Notify, time::timeout};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -211,6 +212,34 @@ impl PollReader {
         Ok((records, futile))
     }
 
+    /// Returns whether it changed as many rows as it named.
+    async fn mark(&self, ids: Vec<Value>) -> Result<bool, Fault> {
+        let (mut params, named) = (self.fence(), ids.len() as u64);
+        params.push(self.database.dialect().list(ids));
+        let work =
+            |mut conn: Conn| async move { conn.execute(&self.queries.settle, &params).await };
+        Ok(self.database.with(work).await? >= named)
+    }
+
+    /// Whether the marks have lasted on those of the rows that had been marked before.
+    async fn look_up_repeated(&self, positions: &[Position]) -> Result<Mark, Fault> {
+        let repeated: Vec<_> = {
+            let flight = self.flight();
+            let ids = positions.iter().filter_map(|&at| flight.id_if_repeated(at));
+            ids.collect()
+        };
+        if repeated.is_empty() {
+            return Ok(Mark::Plausible);
+        }
+        let ids = [self.database.dialect().list(repeated)];
+        let work =
+            |mut conn: Conn| async move { conn.query(&self.queries.still_pending, &ids).await };
+        Ok(match self.database.with(work).await?.is_empty() {
+            true => Mark::Plausible,
+            false => Mark::Undone,
+        })
+    }
+
     async fn keep_pruning(&self) -> Result<(), Fault> {
         if self.layout.own && self.lease.buckets.contains(&0) {
             readers::keep_pruning(&self.database, &self.layout, self.options.retention).await
@@ -278,32 +307,16 @@ impl Reader for PollReader {
     }
 
     async fn settle(&self, positions: Vec<Position>) -> Result<(), Fault> {
-        let ids: Vec<_> = positions
-            .iter()
-            .filter_map(|&position| self.flight().id(position))
-            .collect();
-        let (mut params, named) = (self.fence(), ids.len() as u64);
-        params.push(self.database.dialect().list(ids));
-        let repeated: Vec<_> = {
-            let flight = self.flight();
-            let ids = positions.iter().filter_map(|&at| flight.id_if_repeated(at));
-            ids.collect()
+        // One server process marks more slowly than the rest of a relay delivers.
+        let is_shared = positions.len() >= MOST_ROWS / 2 && self.database.postgres().is_some();
+        // Triggers on a table of the user's could make two marks deadlock.
+        let is_shared = is_shared && self.layout.own;
+        let lists = self.flight().ids(&positions, if is_shared { 2 } else { 1 });
+        let are_whole = try_join_all(Vec::from_iter(lists.into_iter().map(|ids| self.mark(ids))));
+        let mark = match are_whole.await?.contains(&false) {
+            true => Mark::Short,
+            false => self.look_up_repeated(&positions).await?,
         };
-        let work = |mut conn: Conn| async move {
-            if conn.execute(&self.queries.settle, &params).await? < named {
-                return Ok(Mark::Short);
-            }
-            if repeated.is_empty() {
-                return Ok(Mark::Plausible);
-            }
-            let ids = [conn.dialect().list(repeated)];
-            let pending = conn.query(&self.queries.still_pending, &ids).await?;
-            Ok(match pending.is_empty() {
-                true => Mark::Plausible,
-                false => Mark::Undone,
-            })
-        };
-        let mark = self.database.with(work).await?;
 
         let mut flight = self.flight();
         let saturated = flight.saturated(Duration::ZERO).count();

@@ -52,13 +52,13 @@ BEGIN
         AND '[1,256)'::pg_catalog.int4range OPERATOR(pg_catalog.@>) pg_catalog.octet_length(NEW.event_type)
         AND pg_catalog.octet_length(NEW.aggregate_id) OPERATOR(pg_catalog.<=) 1024) IS NOT TRUE
         OR NEW.payload_bytes IS NOT NULL AND NEW.payload IS NOT NULL
-        OR pg_catalog.json_typeof(NEW.headers) OPERATOR(pg_catalog.<>) ALL ('{object,null}')
+        OR pg_catalog.json_typeof(NEW.headers) OPERATOR(pg_catalog.<>) ALL ('{object,"null"}')
         OR NEW.schema_version OPERATOR(pg_catalog.<) 0
     THEN
         RAISE check_violation USING MESSAGE = CASE
             WHEN NEW.payload_bytes IS NOT NULL AND NEW.payload IS NOT NULL
                 THEN 'commitpost: give payload or payload_bytes, not both'
-            WHEN pg_catalog.json_typeof(NEW.headers) OPERATOR(pg_catalog.<>) ALL ('{object,null}')
+            WHEN pg_catalog.json_typeof(NEW.headers) OPERATOR(pg_catalog.<>) ALL ('{object,"null"}')
                 THEN 'commitpost: headers must be a JSON object'
             WHEN NEW.schema_version OPERATOR(pg_catalog.<) 0
                 THEN 'commitpost: schema_version cannot be negative'
