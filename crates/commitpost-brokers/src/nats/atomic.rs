@@ -31,12 +31,16 @@ const LOOK_UP: Duration = Duration::from_secs(2);
 /// it, so after a restart there can be many such.
 const REST: Duration = Duration::from_secs(1);
 
+/// A server that fails in the middle of a batch may not answer. This leaves half of a call's deadline
+/// for sending the events one by one, and the stream then rests for [`FRESH`].
+const PATIENCE: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub struct AtomicStreams(tokio::sync::Mutex<Option<(Instant, Arc<[AtomicStream]>)>>);
 
 pub struct AtomicStream {
     subjects: Vec<String>,
-    refused_at: Mutex<Option<Instant>>,
+    rests_until: Mutex<Option<Instant>>,
 }
 
 /// A message as it is published.
@@ -84,7 +88,7 @@ async fn look_up(
         {
             found.push(AtomicStream {
                 subjects: stream.config.subjects,
-                refused_at: Mutex::default(),
+                rests_until: Mutex::default(),
             });
         }
     }
@@ -97,16 +101,23 @@ impl AtomicStream {
     }
 
     pub fn is_resting(&self) -> bool {
-        locked(&self.refused_at).is_some_and(|at| at.elapsed() < REST)
+        locked(&self.rests_until).is_some_and(|until| Instant::now() < until)
     }
 
     /// Returns whether the stream has stored them all.
     pub async fn publish(&self, connection: &Connection, messages: Vec<Outgoing>) -> bool {
-        let is_stored = commit(connection, messages).await.is_some();
-        if !is_stored {
-            *locked(&self.refused_at) = Some(Instant::now());
-        }
-        is_stored
+        let rest = tokio::select! {
+            biased;
+            stored = commit(connection, messages) => match stored {
+                Some(()) => return true,
+                None => REST,
+            },
+            // It may concern one subject, so each key still gets its own try.
+            _ = connection.failure() => REST,
+            () = tokio::time::sleep(PATIENCE) => FRESH,
+        };
+        *locked(&self.rests_until) = Some(Instant::now() + rest);
+        false
     }
 }
 

@@ -30,9 +30,6 @@ use crate::{link::Link, runs::Runs};
 /// JetStream's codes for a message, and for headers, above a limit.
 const TOO_LARGE: [u32; 2] = [10054, 10097];
 
-/// Leaves half of a call's deadline for sending the events one by one.
-const ATOMIC_PATIENCE: Duration = Duration::from_secs(5);
-
 /// How the subjects of the server's own requests, and of all replies, begin.
 const RESERVED: [&str; 2] = ["$", "_INBOX"];
 
@@ -232,15 +229,7 @@ impl NatsSink {
                 is_stored.then_some(batch.events)
             });
         }
-        let stored = tokio::select! {
-            biased;
-            stored = join_all(batches) => stored,
-            // It may concern one subject, so each key still gets its own try.
-            _ = connection.failure() => Vec::new(),
-            // A server that fails in the middle of a batch may not answer.
-            () = tokio::time::sleep(ATOMIC_PATIENCE) => Vec::new(),
-        };
-        for index in stored.into_iter().flatten().flatten() {
+        for index in join_all(batches).await.into_iter().flatten().flatten() {
             outcomes[index] = Outcome::Durable;
         }
     }

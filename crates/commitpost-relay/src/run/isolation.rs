@@ -77,7 +77,7 @@ impl Run {
             source_passes_keys: self.pipeline.polls(),
             window: self.pipeline.source.window(),
             patience: SHARED_PATIENCE * u32::from(is_shared && conditions.has_company),
-            retries_with_others: route.inbox().is_some(),
+            retries_with_others: route.inbox().is_some_and(|inbox| inbox.has_trial()),
             ..route.isolation.clone()
         }
     }

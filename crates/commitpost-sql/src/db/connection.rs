@@ -381,7 +381,12 @@ impl Conn {
         let result = unless_silent(&meter, self.deadline, Box::pin(work)).await;
         self.turn.iter().for_each(Turn::answered);
         match &result {
-            Err(error) if error.kind == ErrorKind::Unavailable => self.pool.close_idle(),
+            // What the server says to one sink's handler is no news about the other connections.
+            Err(error) if error.kind == ErrorKind::Unavailable => {
+                if error.code.is_none() || self.altered_by.is_none() {
+                    self.pool.close_idle();
+                }
+            }
             _ => self.reusable = was_reusable,
         }
         result

@@ -13,6 +13,8 @@ const LOOK: Duration = Duration::from_millis(200);
 /// Fewer bytes than this, such as a short request or a notice, are no transfer.
 const SIGN_OF_LIFE: usize = 4096;
 
+const LONGEST_TRANSFER: Duration = Duration::from_mins(10);
+
 tokio::task_local! {
     /// Counts the long transfers of the work inside [`timeout_between_transfers`].
     static TRANSFERS: Meter;
@@ -38,14 +40,16 @@ pub async fn unless_silent<T>(
 }
 
 /// A timeout that starts anew as long as a statement of `work` is in a long transfer. None if it
-/// runs out.
+/// runs out. A handler can keep bytes crossing for ever, so there is a limit to that too.
 pub async fn timeout_between_transfers<T>(
     deadline: Duration,
     work: impl Future<Output = T>,
 ) -> Option<T> {
     let meter = Meter::default();
     let work = TRANSFERS.scope(meter.clone(), Box::pin(work));
-    until_silent(&meter, deadline, work).await
+    let longest = deadline.saturating_add(LONGEST_TRANSFER);
+    let ended = timeout(longest, until_silent(&meter, deadline, work)).await;
+    ended.ok().flatten()
 }
 
 async fn until_silent<T>(

@@ -151,3 +151,32 @@ async fn an_event_is_not_blamed_for_what_a_failing_one_left_behind(db: Db) {
     assert_eq!(db.rows(taken).await.concat(), ["b:1", "c:1", "c:2", "d:1"]);
     assert_eq!(letters(&project, "event_id").await, ["a:1", "e:1"]);
 }
+
+on!(postgres: what_fails_only_for_want_of_a_rejected_event_stops_no_other_key);
+async fn what_fails_only_for_want_of_a_rejected_event_stops_no_other_key(db: Db) {
+    db.init().await;
+    db.exec(
+        "CREATE TABLE kinds (id text, kind text CHECK (kind <> 'Poison'));
+         CREATE FUNCTION take(id text, key text, kind text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO kinds VALUES (id, kind);
+             EXECUTE format(CASE WHEN id LIKE '%:1' THEN 'CREATE TABLE %I ()' ELSE 'TABLE %I' END, key);
+         END $$",
+    )
+    .await;
+    let sink = sink(&db.url(), "ordered", "SELECT take(:id, :subject, :type)");
+    let source = url("file://in.jsonl");
+    let project = Project::new(&pipeline("p", "max_attempts = 1", &source, &[&sink]));
+    let events = [
+        event("a", 1).poisoned(),
+        event("a", 2),
+        event("b", 1),
+        event("b", 2),
+    ];
+    publish(&project, events);
+    project.drain().await;
+    assert_eq!(
+        db.rows("SELECT id FROM kinds ORDER BY id").await.concat(),
+        ["b:1", "b:2"]
+    );
+    assert_eq!(letters(&project, "event_id").await, ["a:1"]);
+}

@@ -17,7 +17,7 @@ use crate::db::{
     surplus::FirstRows,
 };
 
-/// Lifts the time limits.
+/// Lifts the time limits. Notices are switched off, or our own deadline would take them for an answer.
 const LIMITS: &str = include_str!("limits.sql");
 
 /// Makes a value's text the same on every connection.

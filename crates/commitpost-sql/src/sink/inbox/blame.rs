@@ -1,7 +1,7 @@
 //! Applies a batch that has failing events, in a number of round trips that does not grow with them.
 //!
 //! A [`Trial`] runs every event's statements and is rolled back. Those that passed are then applied
-//! as any batch is, so what commits, and in which order, does not rest on the trial (G3, G5).
+//! as any batch is, so a wrong trial can delay an event, but not repeat it or reorder its key (G3, G5).
 //!
 //! An event that fails there may only be the victim of another, so it is a suspect, and is answered
 //! as not tried. When it comes again it runs first in the trial and is undone at once. So an event is
@@ -11,7 +11,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Instant};
 
-use commitpost::sql::Dialect;
+use commitpost::sql::{Dialect, ErrorKind};
 use commitpost_core::{Event, Key, Outcome, bisect, change};
 
 use super::{
@@ -62,6 +62,12 @@ impl Batch {
 }
 
 impl InboxSink {
+    /// Whether it finds a batch's failing events at little cost. SQLite has no round trips to save,
+    /// and a failure there can end the transaction.
+    pub fn has_trial(&self) -> bool {
+        self.effect().has_trial() && self.database.dialect() != Dialect::Sqlite
+    }
+
     /// Answers each event. `started` is when the sink's call began.
     pub(super) async fn sift(&self, events: Vec<Arc<Event>>, started: Instant) -> Vec<Outcome> {
         let open = Vec::from_iter(0..events.len());
@@ -126,9 +132,7 @@ impl InboxSink {
     }
 
     async fn apply_open(&self, batch: &mut Batch) {
-        // SQLite has no round trips to save, and a failure there can end the transaction.
-        let has_trial = self.effect().has_trial()
-            && self.database.dialect() != Dialect::Sqlite
+        let has_trial = self.has_trial()
             && !(batch.members.iter()).any(|member| change::is_about_table(&member.event));
         let is_tried = has_trial && batch.open.len() > 1;
         if is_tried {
@@ -238,6 +242,9 @@ impl InboxSink {
         let places = places.ok_or_else(|| Failure::Events(Vec::new(), String::new()))?;
         trial.alone = places.partition_point(|&place| place < trial.alone);
         let found = self.effect().try_each(&mut conn, &admitted, trial).await;
+        if (found.as_ref()).is_err_and(|error| error.kind == ErrorKind::Unavailable) {
+            self.shorten_stride();
+        }
         // After an error, dropping the connection rolls back.
         let found = found.map_err(|error| self.theirs(error, Vec::new()))?;
         conn.rollback().await.map_err(|error| self.ours(error))?;

@@ -137,6 +137,11 @@ impl InboxSink {
         self.stride.load(Relaxed)
     }
 
+    /// The next transaction takes one event, and later ones grow from there.
+    pub(super) fn shorten_stride(&self) {
+        self.stride.store(1, Relaxed);
+    }
+
     pub(super) fn suspects(&self) -> MutexGuard<'_, Suspects> {
         self.suspects.lock().expect("no holder panics")
     }
@@ -196,7 +201,7 @@ impl InboxSink {
                 return other.map(|()| true);
             }
         };
-        self.stride.store(1, Relaxed);
+        self.shorten_stride();
         let [event] = &events[..] else {
             return Ok(true);
         };
@@ -270,7 +275,7 @@ impl InboxSink {
             return Ok(());
         };
         if error.kind == ErrorKind::Unavailable {
-            self.stride.store(1, Relaxed);
+            self.shorten_stride();
         } else {
             // If this fails too, dropping the connection rolls back.
             conn.rollback().await.ok();
@@ -414,7 +419,7 @@ impl Sink for InboxSink {
     }
 
     fn reset(&self) {
-        self.stride.store(1, Relaxed);
+        self.shorten_stride();
         self.database.forget_idle();
     }
 

@@ -7,14 +7,10 @@ use crate::db::{Call, Calls, Conn, unreleased};
 const MARK: &str = "SAVEPOINT commitpost_trial";
 const UNDO: &str = "ROLLBACK TO SAVEPOINT commitpost_trial";
 
-/// PostgreSQL refuses this after a failure, so an [`UNDO`] behind it undoes only a group with one.
+/// PostgreSQL refuses this after a failure, so an [`UNDO`] behind it undoes only an event that failed.
 const KEEP: &str = "RELEASE SAVEPOINT commitpost_trial; SAVEPOINT commitpost_trial";
 
 const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED";
-
-/// On PostgreSQL a savepoint costs as much as a small statement, so many events share one in groups.
-const LARGEST_GROUP: usize = 8;
-const FEWEST_GROUPS: usize = 32;
 
 /// How to try events on PostgreSQL or MySQL, in a transaction that is then rolled back.
 #[derive(Clone, Copy, Default)]
@@ -29,13 +25,13 @@ pub struct Trial {
 pub enum TrialResult<E = Error> {
     Passed,
     Failed(E),
-    /// It was not run, since an event before it in its group failed.
+    /// It could not be run, perhaps for want of an earlier event that was undone.
     Unknown,
 }
 
 impl Trial {
     /// Takes each event's statements, or why it has none. An error that blames no event is the
-    /// whole trial's.
+    /// whole trial's, unless it comes in a state that only a trial reaches.
     pub(crate) async fn run(
         self,
         conn: &mut Conn,
@@ -43,7 +39,6 @@ impl Trial {
         plan_once: bool,
     ) -> Result<Vec<TrialResult>, Error> {
         let is_postgres = conn.dialect() == Dialect::Postgres;
-        let group = (events.len() / FEWEST_GROUPS).clamp(1, LARGEST_GROUP);
         // Each call, with what it is for.
         let (mut calls, mut results) = (vec![(Call::script(MARK), Part::Undo)], Vec::new());
         for (index, event) in events.into_iter().enumerate() {
@@ -61,7 +56,7 @@ impl Trial {
             // MySQL undoes a statement that fails, and goes on. PostgreSQL needs to be told.
             if index < self.alone {
                 calls.push((Call::script(UNDO), Part::Undo));
-            } else if is_postgres && index % group == 0 {
+            } else if is_postgres {
                 calls.push((Call::script(KEEP), Part::Keep));
                 calls.push((Call::script(UNDO), Part::Undo));
             }
@@ -71,25 +66,28 @@ impl Trial {
 
         let (list, parts): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
         let replies = conn.call_each(Calls { list, plan_once }).await?;
-        // The event whose failure makes PostgreSQL refuse all until the next undo.
-        let mut failed = None;
+        // Whether PostgreSQL refuses all until the next undo.
+        let mut is_aborted = false;
+        let has_failed = |result: &TrialResult| !matches!(result, TrialResult::Passed);
         for (reply, part) in replies.into_iter().zip(parts) {
             match (reply, part) {
-                (Ok(_), Part::Undo) => failed = None,
+                (Ok(_), Part::Undo) => is_aborted = false,
                 (Ok(_), Part::Event(_) | Part::Keep) => {}
-                (Err(_), Part::Keep) if failed.is_some() => {}
+                (Err(_), Part::Event(_) | Part::Keep) if is_aborted => {}
                 (Err(error), Part::Undo | Part::Keep) => return Err(unreleased(error)),
-                (Err(_), Part::Event(index)) if failed == Some(index) => {}
-                (Err(_), Part::Event(index)) if failed.is_some() => {
-                    results[index] = TrialResult::Unknown;
+                // InnoDB has then rolled the whole transaction back.
+                (Err(error), _) if error.kind == ErrorKind::Contention => return Err(error),
+                (Err(_), Part::Event(index)) if has_failed(&results[index]) => {}
+                (Err(error), Part::Event(index)) => {
+                    let lacks_others = index >= self.alone
+                        && (self.alone > 0 || results[..index].iter().any(has_failed));
+                    results[index] = match error.kind {
+                        ErrorKind::Data => TrialResult::Failed(error),
+                        _ if lacks_others => TrialResult::Unknown,
+                        _ => return Err(error),
+                    };
+                    is_aborted = is_postgres;
                 }
-                (Err(error), Part::Event(index)) if error.kind == ErrorKind::Data => {
-                    failed = is_postgres.then_some(index);
-                    if matches!(results[index], TrialResult::Passed) {
-                        results[index] = TrialResult::Failed(error);
-                    }
-                }
-                (Err(error), Part::Event(_)) => return Err(error),
             }
         }
         Ok(results)

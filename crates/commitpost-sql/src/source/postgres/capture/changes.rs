@@ -7,6 +7,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
+use commitpost::sql::Error;
 use commitpost_core::{Event, Fault};
 use jiff::Timestamp;
 
@@ -100,13 +101,24 @@ fn as_old<'a>((cells, whole): &'a (Vec<Cell<'a>>, bool)) -> OldRow<'a> {
 impl WalDecoder for Changes {
     async fn survey(&mut self) -> Result<(), Fault> {
         let tables = &self.catalog.tables;
-        let work = |conn: Conn| async move {
+        let work = |mut conn: Conn| async move {
+            conn.begin().await?;
+            conn.allow_idle(conn.deadline).await?;
+            // A lock on one table must not stop the others, which are then looked up one by one.
+            conn.script("SET LOCAL lock_timeout = '100ms'").await?;
             let client = conn.postgres().expect("the source is PostgreSQL");
-            let tables = Definition::read(client, tables).await?;
-            let types = Types::of(client, &tables).await?;
-            Ok((tables, types))
+            let read = async {
+                let tables = Definition::read(client, tables).await?;
+                let types = Types::of(client, &tables).await?;
+                Ok::<_, Error>((tables, types))
+            };
+            let read = match read.await {
+                Err(error) if error.code.is_some() => None,
+                read => Some(read?),
+            };
+            conn.rollback().await.map(|()| read)
         };
-        self.surveyed = Some(self.database.with(work).await?);
+        self.surveyed = self.database.with(work).await?;
         Ok(())
     }
 

@@ -49,14 +49,18 @@ pub(super) async fn try_reading(
     catalog: &Catalog,
     tables: &[Definition],
 ) -> Result<(), Error> {
-    let (mut reads, mut comparisons) = (String::new(), Vec::new());
-    for table in tables {
-        let (select, key) = (select(catalog, table), quoted(&table.key));
-        reads += &format!("{select} ORDER BY {key} LIMIT 0;");
-        comparisons.push(find_operators(client, table));
+    // A script keeps its locks until its end, and the server has room for only so many.
+    for some in tables.chunks(100) {
+        let (mut reads, mut comparisons) = (String::new(), Vec::new());
+        for table in some {
+            let (select, key) = (select(catalog, table), quoted(&table.key));
+            reads += &format!("{select} ORDER BY {key} LIMIT 0;");
+            comparisons.push(find_operators(client, table));
+        }
+        script(client, &reads).await?;
+        try_join_all(comparisons).await?;
     }
-    script(client, &reads).await?;
-    try_join_all(comparisons).await.map(drop)
+    Ok(())
 }
 
 fn select(catalog: &Catalog, table: &Definition) -> String {
