@@ -214,7 +214,7 @@ impl Database {
         let pool = self.pool.clone();
         let turn = match HAS_CONNECTION.try_with(|()| ()) {
             Ok(()) => None,
-            Err(_) => pool.turn(purpose).await?,
+            Err(_) => Some(pool.turn(purpose).await?),
         };
         let altered_by = (purpose == Purpose::Transaction).then_some(self.user);
         if let Some(idle) = pool.take(self.user, purpose).await {

@@ -24,12 +24,11 @@ const LEASES: usize = 2;
 const TRANSACTIONS: usize = 8;
 const WORK: usize = 8;
 
-/// A gate is one wider for each so many pipelines.
+/// A gate is one wider for each so many pipelines. A renewal takes three round trips, so 15 of them
+/// fit into a lease's lifetime up to 60 ms each. Letting late ones past the gate would swamp a server
+/// that is slow because it is overloaded.
 const PIPELINES_PER_LEASE: usize = 15;
 const PIPELINES_PER_WORK: usize = 30;
-
-/// A renewal that waited longer could lose its lease.
-const LEASE_WAIT: Duration = Duration::from_secs(1);
 
 /// How long an unused connection stays open: usually, and while there are more than usual.
 const KEPT: Duration = Duration::from_secs(60);
@@ -98,15 +97,14 @@ impl Pool {
         self.transactions.widen_to(width);
     }
 
-    pub(crate) async fn turn(&self, purpose: Purpose) -> Result<Option<Turn>, Error> {
+    pub(crate) async fn turn(&self, purpose: Purpose) -> Result<Turn, Error> {
         let (gate, seconds) = match purpose {
-            // With no turn it goes all the same. A pipeline renews only one lease at a time.
-            Purpose::Lease => return Ok(self.leases.enter(LEASE_WAIT).await),
+            Purpose::Lease => (&self.leases, 10),
             Purpose::Transaction => (&self.transactions, 30),
             Purpose::Work => (&self.work, 30),
         };
         let turn = gate.enter(Duration::from_secs(seconds)).await;
-        turn.map(Some).ok_or_else(|| {
+        turn.ok_or_else(|| {
             let text = format!(
                 "no connection came free within {seconds}s, as {} are waiting for the server. \
                  Look there for locks and slow statements",
