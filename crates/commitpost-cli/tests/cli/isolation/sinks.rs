@@ -38,6 +38,8 @@ on!(mysql, mysql_log, postgres, postgres_log, sqlite: a_sink_that_is_down_falls_
 async fn a_sink_that_is_down_falls_behind_alone_and_catches_up(db: Db) {
     db.init().await;
     let (project, receiver) = with_partner_down(&db.source(), "", "").await;
+    // What commits while a log pipeline first starts can come from both the table and the log.
+    project.drain().await;
     let mut relay = project.relay();
     flood(&db, FLOOD, &KEYS).await;
     until_lines(&project, FLOOD).await;
@@ -149,6 +151,9 @@ async fn without_the_spool_delivery_goes_on_and_init_brings_it_in() {
          ALTER TABLE commitpost.parked DROP COLUMN retry_at",
     )
     .await;
+    let functions = commitpost::schema::earlier(commitpost::sql::Dialect::Postgres);
+    db.exec(&functions.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"))
+        .await;
     let (project, receiver) = with_partner_down(&db.source(), "", "").await;
     let _relay = project.relay();
     flood(&db, FLOOD, &KEYS).await;
