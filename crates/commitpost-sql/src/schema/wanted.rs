@@ -93,7 +93,7 @@ fn statements(file: &str) -> Vec<&str> {
         end += line.len();
         let line = line.trim_end();
         let is_quoted = file[start..end].matches("$body$").count() == 1;
-        let opens = line == "BEGIN" || line.ends_with(": BEGIN");
+        let opens = line == "BEGIN";
         in_body = (in_body || opens && !is_quoted) && line != "END;";
         if line.ends_with(';') && !line.trim_start().starts_with("--") && !in_body && !is_quoted {
             all.push(&file[start..end]);

@@ -12,7 +12,8 @@
 //! - Mark what you add or rewrite with `revision_N`, one above the highest N in that database's
 //!   files. Put it in a comment just above a table, column, index or trigger, and inside
 //!   the body of a function or of an SQLite trigger. MySQL's clients strip comments, so there it is
-//!   the label of the trigger's body: `revision_2: BEGIN`.
+//!   the label of a block inside the trigger's body: `revision_2: BEGIN`. A label on the body itself
+//!   makes MySQL store the closing `;`, and its dump then cannot be restored.
 //! - When you rewrite a function or trigger, move its released text to `earlier.sql`. A function
 //!   keeps its arguments and result.
 //!

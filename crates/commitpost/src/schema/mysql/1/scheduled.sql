@@ -29,6 +29,7 @@ CREATE TABLE IF NOT EXISTS commitpost_scheduled (
 -- connections get rows of their own there, so that none waits for another's first.
 CREATE TRIGGER /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */
     commitpost_scheduled_check_insert BEFORE INSERT ON commitpost_scheduled FOR EACH ROW
+BEGIN
 revision_2: BEGIN
     DECLARE repeated INT DEFAULT 0;
     DECLARE refusal VARCHAR(128) DEFAULT CASE
@@ -61,11 +62,13 @@ revision_2: BEGIN
     END IF;
     INSERT IGNORE INTO commitpost_state (scope, name, value)
     VALUES ('commitpost.scheduled', connection_id() % 1024, '');
+END revision_2;
 END;
 
 -- The same checks, except when a relay records an error.
 CREATE TRIGGER /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */
     commitpost_scheduled_check_update BEFORE UPDATE ON commitpost_scheduled FOR EACH ROW
+BEGIN
 revision_2: BEGIN
     DECLARE repeated INT DEFAULT 0;
     DECLARE refusal VARCHAR(128) DEFAULT CASE
@@ -99,4 +102,5 @@ revision_2: BEGIN
     IF NEW.event_id IS NULL THEN
         SET NEW.event_id = uuid();
     END IF;
+END revision_2;
 END;
