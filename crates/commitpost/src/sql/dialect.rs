@@ -64,9 +64,8 @@ impl Dialect {
             .replace("{for update}", update)
             .replace("{for share}", share);
         match self {
-            Self::Mysql => sql
+            Self::Mysql => super::mysql::with_deletes_by_index(&sql)
                 .replace("commitpost.", "commitpost_")
-                .replace("{delete}", super::mysql::DELETE_BY_INDEX)
                 .replace("{text}", "LONGTEXT CHARACTER SET utf8mb4")
                 .replace(" AS text)", " AS CHAR)"),
             Self::Postgres => sql,

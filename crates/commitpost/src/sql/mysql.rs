@@ -7,6 +7,19 @@ use super::Value;
 pub const DELETE_BY_INDEX: &str =
     "/*M! SET STATEMENT sql_safe_updates = 1 FOR */ DELETE /*+ SET_VAR(sql_safe_updates = 1) */";
 
+/// Turns each `{delete} FROM table` into such a statement. MySQL 8.4 scans in spite of
+/// `sql_safe_updates`, unless a hint names the table.
+pub(super) fn with_deletes_by_index(sql: &str) -> String {
+    let mut parts = sql.split("{delete} FROM ");
+    let mut sql = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let table = part.split_whitespace().next().unwrap_or_default();
+        sql += &DELETE_BY_INDEX.replace(") */", &format!(") INDEX({table}) */"));
+        sql += &format!(" FROM {part}");
+    }
+    sql
+}
+
 /// Turns each `$1` outside quotes and comments into `?`, and gives the values in that order.
 /// A `?` takes the next value.
 /// `$1...` stands for the items of a [`Dialect::list`](super::Dialect::list). They are padded to a
