@@ -39,6 +39,8 @@ pub async fn outage(report: &mut Report) {
          sinks = [{{ url = 'file://out/events.jsonl' }}]",
         postgres.url()
     ));
+    // What commits during a first start can come from both the table and the log.
+    relay.run(&["run", "--drain"]).await;
     let mut process = Process::spawn(&mut relay.command(&["run"]));
     process.until_logged("delivering").await;
     let events = report.size(1_000_000, "events");

@@ -85,7 +85,7 @@ pub struct Rounds<'a> {
 
 impl<'a> Rounds<'a> {
     /// `outcomes` has the answers that are known before anything is sent.
-    pub fn new(batch: &'a [Encoded<'a>], mut outcomes: Vec<Outcome>) -> Self {
+    pub fn new(batch: &'a [Encoded<'a>], runs: Runs, mut outcomes: Vec<Outcome>) -> Self {
         for (encoded, outcome) in batch.iter().zip(&mut outcomes) {
             if encoded.messages.is_empty() {
                 *outcome = Outcome::Durable;
@@ -93,7 +93,7 @@ impl<'a> Rounds<'a> {
         }
         Self {
             batch,
-            runs: Runs::of(batch),
+            runs,
             stored: vec![0; batch.len()],
             outcomes,
         }

@@ -28,7 +28,10 @@ use super::{
     routing::{Histories, KeyRouting, Routing, partition},
     topics::{AT_ONCE, Size, Topics},
 };
-use crate::link::{Link, locked};
+use crate::{
+    link::{Link, locked},
+    runs::Runs,
+};
 
 /// A batch of this many events takes over a millisecond to hand to the client.
 const BULK: usize = 512;
@@ -41,7 +44,7 @@ pub struct KafkaSink {
     routing: Option<Routing>,
     null_tombstones: bool,
     /// Gapless producers. Each call has one to itself, so that a failure ends no other call's.
-    /// The first are for small batches, and the second for bulk.
+    /// The second are for bulk: large batches of few keys.
     idle: Mutex<[Vec<(Producer, Acquainted)>; 2]>,
     /// Takes over a call in which something failed.
     single: Link<Producer>,
@@ -76,7 +79,8 @@ impl KafkaSink {
     }
 
     async fn attempt(&self, mut batch: Vec<Encoded<'_>>) -> Result<Vec<Outcome>, Fault> {
-        let is_bulk = batch.len() >= BULK;
+        let runs = Runs::of(&batch);
+        let is_bulk = batch.len() >= BULK.max(8 * runs.firsts().count());
         let idle = locked(&self.idle)[usize::from(is_bulk)].pop();
         let (producer, mut known) = match idle.filter(|(producer, _)| !producer.is_broken()) {
             Some(idle) => idle,
@@ -101,7 +105,7 @@ impl KafkaSink {
             }
         }
 
-        let mut rounds = Rounds::new(&batch, outcomes);
+        let mut rounds = Rounds::new(&batch, runs, outcomes);
         if self.send_in_runs(&producer, &mut known, &mut rounds).await {
             locked(&self.idle)[usize::from(is_bulk)].push((producer, known));
         } else {

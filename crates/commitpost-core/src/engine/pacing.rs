@@ -12,7 +12,7 @@ const FRESH_PAUSE: Duration = Duration::from_millis(100);
 const RECENT: Duration = Duration::from_secs(5);
 
 /// When this many keys fail and none succeeds, the trouble is the sink's.
-const MANY_KEYS: usize = 64;
+pub(super) const MANY_KEYS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Pacing {

@@ -7,6 +7,7 @@ use crate::{
     Event, Key,
     engine::{
         Exchange, Instant,
+        pacing::MANY_KEYS,
         queued::{HomeClaim, QueuedEvent},
     },
 };
@@ -16,6 +17,9 @@ const LATE: Duration = Duration::from_millis(250);
 
 /// How long a sink may keep the source's position back while the buffer still has room.
 const VERY_LATE: Duration = Duration::from_secs(2);
+
+/// How long a call with many keys may keep the source's position back.
+const SLOW_CALL: Duration = Duration::from_secs(5);
 
 /// A key that has waited this long is worth naming.
 const LAGGING: Duration = Duration::from_secs(1);
@@ -132,7 +136,12 @@ impl Lane {
             // A log's position cannot pass it, and only so many events may lie beyond that.
             let is_overtaken =
                 first.is_from_source() && around.clock - first.rank > 4 * capacity.events as u64;
-            if is_overtaken || (is_crowded && is_failing) {
+            // One slow call would otherwise give each of its many keys a backlog, which is slow to drain.
+            let is_in_a_slow_call = self.limits.batch > MANY_KEYS
+                && queue.sent > 0
+                && !is_failing
+                && around.now < first.since + SLOW_CALL;
+            if (is_overtaken && !is_in_a_slow_call) || (is_crowded && is_failing) {
                 stuck.push((count, first.key));
             } else if is_busy && (is_crowded || !self.isolation.source_passes_keys) {
                 busy.push((count, first.key));
