@@ -349,7 +349,7 @@ impl Spool {
 
     /// What one key may read at a time.
     fn share(&self) -> usize {
-        (self.scale / 2 / self.backlogs.len().max(4)).max(1)
+        (self.scale / 2 / self.backlogs.len().max(2)).max(1)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{KeyQueue, Lane};
 use crate::{
-    Event, Key,
+    Event, Key, Order,
     engine::{
         Exchange, Instant,
         pacing::MANY_KEYS,
@@ -17,6 +17,9 @@ const LATE: Duration = Duration::from_millis(250);
 
 /// How long a sink may keep the source's position back while the buffer still has room.
 const VERY_LATE: Duration = Duration::from_secs(2);
+
+/// More events than a database sink takes in one call by default.
+const LONG_RUN: usize = 1024;
 
 /// How long a call with many keys may keep the source's position back.
 const SLOW_CALL: Duration = Duration::from_secs(5);
@@ -123,8 +126,17 @@ impl Lane {
             let (count, first) = (movable.len(), movable.clone().next());
             let is_failing = queue.trouble.failures > 0;
             let started = (self.pacing.started_at).filter(|_| !is_failing);
+            // A sink that takes long runs of a key is quicker than the key's backlog would be. A
+            // hiccup must not start one, since it lasts for as long as the source is ahead.
+            let takes_long_runs = self.limits.order == Order::Prefix
+                && self.limits.batch > LONG_RUN
+                && queue.reach.is_none_or(|reach| reach > LONG_RUN / 4);
+            let late = match takes_long_runs && !is_failing {
+                true => self.late(is_failing).max(VERY_LATE),
+                false => self.late(is_failing),
+            };
             let is_late = |first: &&QueuedEvent| {
-                around.now >= first.since.max(started.unwrap_or_default()) + self.late(is_failing)
+                around.now >= first.since.max(started.unwrap_or_default()) + late
             };
             // In a key's backlog, a barrier would keep nothing behind it.
             let Some(first) = first.filter(is_late).filter(|first| !first.event.barrier) else {
